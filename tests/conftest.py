@@ -1,0 +1,82 @@
+"""Fixtures for all tests. tests/support explains the tools behind them."""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support import ROOT, Gateway, Vendor  # noqa: E402
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("repeatable")
+
+# A developer's proxy must not come between the tests and their own servers.
+os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1,localhost," + os.environ.get("no_proxy", "")
+
+
+def _fail_skip_in_ci(report):
+    if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of recorded traffic and catalog data, which lies beside the clone."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "recordings").is_dir():
+        pytest.skip("../shared, with the recordings and the catalog, is absent")
+    return folder
+
+
+@pytest.fixture
+def new_vendor():
+    """Makes scripted vendors. The test fails if one of them is left with a refusal."""
+    vendors = []
+
+    def make():
+        vendors.append(Vendor())
+        return vendors[-1]
+
+    yield make
+    for vendor in vendors:
+        vendor.close()
+    assert not [refusal for vendor in vendors for refusal in vendor.refusals]
+
+
+@pytest.fixture
+def vendor(new_vendor):
+    return new_vendor()
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory):
+    running = Gateway(tmp_path_factory.mktemp("gateway")).start()
+    yield running
+    running.kill()
+
+
+@pytest.fixture
+def start_gateway(tmp_path_factory):
+    """Starts private gateways; keywords are GATEWAY_* settings."""
+    gateways = []
+
+    def start(**settings):
+        gateways.append(Gateway(tmp_path_factory.mktemp("gateway"), **settings))
+        return gateways[-1].start()
+
+    yield start
+    for running in gateways:
+        running.kill()
