@@ -16,6 +16,10 @@ settings.load_profile("repeatable")
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1,localhost," + os.environ.get("no_proxy", "")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: runs a large program that .ci/run installs; skipped without it")
+
+
 def _fail_skip_in_ci(report):
     if report.skipped and os.environ.get("CI") == "true" and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"Nothing may be skipped in CI. {report.longrepr[-1]}"

@@ -135,13 +135,20 @@ def _chat(body, request, issued):
 
 
 def _responses(body, request, issued):
-    # Codex sends client_metadata, which the SDK does not know.
-    yield from _fields(RESPONSES, _without(body, {"client_metadata"}))
+    items = body["input"] if isinstance(body.get("input"), list) else []
+    # A message may leave out its type. Codex sends nulls and a few fields that the SDK does not know.
+    typed = [{"type": "message"} | {name: value for name, value in item.items() if value is not None} for item in items]
+    typed = [
+        _without(item, {"message": ["id"], "custom_tool_call": ["status"]}.get(item["type"], [])) for item in typed
+    ]
+    yield from _fields(RESPONSES, {**_without(body, {"client_metadata"}), "input": typed})
+    said = [item["content"] for item in items if item.get("role") == "assistant" and isinstance(item["content"], list)]
+    if any(part["type"] not in ("output_text", "refusal") for content in said for part in content):
+        yield "fields", "An assistant message holds only output_text and refusal parts"
     if (body.get("max_output_tokens") or 16) < 16:
         yield "settings", "max_output_tokens must be at least 16"
     if not body.get("input"):
         yield "empty", "input may not be empty"
-    items = body["input"] if isinstance(body.get("input"), list) else []
     calls = [item for item in items if item.get("type") in ("function_call", "custom_tool_call")]
     results = [item for item in items if item.get("type") in ("function_call_output", "custom_tool_call_output")]
     yield from _legal("names", [tool["name"] for tool in body.get("tools") or [] if "name" in tool], r"(?a)[\w-]{1,64}")
