@@ -11,18 +11,19 @@ import requests
 
 from tests.support import CHAT, FORMATS, RESPONSES, Usage, cost, free_port, wait_until
 
-pytestmark = pytest.mark.heavy
-
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROGRAM = os.environ.get("GATEWAY_TEST_TRANSFORMERS")
+
+pytestmark = [
+    pytest.mark.heavy,
+    pytest.mark.skipif(not PROGRAM, reason="set GATEWAY_TEST_TRANSFORMERS to the `transformers` program (see .ci/run)"),
+]
 
 
 @pytest.fixture(scope="module")
 def model_server(tmp_path_factory):
-    program = os.environ.get("GATEWAY_TEST_TRANSFORMERS")
-    if not program:
-        pytest.skip("set GATEWAY_TEST_TRANSFORMERS to the `transformers` program, with its serving extra (see .ci/run)")
     port, log = free_port(), tmp_path_factory.mktemp("model") / "serve.log"
-    command = [program, "serve", MODEL, "--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
+    command = [PROGRAM, "serve", MODEL, "--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
     # The model must be in the Hugging Face cache already, since tests call no outside host.
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
 
