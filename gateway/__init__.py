@@ -1,0 +1,1 @@
+"""An LLM API gateway: four wire formats, any vendor, prepaid credit."""

@@ -1,0 +1,260 @@
+"""A Messages request into the neutral form."""
+
+from collections.abc import Iterator
+
+from gateway.protocol import fields, seals, wire
+from gateway.protocol.errors import invalid, stored_object
+from gateway.protocol.fields import Notes, get, need, objects, section, string
+from gateway.protocol.types import (
+    ANTHROPIC,
+    Call,
+    Media,
+    Message,
+    Output,
+    Part,
+    Reasoning,
+    Request,
+    Result,
+    Text,
+    Thinking,
+    Tool,
+    ToolChoice,
+    WebSearch,
+)
+from gateway.protocol.wire import Json
+
+SAMPLING = {name: name for name in ("temperature", "top_p", "top_k")}
+# Claude Code's first system block. It changes between prompts, which would spoil other vendors' caches.
+ATTRIBUTION = "x-anthropic-billing-header:"
+_KNOWN = {
+    *("model", "messages", "system", "stream", "tools", "tool_choice", "max_tokens", "stop_sequences", "thinking"),
+    *("output_config", "output_format", "mcp_servers", *SAMPLING),
+}
+_TOOL_FIELDS = {"type", "name", "description", "input_schema", "strict", "cache_control", "defer_loading"}
+_TEXT_FIELDS = {"type", "text", "cache_control"}
+# The client runs these, but only Claude knows their schemas.
+_SCHEMALESS_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
+
+
+class _Reading(Notes):
+    def __init__(self) -> None:
+        super().__init__()
+        self.loaded: dict[str, None] = {}  # deferred tools that the conversation has found, in that order
+        self.inline_tools: list[tuple[Json, str]] = []
+        self.removed: set[str] = set()
+        self.effort: str | None = None
+
+
+def decode(body: Json) -> Request:
+    notes = _Reading()
+    notes.drop_rest(body, _KNOWN)
+    for name in ("container", "thread", "resumption"):
+        if body.get(name):
+            raise stored_object(name)
+    if body.get("mcp_servers"):
+        notes.hosted.append("mcp_servers")
+    system = [part for part in _content(body, "system", "", notes) if isinstance(part, Text)]
+    system = [part for part in system if not part.text.startswith(ATTRIBUTION) or "\n" in part.text.strip()]
+    listed = list(objects(body, "messages"))
+    if not listed:
+        raise invalid("messages", "at least one message is required")
+    last_user = max((i for i, (message, _) in enumerate(listed) if message.get("role") == "user"), default=0)
+    messages = [_message(message, where, notes, i < last_user) for i, (message, where) in enumerate(listed)]
+    config = section(body, "output_config")
+    notes.drop_rest(config, {"effort", "format"}, "output_config.")
+    output = section(config, "format", "output_config") or section(body, "output_format")
+    choice = section(body, "tool_choice")
+    tools, search = _tools(body, notes)
+    return Request(
+        format=ANTHROPIC,
+        model=fields.model_name(need(body, "model", str)),
+        messages=(Message("system", tuple(system)), *messages) if system else tuple(messages),
+        stream=bool(get(body, "stream", bool)),
+        tools=tools,
+        tool_choice=_tool_choice(choice, tools, search, notes),
+        parallel_calls=False if get(choice, "disable_parallel_tool_use", bool, "tool_choice") else None,
+        search=search,
+        limit=fields.integer(body, "max_tokens", 0),
+        sampling=fields.sampling(body, SAMPLING),
+        stop=fields.strings(body, "stop_sequences"),
+        thinking=_thinking(section(body, "thinking"), notes.effort or fields.effort(config, "effort", "output_config")),
+        output=Output(need(output, "schema", dict, "output_config.format")) if output else None,
+        tier="fast" if get(body, "speed", str) == "fast" else None,
+        **notes.as_fields(),
+    )
+
+
+def _message(message: Json, where: str, notes: _Reading, answered: bool) -> Message:
+    role = need(message, "role", str, where)
+    if message.get("content") is None and role != "system":
+        raise invalid(f"{where}.content", "is required")
+    parts = tuple(_content(message, "content", where, notes))
+    if role == "user":
+        return Message("user", parts)
+    if role == "assistant":
+        return Message("assistant", parts)
+    if role != "system":
+        raise invalid(f"{where}.role", "must be user, assistant or system")
+    notes.effort = fields.effort(section(message, "output_config", where), "effort", where) or notes.effort
+    return Message("system", () if answered and message.get("clear_at") == "next_user_message" else parts)
+
+
+def _content(holder: Json, key: str, where: str, notes: _Reading) -> list[Part]:
+    content = holder.get(key)
+    if isinstance(content, str):
+        return [Text(content)]
+    if content is not None and not isinstance(content, list):
+        raise invalid(fields.path(where, key), "must be a string or an array")
+    return [part for block, at in objects(holder, key, where) for part in _block(block, at, holder.get("role"), notes)]
+
+
+def _block(block: Json, where: str, role: str | None, notes: _Reading) -> Iterator[Part]:
+    kind, mark = need(block, "type", str, where), fields.cache_mark(block, where)
+    if kind == "text":
+        notes.drop_rest(block, _TEXT_FIELDS, "messages.")
+        yield Text(need(block, "text", str, where), mark)
+    elif kind == "tool_use" and role == "assistant":
+        name = need(block, "name", str, where)
+        notes.loaded.setdefault(name)
+        yield Call(need(block, "id", str, where), name, wire.to_text(section(block, "input", where)), cache=mark)
+    elif kind == "tool_result" and role == "user":
+        inner = tuple(part for part in _content(block, "content", where, notes) if isinstance(part, Text | Media))
+        mark = mark or next((part.cache for part in inner if part.cache), "")
+        yield Result(need(block, "tool_use_id", str, where), inner, bool(get(block, "is_error", bool, where)), mark)
+    elif kind in ("thinking", "redacted_thinking") and role == "assistant":
+        text = string(block, "thinking", where)
+        signature = string(block, "signature" if kind == "thinking" else "data", where)
+        if not seals.is_envelope(signature):
+            notes.signatures.append(signature or text)
+        yield Reasoning(text, seals.unwrap(signature))
+    elif kind in ("tool_use", "tool_result", "thinking", "redacted_thinking"):
+        raise invalid(
+            where, f"a {kind} block belongs in {'a user' if kind == 'tool_result' else 'an assistant'} message"
+        )
+    elif kind in ("image", "document"):
+        yield from _media(block, kind, where, mark, notes)
+    elif kind in ("tool_reference", "tool_addition", "tool_removal"):
+        yield Text(_tool_change(block, kind, where, notes), mark)
+    elif kind == "search_result":
+        yield Text(f"{string(block, 'title', where)} ({string(block, 'source', where)})")
+        yield from _content(block, "content", where, notes)
+    elif kind == "compaction" and isinstance(block.get("content"), str):
+        yield Text(block["content"], mark)
+    elif kind == "container_upload" or block.get("file_id"):
+        raise stored_object(f"{where}.file_id")
+    elif role == "assistant" and kind.endswith(("_tool_use", "_tool_result")):
+        notes.drop(f"messages.{kind}", block)  # the trace of a vendor-run tool; the answer after it stays
+    else:
+        notes.block(where, f"a block of type {kind}", block)
+
+
+def _media(block: Json, kind: str, where: str, mark: str, notes: _Reading) -> Iterator[Part]:
+    source, at = need(block, "source", dict, where), where + ".source"
+    default = "image/jpeg" if kind == "image" else "application/pdf"
+    title = string(block, "title", where)
+    notes.drop_rest(block, {"type", "source", "title", "cache_control"}, f"messages.{kind}.")
+    match need(source, "type", str, at):
+        case "base64":
+            mime = fields.media_type(string(source, "media_type", at)) or default
+            yield Media(mime, need(source, "data", str, at), name=title, cache=mark)
+        case "url":
+            yield fields.linked_media(need(source, "url", str, at), default, at, name=title, cache=mark)
+        case "text":
+            yield Text(f"{title}\n\n{need(source, 'data', str, at)}".lstrip(), mark)
+        case "content":
+            yield from _content(source, "content", at, notes)
+        case "file":
+            raise stored_object(f"{at}.file_id")
+        case other:
+            notes.block(at, f"a source of type {other}", block)
+
+
+def _tool_change(block: Json, kind: str, where: str, notes: _Reading) -> str:
+    """Other formats cannot load a tool in mid-conversation, so the tool is declared and the model is told."""
+    tool = section(block, "tool", where)
+    if definition := section(tool, "definition", where + ".tool"):
+        notes.inline_tools.append((definition, where + ".tool.definition"))
+    name = string(block, "tool_name", where) or string(definition or tool, "name", where)
+    if kind == "tool_removal":
+        notes.removed.add(name)
+        return f"The tool {name} is no longer available."
+    notes.removed.discard(name)
+    notes.loaded.setdefault(name)
+    return loaded_notice(name)
+
+
+def loaded_notice(name: str) -> str:
+    return f"The tool {name} is now available to call."
+
+
+def _tools(body: Json, notes: _Reading) -> tuple[tuple[Tool, ...], WebSearch | None]:
+    tools: list[Tool] = []
+    deferred: dict[str, Tool] = {}
+    search, vendor_searches_tools = None, False
+    for spec, where in (*objects(body, "tools"), *notes.inline_tools):
+        kind = string(spec, "type", where) or "custom"
+        if kind == "custom":
+            notes.drop_rest(spec, _TOOL_FIELDS, "tools.")
+            tool = Tool(
+                need(spec, "name", str, where),
+                string(spec, "description", where),
+                get(spec, "input_schema", dict, where),
+                get(spec, "strict", bool, where),
+                cache=fields.cache_mark(spec, where),
+            )
+            if spec.get("defer_loading"):
+                deferred[tool.name] = tool
+            else:
+                tools.append(tool)
+        elif kind.startswith("web_search_"):
+            search = WebSearch(
+                fields.strings(spec, "allowed_domains", where),
+                fields.strings(spec, "blocked_domains", where),
+                get(spec, "user_location", dict, where),
+                fields.integer(spec, "max_uses", 0, where=where),
+            )
+        elif kind.startswith("tool_search_tool_"):
+            vendor_searches_tools = True
+            notes.drop("tools.tool_search")
+        elif kind.startswith(_SCHEMALESS_TOOLS):
+            notes.block(where, f"the tool {kind}, whose schema only Claude knows,")
+        else:
+            notes.hosted.append(kind)
+    # Found tools go last, in the order found, so that the earlier ones stay a cached prefix.
+    unfindable = vendor_searches_tools or not tools
+    forced = string(section(body, "tool_choice"), "name", "tool_choice")
+    tools += [
+        deferred[name] for name in (deferred if unfindable else {**notes.loaded, forced: None}) if name in deferred
+    ]
+    return tuple(tool for tool in tools if tool.name not in notes.removed), search
+
+
+def _tool_choice(choice: Json, tools: tuple[Tool, ...], search: WebSearch | None, notes: Notes) -> ToolChoice | None:
+    if not choice:
+        return None
+    match need(choice, "type", str, "tool_choice"):
+        case "auto":
+            return ToolChoice("auto")
+        case "none":
+            return ToolChoice("none")
+        case "any":
+            return ToolChoice("required" if tools else "hosted")
+        case "tool":
+            name = need(choice, "name", str, "tool_choice")
+            if (search or notes.hosted) and all(tool.name != name for tool in tools):
+                return ToolChoice("hosted", (name,) if name == "web_search" else ())
+            return ToolChoice("required", (name,))
+    raise invalid("tool_choice.type", "must be auto, any, tool or none")
+
+
+def _thinking(setting: Json, effort: str | None) -> Thinking:
+    kind, display = string(setting, "type", "thinking"), string(setting, "display", "thinking")
+    budget = fields.integer(setting, "budget_tokens", 0, where="thinking")
+    given = {"budget": kind == "enabled", "adaptive": kind == "adaptive", "effort": effort}
+    return Thinking(
+        on=kind not in ("disabled", "between_tools") if kind else None,
+        effort=effort,
+        budget=budget if kind == "enabled" else None,
+        visible=display != "omitted" if display else None,
+        forms=tuple(form for form, value in given.items() if value),
+    )

@@ -1,0 +1,167 @@
+"""The neutral form into a Messages request."""
+
+from gateway.protocol import schema, wire
+from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Text, Thinking, Tool, WebSearch
+from gateway.protocol.wire import Json, present
+
+DEFAULT_SEARCHES = 5
+MAX_STRICT_TOOLS = 20
+SEALED_BLOCKS = ("thinking", "redacted_thinking", "server_tool_use", "web_search_tool_result")
+_JSON_ONLY = "Answer with one JSON object and nothing else."
+
+
+def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
+    body: Json = {"model": to.model, "max_tokens": request.limit}
+    system = [block for part in request.system for block in _blocks(part)]
+    config: Json = {}
+    if request.output and request.output.schema is not None:
+        config["format"] = {"type": "json_schema", "schema": _enforced(request.output.schema, to.profile)}
+    elif request.output:
+        dropped["json_object (sent as an instruction)"] = None
+        system.append({"type": "text", "text": _JSON_ONLY})
+    body |= _tools(request, to.profile, dropped)
+    if system:
+        body["system"] = system
+    body["messages"] = _messages(request.messages)
+    for name, value in request.sampling.items():
+        if name in ("temperature", "top_p", "top_k"):
+            body[name] = value
+        else:
+            dropped[name] = None
+    stops = [text for text in request.stop if text.strip()]  # Anthropic refuses a blank one
+    if stops:
+        body["stop_sequences"] = stops
+    dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
+    if len(stops) < len(request.stop):
+        dropped["stop"] = None
+    config |= present(effort=effort_field(request.thinking))
+    body |= present(thinking=thinking_field(request.thinking, to.profile), output_config=config or None)
+    if request.stream:
+        body["stream"] = True
+    return body
+
+
+def thinking_field(thinking: Thinking, profile: Profile) -> Json | None:
+    if not thinking.forms:
+        return None
+    if thinking.on is False:
+        return {"type": profile.thinking_off}
+    if thinking.budget is not None:
+        return {"type": "enabled", "budget_tokens": thinking.budget}
+    if "adaptive" not in thinking.forms:
+        return None
+    # The newer models hide their thinking unless asked for it.
+    return {"type": "adaptive", "display": "omitted" if thinking.visible is False else "summarized"}
+
+
+def effort_field(thinking: Thinking) -> str | None:
+    return thinking.effort if "effort" in thinking.forms and thinking.on is not False else None
+
+
+def search_tool(search: WebSearch) -> Json:
+    return present(
+        type="web_search_20250305",
+        name="web_search",
+        max_uses=search.max_uses or DEFAULT_SEARCHES,
+        allowed_domains=list(search.allowed) or None,
+        blocked_domains=None if search.allowed else list(search.blocked) or None,
+        user_location={**search.location, "type": "approximate"} if search.location else None,
+    )
+
+
+def sealed_blocks(data: Json) -> list[Json]:
+    """A client can forge an envelope, so only the kinds of block that we put in one come out."""
+    blocks = data.get("blocks")
+    return (
+        [b for b in blocks if isinstance(b, dict) and b.get("type") in SEALED_BLOCKS]
+        if isinstance(blocks, list)
+        else []
+    )
+
+
+def _messages(messages: tuple[Message, ...]) -> list[Json]:
+    encoded: list[Json] = []
+    for index, message in enumerate(messages):
+        role: str = message.role
+        # A system message is legal only between a user's turn and the answer to it.
+        before_user = index + 1 < len(messages) and messages[index + 1].role == "user"
+        if role == "system" and (messages[index - 1].role != "user" or before_user):
+            role = "user"
+        content = [block for part in message.parts for block in _blocks(part)]
+        if encoded and encoded[-1]["role"] == role:
+            encoded[-1]["content"] += content
+        else:
+            encoded.append({"role": role, "content": content})
+    last = encoded[-1]["content"][-1]
+    if encoded[-1]["role"] == "assistant" and last["type"] == "text":
+        last["text"] = last["text"].rstrip()  # a prefill may not end in white space
+    return encoded
+
+
+def _blocks(part: Part) -> list[Json]:
+    if isinstance(part, Reasoning):
+        return sealed_blocks(part.seal.data) if part.seal else []
+    if isinstance(part, Text | Media):
+        block = _shown(part)
+    elif isinstance(part, Call):
+        block = {"type": "tool_use", "id": part.id, "name": part.name, "input": wire.to_object(part.arguments) or {}}
+    else:
+        content = [_shown(inner) for inner in part.parts if isinstance(inner, Media) or inner.text.strip()]
+        block = {"type": "tool_result", "tool_use_id": part.id}
+        if content or part.error:
+            block["content"] = content or [{"type": "text", "text": "Error"}]
+        if part.error:
+            block["is_error"] = True
+    return [_marked(block, part.cache)]
+
+
+def _shown(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    source = (
+        {"type": "url", "url": part.url} if part.url else {"type": "base64", "media_type": part.mime, "data": part.data}
+    )
+    if part.kind == "image":
+        return {"type": "image", "source": source}
+    return present(type="document", source=source, title=part.name or None)
+
+
+def _marked(block: Json, mark: str) -> Json:
+    if mark:
+        block["cache_control"] = present(type="ephemeral", ttl=mark if mark in ("5m", "1h") else None)
+    return block
+
+
+def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
+    strict = sum(bool(tool.strict) for tool in request.tools) <= MAX_STRICT_TOOLS
+    if not strict:
+        dropped["tools.strict"] = None
+    tools = [_tool(tool, strict, profile) for tool in request.tools]
+    if request.search and any(tool.name == "web_search" for tool in request.tools):
+        dropped["tools.web_search"] = None  # the name is taken by the client's own tool
+    elif request.search:
+        tools.append(search_tool(request.search))
+    if not tools:
+        return {}
+    choice: Json = {}
+    if asked := request.tool_choice:
+        mode = "any" if asked.mode in ("required", "hosted") else asked.mode
+        choice = {"type": "tool", "name": asked.names[0]} if asked.names else {"type": mode}
+        if asked.mode == "hosted" and profile.forced_tools == "never":
+            choice = {"type": "auto"}
+    if request.parallel_calls is False and choice.get("type") != "none":
+        choice = {"type": "auto", **choice, "disable_parallel_tool_use": True}
+    return present(tools=tools, tool_choice=choice or None)
+
+
+def _tool(tool: Tool, may_be_strict: bool, profile: Profile) -> Json:
+    spec = present(name=tool.name, description=tool.description or None, input_schema=tool.schema)
+    if tool.strict and may_be_strict:
+        spec |= {"input_schema": _enforced(tool.schema or {}, profile), "strict": True}
+    return _marked(spec, tool.cache)
+
+
+def _enforced(json_schema: Json, profile: Profile) -> Json:
+    return schema.closed(json_schema) if profile.schemas == "closed" else json_schema

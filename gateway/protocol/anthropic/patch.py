@@ -1,0 +1,135 @@
+"""A Messages request for a Messages upstream: the client's own body, changed only where it must be."""
+
+import re
+from collections.abc import Iterator
+
+from gateway.protocol import patching, seals
+from gateway.protocol.anthropic import decode, encode
+from gateway.protocol.anthropic.write import OUR_SEARCH
+from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.types import Request, Thinking
+from gateway.protocol.wire import Json
+
+TOOL_NAME = r"[A-Za-z0-9_-]{1,128}"
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: Memory, dropped: Dropped) -> None:
+    patching.common(body, to, dropped)
+    patching.sampling(body, asked, fitted, decode.SAMPLING)
+    body["max_tokens"] = fitted.limit
+    messages = body["messages"]
+    lost = [_remove_foreign(message, to, memory, dropped) for message in messages]
+    thinking = fitted.thinking
+    if thinking.budget is not None and _loop_lost_its_thinking(messages, lost):
+        thinking, dropped["thinking"] = Thinking(), None
+    body["messages"] = [m for m, changed in zip(messages, lost, strict=True) if not changed or m["content"]]
+    if thinking != asked.thinking:
+        _set_thinking(body, thinking, to)
+    if to.profile.late_system is False:
+        body["messages"] = list(_without_system_role(body["messages"]))
+    if not to.profile.attribution and isinstance(body.get("system"), list):
+        body["system"] = [b for b in body["system"] if not str(b.get("text")).startswith(decode.ATTRIBUTION)]
+    if not to.profile.deferred_tools:
+        _load_deferred(body, asked)
+    if asked.search and not fitted.search:
+        body["tools"] = [tool for tool in body["tools"] if not (tool.get("type") or "").startswith("web_search_")]
+    elif fitted.search and not asked.search and all(tool.name != "web_search" for tool in asked.tools):
+        body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
+
+    blocks = list(_blocks(body["messages"]))
+    keys = {"tool_use": "id", "tool_result": "tool_use_id"}
+    patching.call_ids(((b, keys[b["type"]], b["type"] == "tool_use") for b in blocks if b["type"] in keys), to)
+    calls = [block for block in blocks if block["type"] == "tool_use"]
+    patching.tool_names((*(body.get("tools") or ()), *calls, body.get("tool_choice") or {}), re.compile(TOOL_NAME))
+
+
+def _blocks(messages: list[Json]) -> Iterator[Json]:
+    for message in messages:
+        if isinstance(message.get("content"), list):
+            yield from message["content"]
+
+
+def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dropped) -> bool:
+    """Take out what another model left in an assistant turn. True if anything changed."""
+    if message["role"] != "assistant" or not isinstance(message["content"], list):
+        return False
+    kept = []
+    for block in message["content"]:
+        if block["type"] in _THINKING:
+            signature = block.get("signature" if block["type"] == "thinking" else "data") or ""
+            # Some compatible hosts sign nothing; their own blocks are known by their text.
+            unsigned = not signature and memory.get(block.get("thinking") or "") != to.issuer
+            if unsigned or patching.is_foreign(signature, to, memory):
+                own = patching.own_state(signature, to)
+                kept += encode.sealed_blocks(own) if own else []
+                if not own:
+                    dropped["reasoning from another model"] = None
+                continue
+        elif str(block.get("id") or block.get("tool_use_id")).startswith(OUR_SEARCH):
+            continue
+        elif isinstance(block.get("citations"), list) and any(map(_is_our_citation, block["citations"])):
+            block = {key: value for key, value in block.items() if key != "citations"}
+        if block["type"] != "text" or block["text"]:
+            kept.append(block)
+    changed, message["content"] = kept != message["content"], kept
+    return changed
+
+
+def _is_our_citation(citation: object) -> bool:
+    return isinstance(citation, dict) and seals.is_envelope(str(citation.get("encrypted_index")))
+
+
+def _loop_lost_its_thinking(messages: list[Json], changed: list[bool]) -> bool:
+    """With a budget, the first assistant turn of an open tool loop must begin with thinking."""
+    opening = None
+    for index in reversed(range(len(messages))):
+        kinds = [block["type"] for block in _blocks([messages[index]])]
+        if messages[index]["role"] == "assistant":
+            opening = changed[index] or "tool_use" in kinds, kinds
+        elif messages[index]["role"] == "user" and "tool_result" not in kinds:
+            break
+    return opening is not None and opening[0] and not any(kind in _THINKING for kind in opening[1])
+
+
+def _set_thinking(body: Json, thinking: Thinking, to: Destination) -> None:
+    given, setting = body.get("thinking") or {}, encode.thinking_field(thinking, to.profile)
+    if setting and setting["type"] == given.get("type"):
+        setting = given | {key: value for key, value in setting.items() if key != "display"}
+    patching.put(body, "thinking", setting)
+    config = body.get("output_config") or {}
+    patching.put(config, "effort", encode.effort_field(thinking))
+    patching.put(body, "output_config", config or None)
+    edits = body["context_management"].get("edits") if isinstance(body.get("context_management"), dict) else None
+    if isinstance(edits, list) and not thinking.on:
+        # Anthropic refuses to clear thinking that is off.
+        edits[:] = [e for e in edits if not (isinstance(e, dict) and str(e.get("type")).startswith("clear_thinking"))]
+        if not edits:
+            del body["context_management"]
+
+
+def _without_system_role(messages: list[Json]) -> Iterator[Json]:
+    for message in messages:
+        content = message.get("content")
+        if message["role"] != "system":
+            yield message
+        elif content := [b for b in content if b["type"] == "text"] if isinstance(content, list) else content:
+            yield {"role": "user", "content": content}
+
+
+def _load_deferred(body: Json, asked: Request) -> None:
+    """For hosts that copy the format but not its tool search: declare the tools found so far, and say so in words."""
+    specs = {tool.get("name"): tool for tool in body.get("tools") or () if tool.get("defer_loading")}
+    if specs:
+        found = [specs[tool.name] for tool in asked.tools if tool.name in specs]
+        body["tools"] = [tool for tool in body["tools"] if not tool.get("defer_loading")] + found
+        for tool in found:
+            tool.pop("defer_loading", None)
+    for result in _blocks(body["messages"]):
+        if result["type"] == "tool_result" and isinstance(result.get("content"), list):
+            result["content"] = [
+                {"type": "text", "text": decode.loaded_notice(b.get("tool_name") or "")}
+                if b["type"] == "tool_reference"
+                else b
+                for b in result["content"]
+            ]

@@ -1,0 +1,25 @@
+"""OpenAI Chat Completions, and the dialects of the many vendors that copy it."""
+
+import re
+
+from gateway.protocol import names, openai_shapes
+from gateway.protocol.chat import decode, encode, patch, read, write
+from gateway.protocol.codec import Codec
+
+CODEC = Codec(
+    decode=decode.decode,
+    encode=encode.encode,
+    patch=patch.patch,
+    reader=read.ChatReader,
+    writer=write.ChatWriter,
+    error_body=openai_shapes.error_body,
+    model_list=openai_shapes.model_list,
+    model_entry=openai_shapes.model_entry,
+    tool_names=re.compile(patch.TOOL_NAME),
+    client_ids=names.ANY_ID,
+    default_thinking=("effort",),
+    efforts=("none", "minimal", "low", "medium", "high", "xhigh"),
+    inputs=("image", "pdf", "audio", "file"),
+    linked_inputs=("image",),
+    carries_state=False,
+)

@@ -1,0 +1,219 @@
+"""A Chat request into the neutral form."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gateway.protocol import fields, openai_shapes, wire
+from gateway.protocol.errors import invalid, stored_object
+from gateway.protocol.fields import Notes, get, need, objects, section, string
+from gateway.protocol.types import (
+    CHAT,
+    Call,
+    Media,
+    Message,
+    Part,
+    Reasoning,
+    Request,
+    Result,
+    Text,
+    Thinking,
+    Tool,
+    ToolChoice,
+    WebSearch,
+)
+from gateway.protocol.wire import Json
+
+SAMPLING = {name: name for name in fields.SAMPLING_RANGES}
+THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "enable_thinking", "thinking_budget")
+_KNOWN = {
+    *("model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "n", "stop"),
+    *("max_tokens", "max_completion_tokens", "response_format", "web_search_options", "verbosity", "store"),
+    *("prompt_cache_key", "modalities", "functions", "function_call", *SAMPLING, *THINKING_FIELDS),
+}
+_MESSAGE_FIELDS = {
+    "role",
+    "content",
+    "cache_control",
+    "tool_calls",
+    "tool_call_id",
+    "refusal",
+    "reasoning_content",
+    "reasoning",
+}
+
+
+def decode(body: Json) -> Request:
+    notes = Notes()
+    notes.drop_rest(body, _KNOWN)
+    messages = tuple(_message(message, where, notes) for message, where in objects(body, "messages"))
+    if not messages:
+        raise invalid("messages", "at least one message is required")
+    if set(fields.strings(body, "modalities")) - {"text"}:
+        notes.block("modalities", "output other than text")
+    if body.get("functions"):
+        notes.block("functions", "the deprecated `functions` (use `tools`)", body["functions"])
+    limits = [fields.integer(body, name, 1) for name in ("max_completion_tokens", "max_tokens")]
+    output = section(body, "response_format")
+    spec = section(output, "json_schema", "response_format")
+    return Request(
+        format=CHAT,
+        model=fields.model_name(need(body, "model", str)),
+        messages=messages,
+        stream=bool(get(body, "stream", bool)),
+        tools=tuple(_tools(body, notes)),
+        tool_choice=_tool_choice(body, notes),
+        parallel_calls=get(body, "parallel_tool_calls", bool),
+        search=_search(body),
+        limit=limits[0] or limits[1],
+        choices=fields.integer(body, "n", 1, fields.MAX_CHOICES) or 1,
+        sampling=fields.sampling(body, SAMPLING),
+        stop=fields.strings(body, "stop"),
+        thinking=_thinking(body),
+        output=openai_shapes.read_output(string(output, "type", "response_format"), spec, "response_format", notes),
+        verbosity=get(body, "verbosity", str),
+        cache_key=get(body, "prompt_cache_key", str),
+        tier=get(body, "service_tier", str),
+        wants_usage=bool(get(section(body, "stream_options"), "include_usage", bool, "stream_options")),
+        **notes.as_fields(),
+    )
+
+
+def _message(message: Json, where: str, notes: Notes) -> Message:
+    role = need(message, "role", str, where)
+    notes.drop_rest(message, _MESSAGE_FIELDS, "messages.")
+    content = _content(message, where, notes)
+    mark = fields.cache_mark(message, where)
+    if role == "tool":
+        mark = mark or next((part.cache for part in content if part.cache), "")
+        return Message("user", (Result(string(message, "tool_call_id", where), tuple(content), cache=mark),))
+    if mark and content:
+        content[-1] = replace(content[-1], cache=mark)
+    if role == "assistant":
+        return Message("assistant", tuple(_assistant_parts(message, content, where, notes)))
+    if role == "function":
+        notes.block(f"{where}.role", "the deprecated `function` role (use `tool`)")
+    elif role not in ("system", "developer", "user"):
+        raise invalid(f"{where}.role", "must be system, developer, user, assistant or tool")
+    return Message("system" if role in ("system", "developer") else "user", tuple(content))
+
+
+def _assistant_parts(message: Json, content: list[Text | Media], where: str, notes: Notes) -> Iterator[Part]:
+    if section(message, "audio", where).get("id"):
+        raise stored_object(f"{where}.audio")
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    if isinstance(reasoning, str) and reasoning:
+        yield Reasoning(reasoning)
+    yield from content
+    if refusal := string(message, "refusal", where):
+        yield Text(refusal)
+    for call, at in objects(message, "tool_calls", where):
+        if call.get("type") == "custom":
+            spec = need(call, "custom", dict, at)
+            arguments = fields.wrap_free_text(string(spec, "input", at + ".custom"))
+        else:
+            spec = need(call, "function", dict, at)
+            given = spec.get("arguments")
+            arguments = wire.to_text(given) if isinstance(given, dict) else string(spec, "arguments", at + ".function")
+        yield Call(string(call, "id", at), need(spec, "name", str, at + ".function"), arguments)
+
+
+def _content(message: Json, where: str, notes: Notes) -> list[Text | Media]:
+    content = message.get("content")
+    if isinstance(content, str):
+        return [Text(content)]
+    if content is not None and not isinstance(content, list):
+        raise invalid(f"{where}.content", "must be a string or an array")
+    return [found for part, at in objects(message, "content", where) if (found := _part(part, at, notes))]
+
+
+def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
+    kind, mark = need(part, "type", str, where), fields.cache_mark(part, where)
+    if kind in ("text", "refusal"):
+        return Text(need(part, kind, str, where), mark)
+    if kind == "image_url":
+        image = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
+        at = where + ".image_url"
+        return fields.linked_media(
+            need(image, "url", str, at), "image/jpeg", at, detail=string(image, "detail", at), cache=mark
+        )
+    if kind == "input_audio":
+        return openai_shapes.read_audio(part, where)
+    if part.get("file_id"):
+        raise stored_object(f"{where}.file_id")
+    if kind == "file":
+        file, at = need(part, "file", dict, where), where + ".file"
+        if file.get("file_id"):
+            raise stored_object(f"{at}.file_id")
+        return fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, mark)
+    if kind in ("thinking", "redacted_thinking"):
+        notes.drop("reasoning from another model", part)
+    else:
+        notes.block(where, f"content of type {kind}", part)
+    return None
+
+
+def _tools(body: Json, notes: Notes) -> Iterator[Tool]:
+    for tool, where in objects(body, "tools"):
+        kind = string(tool, "type", where) or "function"
+        if kind == "function":
+            spec = need(tool, "function", dict, where)
+            yield openai_shapes.read_function(spec, where + ".function", cache=fields.cache_mark(tool, where))
+        elif kind == "custom":
+            yield fields.free_text_tool(need(tool, "custom", dict, where), where + ".custom")
+        elif "search" not in kind:
+            notes.hosted.append(kind)
+
+
+def _search(body: Json) -> WebSearch | None:
+    options = get(body, "web_search_options", dict)
+    if options is None:
+        offered = any("search" in string(tool, "type") for tool, _ in objects(body, "tools"))
+        return WebSearch() if offered else None
+    location = section(options, "user_location", "web_search_options")
+    return WebSearch(location=get(location, "approximate", dict, "web_search_options.user_location"))
+
+
+def _tool_choice(body: Json, notes: Notes) -> ToolChoice | None:
+    match body.get("tool_choice"):
+        case None:
+            return None
+        case "auto" | "none" | "required" as mode:
+            return ToolChoice(mode)
+        case "any":
+            return ToolChoice("required")
+        case {"type": "allowed_tools", "allowed_tools": dict(allowed)}:
+            listed = objects(allowed, "tools", "tool_choice.allowed_tools")
+            names = tuple(_chosen_name(tool, at) for tool, at in listed)
+            return ToolChoice("required" if allowed.get("mode") == "required" else "auto", names)
+        case dict(choice) if "function" in choice or "custom" in choice:
+            return ToolChoice("required", (_chosen_name(choice, "tool_choice"),))
+        case {"type": str(kind)} if kind != "function":
+            notes.block("tool_choice", f"a tool choice of type {kind}")
+            return None
+    raise invalid("tool_choice", "must be auto, none, required or an object that names a tool")
+
+
+def _chosen_name(choice: Json, where: str) -> str:
+    return need(section(choice, "function", where) or section(choice, "custom", where), "name", str, where)
+
+
+def _thinking(body: Json) -> Thinking:
+    """OpenAI's field, and the switches of OpenRouter, DeepSeek, GLM, Kimi and Qwen."""
+    if body.keys().isdisjoint(THINKING_FIELDS):
+        return Thinking()
+    router, switch = section(body, "reasoning"), section(body, "thinking")
+    plain, enabled = fields.effort(body, "reasoning_effort"), get(body, "enable_thinking", bool)
+    effort = plain or fields.effort(router, "effort", "reasoning")
+    budget = (
+        fields.integer(router, "max_tokens", 0, where="reasoning")
+        or fields.integer(switch, "budget_tokens", 0, where="thinking")
+        or fields.integer(body, "thinking_budget", -1)
+    )
+    budget = budget if budget and budget > 0 else None
+    kind, routed = string(switch, "type", "thinking"), get(router, "enabled", bool, "reasoning")
+    off = effort == "none" or kind == "disabled" or enabled is False or routed is False
+    on = False if off else True if (effort or budget or kind or enabled or routed) else None
+    given = {"effort": plain, "openrouter": router, "switch": switch, "enable_thinking": enabled is not None}
+    forms = tuple(form for form, value in given.items() if value)
+    return Thinking(on, effort, budget, False if router.get("exclude") else None, forms)

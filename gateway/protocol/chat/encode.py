@@ -1,0 +1,167 @@
+"""The neutral form into a Chat request."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from gateway.protocol import openai_shapes, wire
+from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Thinking, Tool
+from gateway.protocol.wire import Json, present
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
+    profile = to.profile
+    messages = [{"role": "system", "content": _content(request.system, profile)}] if request.system else []
+    for message in request.messages:
+        messages += _messages(message, profile, bool(request.tools))
+    body: Json = {"model": to.model, "messages": messages}
+    if request.tools:
+        body["tools"] = [_tool(tool) for tool in request.tools]
+        body |= present(tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
+    if request.limit is not None:
+        body[profile.limit_field or "max_tokens"] = request.limit
+    for name, value in request.sampling.items():
+        if name == "top_k" and not profile.top_k:
+            dropped[name] = None
+        else:
+            body[name] = value
+    if request.stop:
+        body["stop"] = list(request.stop[: profile.max_stops or 4])
+        if len(body["stop"]) < len(request.stop):
+            dropped["stop"] = None
+    if request.output and request.output.schema is not None:
+        body["response_format"] = {"type": "json_schema", "json_schema": openai_shapes.write_schema(request.output)}
+    elif request.output:
+        body["response_format"] = {"type": "json_object"}
+    body |= thinking_fields(request.thinking)
+    hints = present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)
+    if profile.openai_hints:
+        body |= hints
+    else:
+        dropped.update(dict.fromkeys(hints))
+    if request.stream:
+        body["stream"] = True
+        if to.ask_usage:
+            body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def thinking_fields(thinking: Thinking) -> Json:
+    if thinking.on is None:
+        return {}
+    if "openrouter" in thinking.forms:
+        amount = present(max_tokens=thinking.budget, effort=thinking.effort) if thinking.on else {}
+        return {"reasoning": amount or {"enabled": thinking.on}}
+    written: Json = {}
+    if "switch" in thinking.forms:
+        written["thinking"] = {"type": "enabled" if thinking.on else "disabled"}
+    if "enable_thinking" in thinking.forms:
+        written |= present(enable_thinking=thinking.on, thinking_budget=thinking.budget)
+    if "effort" in thinking.forms and thinking.effort:
+        written["reasoning_effort"] = thinking.effort
+    return written
+
+
+def add_reasoning(message: Json, parts: Iterable[Part], profile: Profile, has_tools: bool) -> None:
+    """Give an assistant message the reasoning state that it lacks, in the fields in which it was issued."""
+    state: Json = {}
+    unsealed = ""
+    calls = message.get("tool_calls") or []
+    position = 0
+    for part in parts:
+        if isinstance(part, Call):
+            position += 1
+        elif isinstance(part, Reasoning) and not part.seal:
+            unsealed += part.text
+        elif isinstance(part, Reasoning) and part.seal:
+            for name, value in part.seal.data.items():
+                if name == "call" and position < len(calls):
+                    calls[position].setdefault("extra_content", value)
+                elif name in REASONING_FIELDS:
+                    joins = isinstance(value, str | list) and type(state.get(name)) is type(value)
+                    state[name] = state[name] + value if joins else value
+    if profile.reasoning_field == "":
+        state = {name: value for name, value in state.items() if not isinstance(value, str)}
+    message.update((name, value) for name, value in state.items() if not message.get(name))
+    field = profile.reasoning_field
+    stand_in = " " if profile.reasoning_required and has_tools else ""
+    if field and not message.get(field) and not state and (unsealed or stand_in):
+        message[field] = unsealed or stand_in
+    if profile.call_signatures and calls and "extra_content" not in message:
+        calls[0].setdefault("extra_content", _UNSIGNED_CALL)
+
+
+def _messages(message: Message, profile: Profile, has_tools: bool) -> Iterator[Json]:
+    if message.role == "assistant":
+        yield _assistant(message, profile, has_tools)
+        return
+    shown: list[Text | Media] = []
+    for part in message.parts:
+        if isinstance(part, Result):
+            # A tool message holds text only, so its media follow in the user's turn.
+            media = [inner for inner in part.parts if isinstance(inner, Media)]
+            text = openai_shapes.result_text(part) or ("(see the attachment below)" if media else "(no output)")
+            yield {"role": "tool", "tool_call_id": part.id, "content": _content([Text(text, part.cache)], profile)}
+            if media:
+                shown += [Text(f"Attached to the result of tool call {part.id}:"), *media]
+        elif isinstance(part, Text | Media):
+            shown.append(part)
+    if shown:
+        yield {"role": message.role, "content": _content(shown, profile)}
+
+
+def _assistant(message: Message, profile: Profile, has_tools: bool) -> Json:
+    texts = [part for part in message.parts if isinstance(part, Text)]
+    encoded: Json = {"role": "assistant", "content": _content(texts, profile) if texts else None}
+    if calls := [part for part in message.parts if isinstance(part, Call)]:
+        encoded["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _arguments(call)}}
+            for call in calls
+        ]
+    add_reasoning(encoded, message.parts, profile, has_tools)
+    return encoded
+
+
+def _arguments(call: Call) -> str:
+    # Many hosts parse the arguments to fill a chat template, and fail on a call that was cut off.
+    return call.arguments if wire.to_object(call.arguments) is not None else "{}"
+
+
+def _content(parts: Sequence[Text | Media], profile: Profile) -> str | list[Json]:
+    """A string wherever one will do, since every host takes that."""
+    texts = [part.text for part in parts if isinstance(part, Text)]
+    if not profile.cache_marks:
+        return "\n\n".join(texts) if len(texts) == len(parts) else [_part(part) for part in parts]
+    return [_part(part) | _cache_control(part.cache) for part in parts]
+
+
+def _cache_control(mark: str) -> Json:
+    return {"cache_control": present(type="ephemeral", ttl=None if mark == "default" else mark)} if mark else {}
+
+
+def _part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if part.kind == "image":
+        detail = "high" if part.detail == "original" else part.detail or None
+        return {"type": "image_url", "image_url": present(url=part.link, detail=detail)}
+    if part.kind == "audio":
+        return openai_shapes.write_audio(part)
+    return {"type": "file", "file": {"filename": openai_shapes.file_name(part), "file_data": part.link}}
+
+
+def _tool(tool: Tool) -> Json:
+    spec = present(
+        name=tool.name, description=tool.description or None, parameters=tool.schema, strict=tool.strict or None
+    )
+    return {"type": "function", "function": spec}
+
+
+def _tool_choice(request: Request) -> str | Json | None:
+    choice = request.tool_choice
+    if choice is None:
+        return None
+    return {"type": "function", "function": {"name": choice.names[0]}} if choice.names else choice.mode

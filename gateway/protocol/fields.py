@@ -1,0 +1,195 @@
+"""Reading a client's JSON: typed fields, and notes on what the neutral form cannot hold."""
+
+import mimetypes
+from collections.abc import Iterator, Set
+from typing import Any, TypeVar
+
+from gateway.protocol import wire
+from gateway.protocol.errors import invalid
+from gateway.protocol.types import CacheMark, Media, Tool, ToolKind
+from gateway.protocol.wire import Json
+
+T = TypeVar("T")
+
+MAX_TOKENS = 100_000_000
+MAX_CHOICES = 128
+MAX_MODEL_NAME = 256
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+SAMPLING_RANGES = {
+    "temperature": (0, 2),
+    "top_p": (0, 1),
+    "top_k": (-1, 1_000_000),
+    "frequency_penalty": (-2, 2),
+    "presence_penalty": (-2, 2),
+    "seed": (-(2**63), 2**64),
+}
+_TYPE_NAMES = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+_MAX_UNREAD_BYTES = 40_000  # so that base64 inside an unknown block cannot swell an estimate
+
+
+class Notes:
+    """Collects, while a request is decoded, what only a relay would keep."""
+
+    def __init__(self) -> None:
+        self.dropped: dict[str, None] = {}
+        self.blockers: list[tuple[str, str]] = []
+        self.signatures: list[str] = []
+        self.hosted: list[str] = []
+        self.unread_bytes = 0
+
+    def drop(self, name: str, content: Any = None) -> None:
+        self.dropped[name] = None
+        self._weigh(content)
+
+    def drop_rest(self, obj: Json, known: Set[str], prefix: str = "") -> None:
+        if not obj.keys() <= known:
+            self.dropped.update(
+                (prefix + name, None)
+                for name, value in obj.items()
+                if name not in known and value not in (None, [], {})
+            )
+
+    def block(self, param: str, what: str, content: Any = None) -> None:
+        self.blockers.append((param, what[:100]))
+        self._weigh(content)
+
+    def as_fields(self) -> Json:
+        return {
+            "dropped": tuple(self.dropped),
+            "blockers": tuple(self.blockers),
+            "signatures": tuple(self.signatures),
+            "hosted": tuple(self.hosted),
+            "unread_bytes": self.unread_bytes,
+        }
+
+    def _weigh(self, content: Any) -> None:
+        if content is not None:
+            self.unread_bytes += min(len(wire.dumps(content)), _MAX_UNREAD_BYTES)
+
+
+def path(where: str, key: str) -> str:
+    return f"{where}.{key}" if where else key
+
+
+def get(obj: Json, key: str, kind: type[T], where: str = "") -> T | None:
+    value = obj.get(key)
+    if value is None or type(value) is kind:
+        return value
+    raise invalid(path(where, key), f"must be {_TYPE_NAMES[kind]}")
+
+
+def need(obj: Json, key: str, kind: type[T], where: str = "") -> T:
+    value = obj.get(key)
+    if type(value) is kind:
+        return value
+    raise invalid(path(where, key), "is required" if value is None else f"must be {_TYPE_NAMES[kind]}")
+
+
+def string(obj: Json, key: str, where: str = "") -> str:
+    return get(obj, key, str, where) or ""
+
+
+def section(obj: Json, key: str, where: str = "") -> Json:
+    return get(obj, key, dict, where) or {}
+
+
+def objects(obj: Json, key: str, where: str = "") -> Iterator[tuple[Json, str]]:
+    """Each object of an optional array, with its path."""
+    base = path(where, key)
+    for index, item in enumerate(get(obj, key, list, where) or ()):
+        if type(item) is not dict:
+            raise invalid(f"{base}[{index}]", "must be an object")
+        yield item, f"{base}[{index}]"
+
+
+def strings(obj: Json, key: str, where: str = "") -> tuple[str, ...]:
+    value = obj.get(key)
+    items = [] if value is None else [value] if isinstance(value, str) else value
+    if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+        raise invalid(path(where, key), "must be an array of strings")
+    return tuple(items)
+
+
+def integer(obj: Json, key: str, low: int, high: int = MAX_TOKENS, where: str = "") -> int | None:
+    value = obj.get(key)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not low <= value <= high or value != int(value):
+        raise invalid(path(where, key), f"must be a whole number from {low:,} to {high:,}")
+    return int(value)
+
+
+def sampling(obj: Json, names: dict[str, str], where: str = "") -> dict[str, float]:
+    """`names` maps each neutral name to the format's own."""
+    found = {}
+    for name, key in names.items():
+        if (value := obj.get(key)) is not None:
+            low, high = SAMPLING_RANGES[name]
+            if type(value) not in (int, float) or not low <= value <= high:
+                raise invalid(path(where, key), f"must be a number from {low} to {high}")
+            found[name] = value
+    return found
+
+
+def effort(obj: Json, key: str, where: str = "") -> str | None:
+    return string(obj, key, where).strip().lower() or None
+
+
+def model_name(name: str) -> str:
+    name = name.strip()
+    if not name or len(name) > MAX_MODEL_NAME or not name.isprintable():
+        raise invalid("model", f"must be a name of 1 to {MAX_MODEL_NAME} printable characters")
+    return name
+
+
+def cache_mark(obj: Json, where: str) -> CacheMark:
+    """Anthropic's mark, which OpenRouter taught other clients to write too, or OpenAI's."""
+    if "cache_control" in obj and (mark := get(obj, "cache_control", dict, where)):
+        return string(mark, "ttl", where + ".cache_control") or "default"
+    return "default" if obj.get("prompt_cache_breakpoint") else ""
+
+
+def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media:
+    """Media given as a data URL or an ordinary one. The gateway never fetches it."""
+    if link[:5].lower() != "data:":
+        return Media(mimetypes.guess_type(link.partition("?")[0][-20:])[0] or default_mime, url=link, **more)
+    head, _, data = link[5:].partition(",")
+    if not head.lower().endswith(";base64") or not data:
+        raise invalid(where, "a data URL must have the form data:TYPE;base64,DATA")
+    return Media(media_type(head) or default_mime, data=data, **more)
+
+
+def media_type(text: str) -> str:
+    return text.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
+
+
+def file_media(data: str, name: str, where: str, cache: CacheMark) -> Media:
+    """OpenAI's `file_data`: a data URL, or bare base64 whose type the file's name gives."""
+    mime = mimetypes.guess_type(name[-20:])[0] or "application/pdf"
+    if data[:5].lower() == "data:":
+        return linked_media(data, mime, where, name=name, cache=cache)
+    return Media(mime, data=data, name=name, cache=cache)
+
+
+def free_text_tool(spec: Json, where: str, namespace: str = "", kind: ToolKind = "custom") -> Tool:
+    """OpenAI's `custom` tool as a function of one string, with its grammar in the description."""
+    form = section(spec, "format", where)
+    grammar = section(form, "grammar", where + ".format") or form
+    about = "The tool's whole input, as raw text."
+    if definition := string(grammar, "definition", where + ".format"):
+        about += f" It must follow this {string(grammar, 'syntax', where + '.format')} grammar:\n{definition}"
+    schema = {
+        "type": "object",
+        "properties": {"input": {"type": "string", "description": about}},
+        "required": ["input"],
+    }
+    return Tool(need(spec, "name", str, where), string(spec, "description", where), schema, None, namespace, kind)
+
+
+def wrap_free_text(text: str) -> str:
+    return wire.to_text({"input": text})
+
+
+def unwrap_free_text(arguments: str) -> str:
+    text = (wire.to_object(arguments) or {}).get("input")
+    return text if isinstance(text, str) else arguments

@@ -1,0 +1,135 @@
+"""A request's settings, fitted to one model. Translations and relays share this step."""
+
+from msgspec.structs import replace
+
+from gateway.protocol import thinking as thinking_rules
+from gateway.protocol.codec import Codec, Destination, Dropped
+from gateway.protocol.errors import invalid
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import Call, Reasoning, Request, Result, Thinking, WebSearch
+
+DEFAULT_LIMIT = 8192
+_OFF = Thinking(on=False)
+
+
+def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
+    """The most output that the request may produce, before credit has its say."""
+    if request.limit is not None:
+        return max(min(request.limit, profile.output_limit or request.limit), codec.min_limit)
+    if profile.output_limit:
+        return profile.output_limit
+    budget = thinking_rules.translate(request.thinking, profile, codec).budget if codec.needs_limit else None
+    return max(DEFAULT_LIMIT, (budget or 0) + DEFAULT_LIMIT // 2)
+
+
+def fit(request: Request, to: Destination, codec: Codec, dropped: Dropped, *, relay: bool) -> Request:
+    profile = to.profile
+    limit = None
+    if to.credit_limit is not None:
+        limit = max(to.credit_limit, codec.min_limit)
+    elif request.limit is not None or codec.needs_limit:
+        limit = wanted_limit(request, profile, codec)
+    request = _fit_hosted_tools(request, to, dropped, relay)
+    thinking = _fit_thinking(request, limit, to, codec, dropped, relay)
+    if request.output and request.output.schema and not profile.output_schema:
+        raise invalid("output schema", f"{to.model} cannot answer to a JSON schema (json_schema)")
+    stop = request.stop[: profile.max_stops]
+    if stop != request.stop:
+        dropped["stop"] = None
+    sampling = request.sampling
+    # Every model takes its default temperature, so a relay has no reason to touch that.
+    if sampling and not (relay and sampling == {"temperature": 1}):
+        sampling = _fit_sampling(sampling, thinking_rules.is_active(thinking, profile), profile, dropped)
+    return replace(request, limit=limit, thinking=thinking, sampling=sampling, stop=stop)
+
+
+def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, relay: bool) -> Request:
+    """A vendor-run tool that cannot run is left out beside others, since Codex offers one on every request."""
+    search, choice = request.search, request.tool_choice
+    able = to.profile.search == "always" or (to.profile.search == "alone" and not request.tools)
+    lost = [] if relay else list(request.hosted)
+    why = f"{to.model} cannot run this vendor tool"
+    # A relay to a Chat search model keeps the client's own options, if searches have a price.
+    if search and not (to.may_search and (able or (relay and to.profile.search == "never"))):
+        lost, search = [*lost, "web_search"], None
+        why = "searches on this model have no price" if able and not to.may_search else why
+    elif search and not (search.live or relay or to.always_search):
+        lost, search = [*lost, "web_search"], None
+    if lost:
+        forced = choice and choice.mode == "hosted" and (not choice.names or choice.names[0] in lost)
+        if forced or not (request.tools or search or (relay and request.hosted)):
+            raise invalid("tools", f"{', '.join(lost)[:200]}: {why}")
+        dropped.update((f"tools.{name}", None) for name in lost)
+    if search is None and to.always_search and able and to.may_search:
+        search = WebSearch()
+    return request if search is request.search else replace(request, search=search)
+
+
+def _fit_thinking(
+    request: Request, limit: int | None, to: Destination, codec: Codec, dropped: Dropped, relay: bool
+) -> Thinking:
+    profile, asked = to.profile, request.thinking
+    as_written = relay and thinking_rules.is_accepted(asked, profile)
+    thinking = asked if as_written else thinking_rules.translate(asked, profile, codec)
+    # Only on Anthropic is the budget bound by the output limit, and only there has it rules of its own.
+    strict_budget = codec.needs_limit and thinking.budget is not None
+    fitted: Thinking | None = thinking
+    if limit and (strict_budget or to.credit_limit is not None):
+        fitted = thinking_rules.within_limit(thinking, limit, profile, limit_is_ours=limit != request.limit)
+
+    active = thinking_rules.is_active(thinking, profile)
+    if _tools_forbid_thinking(request, to, active, strict_budget, relay):
+        fitted = None
+    if strict_budget and not relay and not _turn_can_think(request):
+        fitted = None
+    if fitted is None or (asked.on and not fitted.on):
+        dropped["thinking"] = None
+    return thinking_rules.translate(_OFF, profile, codec) if fitted is None else fitted
+
+
+def _tools_forbid_thinking(request: Request, to: Destination, active: bool, strict_budget: bool, relay: bool) -> bool:
+    """Where the two conflict, the tools win. If thinking cannot be turned off, the request cannot be served."""
+    profile = to.profile
+    if request.tools and active and profile.tools == "unless_thinking":
+        if profile.thinks == "always":
+            raise invalid("tools", f"{to.model} takes tools only if the operator sets its format to openai_responses")
+        return True
+    if request.tool_choice is None or request.tool_choice.mode not in ("required", "hosted"):
+        return False
+    conflict = active and (strict_budget or profile.forced_tools == "unless_thinking")
+    if profile.forced_tools == "never" or (conflict and profile.thinks == "always"):
+        if relay or not request.tools:
+            return False
+        raise invalid("tool_choice", f"{to.model} cannot be forced to call a tool; use automatic choice")
+    return conflict
+
+
+def _turn_can_think(request: Request) -> bool:
+    """With a budget, Anthropic refuses a prefill, and an open tool loop that does not begin with its thinking."""
+    messages = request.messages
+    if messages[-1].role == "assistant":
+        return False
+    opening = None
+    for message in reversed(messages):
+        if message.role == "assistant" and any(isinstance(part, Call) for part in message.parts):
+            opening = message
+        elif message.role != "system" and not isinstance(message.parts[0], Result):
+            break
+    return opening is None or any(isinstance(part, Reasoning) and part.seal for part in opening.parts)
+
+
+def _fit_sampling(asked: dict[str, float], thinking: bool, profile: Profile, dropped: Dropped) -> dict[str, float]:
+    refused = set()
+    if profile.sampling == "never" or (profile.sampling == "unless_thinking" and thinking):
+        refused = set(asked) - {"seed"}
+    if not profile.penalties:
+        refused |= {"frequency_penalty", "presence_penalty"}
+    if profile.top_k is False:
+        refused.add("top_k")
+    if not profile.temperature_with_top_p and "temperature" in asked:
+        refused.add("top_p")
+    dropped.update((name, None) for name in asked if name in refused)
+    kept = {name: value for name, value in asked.items() if name not in refused}
+    if kept.get("temperature", 0) > profile.max_temperature:
+        kept["temperature"] = profile.max_temperature
+    return kept

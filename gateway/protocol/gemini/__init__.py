@@ -1,0 +1,25 @@
+"""Google Gemini's generateContent."""
+
+import re
+
+from gateway.protocol import names
+from gateway.protocol.codec import Codec
+from gateway.protocol.gemini import decode, encode, patch, read, write
+
+CODEC = Codec(
+    decode=decode.decode,
+    encode=encode.encode,
+    patch=patch.patch,
+    reader=read.GeminiReader,
+    writer=write.GeminiWriter,
+    error_body=write.error_body,
+    model_list=write.model_list,
+    model_entry=write.model_entry,
+    tool_names=re.compile(patch.TOOL_NAME),
+    client_ids=names.ANY_ID,
+    default_thinking=("budget", "level"),
+    efforts=("minimal", "low", "medium", "high"),
+    inputs=("image", "pdf", "audio", "video", "file"),
+    linked_inputs=("image", "pdf", "audio", "video", "file"),
+    opens_with_user=True,
+)

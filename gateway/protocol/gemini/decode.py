@@ -1,0 +1,272 @@
+"""A Gemini request into the neutral form. The route puts `model` and `stream` into the body."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby
+
+from gateway.protocol import fields, schema, seals, wire
+from gateway.protocol.errors import invalid, stored_object
+from gateway.protocol.fields import Notes, get, need, objects, string
+from gateway.protocol.types import (
+    GEMINI,
+    Call,
+    Media,
+    Message,
+    Output,
+    Part,
+    Reasoning,
+    Request,
+    Result,
+    Text,
+    Thinking,
+    Tool,
+    ToolChoice,
+    WebSearch,
+)
+from gateway.protocol.wire import Json
+
+SAMPLING = {
+    "temperature": "temperature",
+    "top_p": "topP",
+    "top_k": "topK",
+    "seed": "seed",
+    "frequency_penalty": "frequencyPenalty",
+    "presence_penalty": "presencePenalty",
+}
+SEARCH_TOOLS = ("googleSearch", "googleSearchRetrieval")
+_KNOWN = {
+    "model",
+    "stream",
+    "contents",
+    "systemInstruction",
+    "tools",
+    "toolConfig",
+    "generationConfig",
+    "cachedContent",
+}
+_CONFIG = {
+    *("maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", "responseFormat"),
+    *("responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
+}
+_TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
+_STORED_URI = re.compile(r"(?!https?://)|https?://[^/]*generativelanguage\.googleapis\.com", re.IGNORECASE)
+
+
+@lru_cache(maxsize=1024)
+def camel_key(key: str) -> str:
+    first, *rest = key.split("_")
+    return first + "".join(word.title() for word in rest)
+
+
+def camel(obj: Json, where: str = "") -> Json:
+    """Google takes either spelling of a field, even mixed in one body."""
+    spelled = {camel_key(key) if "_" in key and len(key) < 64 else key: value for key, value in obj.items()}
+    if len(spelled) < len(obj):
+        raise invalid(where or "body", "a field is given in both of its spellings")
+    return spelled
+
+
+def standard_base64(text: str) -> str:
+    """Google's SDK writes bytes in the URL-safe alphabet, which other vendors refuse."""
+    return text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4)
+
+
+def is_stored_uri(uri: str) -> bool:
+    return bool(_STORED_URI.match(uri.strip()))
+
+
+def decode(body: Json) -> Request:
+    notes, body = Notes(), camel(body)
+    notes.drop_rest(body, _KNOWN)
+    if body.get("cachedContent"):
+        raise stored_object("cachedContent")
+    messages = list(_messages(body, notes))
+    if not messages:
+        raise invalid("contents", "at least one content is required")
+    system = body.get("systemInstruction")
+    system = {"parts": [{"text": system}]} if isinstance(system, str) else _section(body, "systemInstruction")
+    if parts := [
+        found for part, at in _objects(system, "parts", "systemInstruction") for found in _shown(part, at, notes)
+    ]:
+        messages.insert(0, Message("system", tuple(parts)))
+    config, at = _section(body, "generationConfig"), "generationConfig"
+    notes.drop_rest(config, _CONFIG, "generationConfig.")
+    if {name.upper() for name in fields.strings(config, "responseModalities", at)} - {"TEXT"}:
+        notes.block("generationConfig.responseModalities", "output other than text")
+    tools, search = _tools(body, notes)
+    return Request(
+        format=GEMINI,
+        model=fields.model_name(need(body, "model", str)),
+        messages=tuple(messages),
+        stream=bool(body.get("stream")),
+        tools=tuple(tools),
+        tool_choice=_tool_choice(_section(_section(body, "toolConfig"), "functionCallingConfig", "toolConfig")),
+        search=search,
+        limit=fields.integer(config, "maxOutputTokens", 1, where=at),
+        choices=fields.integer(config, "candidateCount", 1, fields.MAX_CHOICES, at) or 1,
+        sampling={k: int(v) if k == "top_k" else v for k, v in fields.sampling(config, SAMPLING, at).items()},
+        stop=fields.strings(config, "stopSequences", at),
+        thinking=_thinking(_section(config, "thinkingConfig", at)),
+        output=_output(config, notes),
+        tier=string(body, "serviceTier").lower() or None,
+        **notes.as_fields(),
+    )
+
+
+def _section(obj: Json, key: str, where: str = "") -> Json:
+    return camel(fields.section(obj, key, where), fields.path(where, key))
+
+
+def _objects(obj: Json, key: str, where: str = "") -> Iterator[tuple[Json, str]]:
+    """Google also takes a lone object where an array belongs."""
+    holder = {key: [obj[key]]} if isinstance(obj.get(key), dict) else obj
+    return ((camel(item, at), at) for item, at in objects(holder, key, where))
+
+
+def _messages(body: Json, notes: Notes) -> Iterator[Message]:
+    calls: list[Call] = []  # of the latest model turn
+    count = 0
+    # A streamed chat sends each chunk back as a turn of its own.
+    for role, run in groupby(_objects(body, "contents"), lambda content: _role(*content)):
+        parts = [part for content, where in run for part in _objects(content, "parts", where)]
+        if role == "assistant":
+            turn = _model_turn(parts, count, notes)
+            calls = [part for part in turn if isinstance(part, Call)]
+            count += len(calls)
+            yield Message("assistant", turn)
+        else:
+            yield Message("system" if role == "system" else "user", tuple(_user_turn(parts, calls, notes)))
+
+
+def _role(content: Json, where: str) -> str:
+    role = string(content, "role", where).lower()
+    if role not in ("", "user", "model", "function", "tool", "assistant", "system"):
+        raise invalid(f"{where}.role", "must be user or model")
+    return "assistant" if role in ("model", "assistant") else "system" if role == "system" else "user"
+
+
+def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes) -> tuple[Part, ...]:
+    turn: list[Part] = []
+    layout: seals.Layout = []
+    for part, where in parts:
+        signature = string(part, "thoughtSignature", where)
+        if seals.is_envelope(signature):
+            layout += seals.unpack(signature)
+        elif signature:
+            notes.signatures.append(standard_base64(signature))
+        if call := _section(part, "functionCall", where):
+            at = where + ".functionCall"
+            # A made-up id depends only on the call's place, so it is the same on every turn.
+            call_id = string(call, "id", at) or f"call_{earlier_calls}_unnamed"
+            earlier_calls += 1
+            turn.append(Call(call_id, need(call, "name", str, at), wire.to_text(fields.section(call, "args", at))))
+        elif part.get("thought"):
+            turn.append(Reasoning(string(part, "text", where)))
+        else:
+            turn += _shown(part, where, notes)
+    joined: list[Part] = []
+    for is_text, group in groupby(turn, lambda part: isinstance(part, Text)):
+        run = list(group)
+        joined += [Text("".join(part.text for part in run if isinstance(part, Text)))] if is_text else run
+    return seals.restore(layout, joined) if layout else tuple(joined)
+
+
+def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -> Iterator[Part]:
+    """A given id decides the pairing. Otherwise the nth response of a name answers the nth call of that name."""
+    responses = {where: found for part, where in parts if (found := _section(part, "functionResponse", where))}
+    claimed = {call.id for call in calls} & {string(found, "id", where) for where, found in responses.items()}
+    unanswered: dict[str, deque[str]] = {}
+    for call in calls:
+        if call.id not in claimed:
+            unanswered.setdefault(call.name, deque()).append(call.id)
+    for part, where in parts:
+        if where not in responses:
+            yield from _shown(part, where, notes)
+            continue
+        response, at = responses[where], where + ".functionResponse"
+        name, call_id = string(response, "name", at), string(response, "id", at)
+        if call_id not in claimed and unanswered.get(name):
+            call_id = unanswered[name].popleft()
+        value = fields.section(response, "response", at)
+        plain = next(iter(value.values())) if len(value) == 1 and value.keys() <= {"output", "error"} else value
+        media = [
+            found for inner, inner_at in _objects(response, "parts", at) for found in _shown(inner, inner_at, notes)
+        ]
+        text = Text(plain if isinstance(plain, str) else wire.to_text(plain))
+        yield Result(call_id or name, (text, *media), error=bool(value.get("error")) and "output" not in value)
+
+
+def _shown(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
+    if blob := _section(part, "inlineData", where):
+        at = where + ".inlineData"
+        yield Media(fields.media_type(need(blob, "mimeType", str, at)), standard_base64(need(blob, "data", str, at)))
+    elif file := _section(part, "fileData", where):
+        uri = need(file, "fileUri", str, where + ".fileData")
+        if is_stored_uri(uri):
+            raise stored_object(f"{where}.fileData.fileUri")
+        mime = fields.media_type(string(file, "mimeType", where + ".fileData"))
+        yield Media(mime, url=uri) if mime else fields.linked_media(uri, "video/mp4", where)
+    elif (text := get(part, "text", str, where)) is not None:
+        yield Text(text)
+    elif trace := next((name for name in _TRACES if name in part), None):
+        notes.drop(f"contents.{trace}", part)  # the trace of a vendor-run tool; the answer after it stays
+    elif unknown := [key for key, value in part.items() if key != "thoughtSignature" and value is not None]:
+        notes.block(where, f"a part with {unknown[0]}", part)
+
+
+def _tools(body: Json, notes: Notes) -> tuple[list[Tool], WebSearch | None]:
+    tools, search = [], None
+    for group, where in _objects(body, "tools"):
+        for spec, at in _objects(group, "functionDeclarations", where):
+            parameters = get(spec, "parametersJsonSchema", dict, at) or get(spec, "parameters", dict, at)
+            converted = schema.from_openapi(parameters) if parameters else None
+            tools.append(Tool(need(spec, "name", str, at), string(spec, "description", at), converted))
+        for kind in (kind for kind, value in group.items() if kind != "functionDeclarations" and value is not None):
+            if kind in ("fileSearch", "retrieval"):
+                raise stored_object(f"{where}.{kind}")
+            if kind in SEARCH_TOOLS:
+                search = WebSearch(blocked=fields.strings(_section(group, kind, where), "excludeDomains", where))
+            else:
+                notes.hosted.append(kind)
+    return tools, search
+
+
+def _tool_choice(config: Json) -> ToolChoice | None:
+    at = "toolConfig.functionCallingConfig"
+    names = fields.strings(config, "allowedFunctionNames", at)
+    match string(config, "mode", at).upper():
+        case "ANY":
+            return ToolChoice("required", names)
+        case "NONE":
+            return ToolChoice("none")
+        case "AUTO" | "VALIDATED":
+            return ToolChoice("auto", names)
+    return None
+
+
+def _thinking(config: Json) -> Thinking:
+    at = "generationConfig.thinkingConfig"
+    budget, level = fields.integer(config, "thinkingBudget", -1, where=at), fields.effort(config, "thinkingLevel", at)
+    level = None if level == "thinking_level_unspecified" else level
+    given = {"budget": budget is not None, "level": level}
+    return Thinking(
+        on=True if level else None if budget is None else budget != 0,
+        effort=level,
+        budget=budget if budget and budget > 0 else None,
+        visible=get(config, "includeThoughts", bool, at),
+        forms=tuple(form for form, value in given.items() if value),
+    )
+
+
+def _output(config: Json, notes: Notes) -> Output | None:
+    at = "generationConfig"
+    newer = _section(_section(config, "responseFormat", at), "text", at + ".responseFormat")
+    given = get(config, "responseJsonSchema", dict, at) or get(config, "responseSchema", dict, at)
+    if given := given or get(newer, "schema", dict, at) or get(newer, "jsonSchema", dict, at):
+        return Output(schema.from_openapi(given))
+    mime = (string(config, "responseMimeType", at) or string(newer, "mimeType", at)).lower().replace("_", "/")
+    if mime not in ("", "text/plain", "application/json"):
+        notes.block("generationConfig.responseMimeType", f"the output type {mime}")
+    return Output() if mime == "application/json" else None

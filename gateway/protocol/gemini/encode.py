@@ -1,0 +1,153 @@
+"""The neutral form into a Gemini request."""
+
+from collections.abc import Iterator
+
+from gateway.protocol import schema, wire
+from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.errors import stored_object
+from gateway.protocol.gemini.decode import SAMPLING, is_stored_uri
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool
+from gateway.protocol.wire import Json, present
+
+# Google's documented stand-in, for calls that another model made.
+UNSIGNED = "skip_thought_signature_validator"
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+
+
+def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
+    profile = to.profile
+    body: Json = {}
+    if request.system:
+        body["systemInstruction"] = {"parts": [{"text": part.text} for part in request.system]}
+    body |= _tools(request, profile, dropped)
+    names = {part.id: part.name for message in request.messages for part in message.parts if isinstance(part, Call)}
+    body["contents"] = [content for message in request.messages for content in _contents(message, names, profile)]
+    config = present(
+        maxOutputTokens=request.limit,
+        stopSequences=list(request.stop) or None,
+        thinkingConfig=thinking_config(request.thinking),
+    )
+    config |= {SAMPLING[name]: value for name, value in request.sampling.items()}
+    if request.output:
+        config["responseMimeType"] = "application/json"
+        if request.output.schema is not None:
+            config |= _schema_field("response", request.output.schema, profile)
+    dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
+    return body | present(generationConfig=config or None)
+
+
+def thinking_config(thinking: Thinking) -> Json | None:
+    """Never both a budget and a level."""
+    if not thinking.forms:
+        return None
+    if thinking.on is False:
+        return {"thinkingBudget": 0} if "budget" in thinking.forms else {"thinkingLevel": "MINIMAL"}
+    config: Json = {"includeThoughts": True}
+    if thinking.on and "budget" in thinking.forms:
+        config["thinkingBudget"] = -1 if thinking.budget is None else thinking.budget
+    elif thinking.effort:
+        config["thinkingLevel"] = thinking.effort.upper()
+    return config
+
+
+def _contents(message: Message, names: dict[str, str], profile: Profile) -> Iterator[Json]:
+    if message.role == "assistant":
+        yield {"role": "model", "parts": _model_parts(message, profile)}
+        return
+    results = [part for part in message.parts if isinstance(part, Result)]
+    shown: list[Json] = []
+    if results:
+        yield {"role": "user", "parts": [_response(result, names[result.id], profile, shown) for result in results]}
+    # Vertex refuses other parts in the content that holds the responses.
+    shown += [_part(part) for part in message.parts if isinstance(part, Text | Media)]
+    if shown:
+        yield {"role": "user", "parts": shown}
+
+
+def _model_parts(message: Message, profile: Profile) -> list[Json]:
+    """Each signature goes back on the kind of part that it came on."""
+    parts: list[Json] = []
+    waiting: dict[str, str] = {}
+    for part in message.parts:
+        if isinstance(part, Reasoning) and part.seal:
+            match part.seal.data:
+                case {"part": dict(trace)}:
+                    parts.append(
+                        {key: trace[key] for key in ("toolCall", "toolResponse", "thoughtSignature") if key in trace}
+                    )
+                case {"on": "thought", "signature": str(signature), "text": str(text)} if text:
+                    parts.append({"text": text, "thought": True, "thoughtSignature": signature})
+                case {"on": str(kind), "signature": str(signature)}:
+                    waiting["call" if kind == "call" else "text"] = signature
+        elif isinstance(part, Call):
+            call = {"id": part.id, "name": part.name, "args": wire.to_object(part.arguments) or {}}
+            parts.append(present(functionCall=call, thoughtSignature=waiting.pop("call", None)))
+        elif isinstance(part, Text):
+            parts.append(present(text=part.text, thoughtSignature=waiting.pop("text", None)))
+    if "text" in waiting:
+        # In a stream it comes after the text, on an empty part.
+        next((part for part in reversed(parts) if "text" in part), parts[-1]).setdefault(
+            "thoughtSignature", waiting["text"]
+        )
+    first_call = next((part for part in parts if "functionCall" in part), None)
+    if first_call and profile.call_signatures:
+        first_call.setdefault("thoughtSignature", UNSIGNED)
+    return parts
+
+
+def _response(result: Result, name: str, profile: Profile, shown: list[Json]) -> Json:
+    text = "\n\n".join(part.text for part in result.parts if isinstance(part, Text))
+    response: Json = {"id": result.id, "name": name, "response": {"error" if result.error else "output": text}}
+    media = [part for part in result.parts if isinstance(part, Media)]
+    if media and profile.media_in_results and not any(part.url for part in media):
+        response["parts"] = [_part(part) for part in media]
+    elif media:
+        shown += [{"text": f"Attached to the result of {name}:"}, *map(_part, media)]
+    return {"functionResponse": response}
+
+
+def _part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"text": part.text}
+    if not part.url:
+        return {"inlineData": {"mimeType": part.mime, "data": part.data}}
+    if is_stored_uri(part.url):
+        raise stored_object("media URL")
+    return {"fileData": {"mimeType": part.mime, "fileUri": part.url}}
+
+
+def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
+    tools: list[Json] = []
+    config: Json = {}
+    if request.tools:
+        tools.append({"functionDeclarations": [_declaration(tool, profile) for tool in request.tools]})
+        choice = request.tool_choice
+        if choice and choice.mode in _MODES:
+            config["functionCallingConfig"] = present(
+                mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None
+            )
+        if request.parallel_calls is False:
+            dropped["parallel_tool_calls"] = None
+        if any(tool.strict for tool in request.tools):
+            dropped["tools.strict"] = None
+    if search := request.search:
+        tools.append({"googleSearch": {}})
+        if request.tools:
+            config["includeServerSideToolInvocations"] = True
+        if search.allowed or search.blocked or search.location or search.max_uses:
+            dropped["tools.web_search options"] = None
+    return present(tools=tools or None, toolConfig=config or None)
+
+
+def _declaration(tool: Tool, profile: Profile) -> Json:
+    declared = {"name": tool.name, "description": tool.description}
+    if profile.schemas == "openapi" and not (tool.schema or {}).get("properties"):
+        return declared  # an object with no properties is refused there
+    return declared | _schema_field("parameters", tool.schema or {}, profile)
+
+
+def _schema_field(name: str, json_schema: Json, profile: Profile) -> Json:
+    if profile.schemas == "openapi":
+        return {"parameters" if name == "parameters" else "responseSchema": schema.to_openapi(json_schema)}
+    return {f"{name}JsonSchema": json_schema}

@@ -1,0 +1,98 @@
+"""A Gemini request for a Gemini upstream: the client's own body, changed only where it must be."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.protocol import patching, seals
+from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.gemini import decode, encode
+from gateway.protocol.types import Request
+from gateway.protocol.wire import Json
+
+TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
+
+
+def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: Memory, dropped: Dropped) -> None:
+    patching.common(body, to, dropped)
+    del body["model"], body["stream"]  # both travel in the URL
+    config = _get(body, "generationConfig") or {}
+    patching.sampling(config, asked, fitted, {name: _key(config, key) for name, key in decode.SAMPLING.items()})
+    patching.stop(config, _key(config, "stopSequences"), asked, fitted)
+    patching.put(config, _key(config, "maxOutputTokens"), fitted.limit)
+    if fitted.thinking != asked.thinking:
+        thinking = encode.thinking_config(fitted.thinking) or {}
+        patching.put(thinking, "includeThoughts", asked.thinking.visible if fitted.thinking.on else None)
+        patching.put(config, _key(config, "thinkingConfig"), thinking or None)
+    if config:
+        body[_key(body, "generationConfig")] = config
+    if asked.search and not fitted.search:
+        groups = (
+            {k: v for k, v in g.items() if decode.camel_key(k) not in decode.SEARCH_TOOLS} for g in _list(body, "tools")
+        )
+        body["tools"] = [group for group in groups if group]
+    elif fitted.search and not asked.search:
+        body["tools"] = [*_list(body, "tools"), {"googleSearch": {}}]
+        if asked.tools:
+            tool_config = body[_key(body, "toolConfig")] = _get(body, "toolConfig") or {}
+            tool_config[_key(tool_config, "includeServerSideToolInvocations")] = True
+    _mend_signatures(body, to, memory, dropped)
+    patching.tool_names(_named(body), re.compile(TOOL_NAME))
+
+
+def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropped) -> None:
+    step_has_call = False
+    emptied = []
+    for content in _list(body, "contents"):
+        if content.get("role") != "model":
+            step_has_call = False
+            continue
+        parts, kept = _list(content, "parts"), []
+        for part in parts:
+            key = _key(part, "thoughtSignature")
+            if part.get(key) and patching.is_foreign(decode.standard_base64(part[key]), to, memory):
+                patching.put(part, key, _own_signature(part[key], to))
+                if key not in part:
+                    dropped["reasoning from another model"] = None
+                    if part.get("thought") or not any(part.values()):
+                        continue
+            if _get(part, "functionCall") and not step_has_call:
+                step_has_call = True
+                if to.profile.call_signatures and not part.get(key):
+                    part[key] = encode.UNSIGNED
+            kept.append(part)
+        if len(kept) < len(parts):
+            content["parts"] = kept
+            emptied += [] if kept else [id(content)]
+    if emptied:
+        body["contents"] = [content for content in _list(body, "contents") if id(content) not in set(emptied)]
+
+
+def _own_signature(envelope: str, to: Destination) -> str | None:
+    found = seals.seals_in(seals.unpack(envelope)) if seals.is_envelope(envelope) and not to.forget else []
+    return next((seal.data.get("signature") for seal in reversed(found) if seal.issuer == to.issuer), None)
+
+
+def _named(body: Json) -> Iterator[Json]:
+    for group in _list(body, "tools"):
+        yield from _list(group, "functionDeclarations")
+    for content in _list(body, "contents"):
+        for part in _list(content, "parts"):
+            yield _get(part, "functionCall") or _get(part, "functionResponse") or {}
+
+
+def _key(obj: Json, name: str) -> str:
+    """The spelling of a field that the client used."""
+    return (
+        name if name in obj else next((key for key in obj if "_" in key and decode.camel_key(key[:64]) == name), name)
+    )
+
+
+def _get(obj: Json, name: str) -> Json | None:
+    value = obj.get(_key(obj, name))
+    return value if isinstance(value, dict) else None
+
+
+def _list(obj: Json, name: str) -> list[Any]:
+    value = obj.get(_key(obj, name)) or []
+    return [value] if isinstance(value, dict) else value

@@ -1,0 +1,199 @@
+"""Events into a Gemini reply."""
+
+from collections.abc import Sequence
+
+from gateway.protocol import seals, sse, wire
+from gateway.protocol.codec import Writer
+from gateway.protocol.errors import OVERFLOW, GatewayError
+from gateway.protocol.types import (
+    Block,
+    Call,
+    Citation,
+    Cited,
+    Delta,
+    End,
+    Event,
+    Finish,
+    ModelCard,
+    Reasoning,
+    Reply,
+    Searched,
+    Source,
+    Start,
+    Text,
+    Usage,
+)
+from gateway.protocol.wire import Json, present
+
+_REASONS = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
+_STATUSES = {
+    401: "UNAUTHENTICATED",
+    402: "RESOURCE_EXHAUSTED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
+
+class GeminiWriter(Writer):
+    aborts_on_error = True  # Gemini CLI hides an error object, but not a broken connection
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        if reply.as_array:
+            self.media_type = "application/json"
+        self._began = False
+        self._open: Block | None = None
+        self._blocks: list[Block] = []
+        self._carried = 0  # how many of the blocks an envelope already describes
+        self._citations: list[Citation] = []
+        self._broken_call = False
+        self._ending: Json | None = None  # a relay's chunk with the finish reason
+
+    def write(self, event: Event) -> bytes:
+        match event:
+            case Start(block):
+                self._open = block
+            case Delta(text) if not isinstance(self._open, Call):
+                part = {"text": text} if isinstance(self._open, Text) else {"text": text, "thought": True}
+                return self._frame(self._chunk([part]))
+            case End(block) if call := self._ended(block):
+                return self._frame(self._chunk([call]))
+            case Cited(citations):
+                self._citations += citations
+        return b""
+
+    def relay(self, payload: Json) -> bytes:
+        payload["modelVersion"] = self.model
+        candidates = payload.get("candidates") or ()
+        if self._ending is None and not any(candidate.get("finishReason") for candidate in candidates):
+            return self._frame(payload)
+        earlier, self._ending = self._ending, payload
+        return self._frame(earlier) if earlier else b""
+
+    def finish(self, finish: Finish) -> bytes:
+        blocked = self._began and self._open is None and self._ending is None  # a relayed `promptFeedback`
+        last = (
+            b""
+            if blocked
+            else self._frame(self.relay_whole(self._ending, finish) if self._ending else self._last([], finish))
+        )
+        return last + (b"]" if self.reply.as_array else b"")
+
+    def ping(self) -> bytes:
+        return b"\n\n"  # a comment breaks Google's SDKs
+
+    def fail(self, error: GatewayError) -> bytes:
+        return self._frame(error_body(error))
+
+    def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json:
+        self._citations = list(citations)
+        parts: list[Json] = []
+        for block in blocks:
+            if isinstance(block, Text | Reasoning) and block.text:
+                parts.append(present(text=block.text, thought=isinstance(block, Reasoning) or None))
+            parts += filter(None, [self._ended(block)])
+        return self._last(parts, finish)
+
+    def relay_whole(self, body: Json, finish: Finish) -> Json:
+        counted = "promptTokenCount" in (body.get("usageMetadata") or {}) or not body.get("candidates")
+        return {**body, "modelVersion": self.model, **({} if counted else {"usageMetadata": _usage(finish.usage)})}
+
+    def _ended(self, block: Block) -> Json | None:
+        """A call goes out whole, and carries the reasoning before it: Gemini CLI returns no other signature."""
+        arguments = wire.to_object(block.arguments) if isinstance(block, Call) else {}
+        if arguments is None:
+            self._broken_call = True
+            return None
+        self._blocks.append(block)
+        if not isinstance(block, Call):
+            return None
+        return present(
+            functionCall={"id": block.id, "name": block.name, "args": arguments}, thoughtSignature=self._envelope()
+        )
+
+    def _envelope(self) -> str | None:
+        layout = seals.layout_of(self._blocks[self._carried :])
+        if not seals.seals_in(layout):
+            return None
+        self._carried = len(self._blocks)
+        return seals.pack(layout)
+
+    def _last(self, parts: list[Json], finish: Finish) -> Json:
+        if envelope := self._envelope():
+            if not (parts and "text" in parts[-1] and "thought" not in parts[-1]):
+                parts.append({"text": ""})
+            parts[-1]["thoughtSignature"] = envelope
+        refused = finish.stop == "stop" and any(isinstance(block, Text) and block.refusal for block in self._blocks)
+        reason = "SAFETY" if refused else _REASONS[finish.stop]
+        if self._broken_call and finish.stop != "length":
+            reason = "MALFORMED_FUNCTION_CALL"
+        chunk = self._chunk(
+            parts or [{"text": ""}], **present(finishReason=reason, groundingMetadata=self._grounding())
+        )
+        return chunk | {"usageMetadata": _usage(finish.usage)}
+
+    def _grounding(self) -> Json | None:
+        searches = [block for block in self._blocks if isinstance(block, Searched)]
+        if not searches and not self._citations:
+            return None
+        pages: dict[str, Source] = {}
+        for source in (*(c.source for c in self._citations), *(s for search in searches for s in search.sources)):
+            pages.setdefault(source.url, source)
+        positions = {url: position for position, url in enumerate(pages)}
+        answer = "".join(block.text for block in self._blocks if isinstance(block, Text))
+        supports = []
+        for c in self._citations:
+            start, end = (len(answer[:offset].encode(errors="replace")) for offset in (c.start, c.end))
+            segment = {"startIndex": start, "endIndex": end, "text": answer[c.start : c.end]}
+            supports.append({"segment": segment, "groundingChunkIndices": [positions[c.source.url]]})
+        return {
+            "webSearchQueries": [search.query for search in searches],
+            "groundingChunks": [{"web": {"uri": page.url, "title": page.title or page.url}} for page in pages.values()],
+            "groundingSupports": supports,
+        }
+
+    def _chunk(self, parts: list[Json], **more: object) -> Json:
+        candidate = {"content": {"role": "model", "parts": parts}, "index": 0, **more}
+        return {"candidates": [candidate], "modelVersion": self.model, "responseId": self.reply.id}
+
+    def _frame(self, payload: Json) -> bytes:
+        first, self._began = not self._began, True
+        return (b"[" if first else b",\r\n") + wire.dumps(payload) if self.reply.as_array else sse.data(payload)
+
+
+def _usage(usage: Usage) -> Json:
+    return present(
+        promptTokenCount=usage.prompt,
+        cachedContentTokenCount=usage.cache_read or None,
+        candidatesTokenCount=usage.output - usage.reasoning,
+        thoughtsTokenCount=usage.reasoning or None,
+        totalTokenCount=usage.prompt + usage.output,
+    )
+
+
+def error_body(error: GatewayError) -> Json:
+    message = error.message
+    if error.code == OVERFLOW and "input token count" not in message:
+        message = f"The input token count exceeds the maximum number of tokens allowed. {message}"
+    body: Json = {"code": error.status, "message": message, "status": _STATUSES.get(error.status, "INVALID_ARGUMENT")}
+    if error.retry_after:
+        # Gemini CLI ignores the header.
+        body["details"] = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": f"{error.retry_after}s"}]
+    return {"error": body}
+
+
+def model_entry(card: ModelCard) -> Json:
+    return present(
+        name=f"models/{card.name}",
+        displayName=card.name,
+        inputTokenLimit=card.context_window,
+        outputTokenLimit=card.output_limit,
+        supportedGenerationMethods=["generateContent", "streamGenerateContent", "countTokens"],
+    )
+
+
+def model_list(cards: Sequence[ModelCard]) -> Json:
+    return {"models": [model_entry(card) for card in cards if card.kind == "chat"]}

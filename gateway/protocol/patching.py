@@ -1,0 +1,78 @@
+"""Edits that every relay makes to a client's own body."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+
+from gateway.protocol import seals
+from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.names import UpstreamIds, legal_name
+from gateway.protocol.types import Request
+from gateway.protocol.wire import Json
+
+# Each of these lets the vendor serve a model other than the one that was priced.
+_OTHER_MODELS = ("models", "fallbacks")
+
+
+def common(body: Json, to: Destination, dropped: Dropped) -> None:
+    body["model"] = to.model
+    for name in _OTHER_MODELS:
+        if body.pop(name, None):
+            dropped[name] = None
+
+
+def sampling(holder: Json, asked: Request, fitted: Request, names: dict[str, str]) -> None:
+    for name, value in asked.sampling.items():
+        if name not in fitted.sampling:
+            holder.pop(names[name], None)
+        elif fitted.sampling[name] != value:
+            holder[names[name]] = fitted.sampling[name]
+
+
+def stop(holder: Json, key: str, asked: Request, fitted: Request) -> None:
+    if fitted.stop != asked.stop:
+        put(holder, key, list(fitted.stop) or None)
+
+
+def put(holder: Json, key: str, value: object) -> None:
+    if value is None:
+        holder.pop(key, None)
+    else:
+        holder[key] = value
+
+
+def call_ids(slots: Iterable[tuple[Json, str, bool]], to: Destination) -> None:
+    """Make ids legal and unique. A slot is an object, its id's key, and whether it is a call or a result."""
+    ids = UpstreamIds(to.profile.call_ids)
+    waiting: dict[str, deque[str]] = {}
+    in_calls = False
+    this_turn: set[str] = set()
+    for holder, key, is_call in slots:
+        given = holder.get(key) or ""
+        if is_call:
+            this_turn = this_turn if in_calls else set()
+            if given not in this_turn:
+                waiting[given] = deque()
+                this_turn.add(given)
+            holder[key] = ids.assign(given)
+            waiting[given].append(holder[key])
+        elif waiting.get(given):
+            holder[key] = waiting[given].popleft()
+        in_calls = is_call
+
+
+def tool_names(holders: Iterable[Json], rule: re.Pattern[str]) -> None:
+    for holder in holders:
+        if isinstance(holder.get("name"), str):
+            holder["name"] = legal_name(holder["name"], rule)
+
+
+def is_foreign(signature: str, to: Destination, memory: Memory) -> bool:
+    """Whether opaque state must be kept from this upstream. State of unknown origin is let through."""
+    return to.forget or seals.is_envelope(signature) or memory.get(signature, to.issuer) != to.issuer
+
+
+def own_state(signature: str, to: Destination) -> Json | None:
+    """What an envelope holds, if this upstream issued it."""
+    seal = seals.unwrap(signature)
+    return seal.data if seal and seal.issuer == to.issuer and not to.forget else None

@@ -1,0 +1,25 @@
+"""OpenAI Responses, stateless."""
+
+import re
+
+from gateway.protocol import names, openai_shapes
+from gateway.protocol.codec import Codec
+from gateway.protocol.responses import decode, encode, patch, read, write
+
+CODEC = Codec(
+    decode=decode.decode,
+    encode=encode.encode,
+    patch=patch.patch,
+    reader=read.ResponsesReader,
+    writer=write.ResponsesWriter,
+    error_body=openai_shapes.error_body,
+    model_list=openai_shapes.model_list,
+    model_entry=openai_shapes.model_entry,
+    tool_names=re.compile(patch.TOOL_NAME),
+    client_ids=names.ANY_ID,
+    default_thinking=("effort",),
+    efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
+    inputs=("image", "pdf", "audio", "file"),
+    linked_inputs=("image", "pdf", "file"),
+    min_limit=16,
+)

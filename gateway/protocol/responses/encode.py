@@ -1,0 +1,139 @@
+"""The neutral form into a Responses request."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from gateway.protocol import openai_shapes
+from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool, WebSearch
+from gateway.protocol.wire import Json, present
+
+ENCRYPTED_REASONING = "reasoning.encrypted_content"
+
+
+def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
+    profile = to.profile
+    body: Json = {"model": to.model}
+    if request.system:
+        body["instructions"] = "\n\n".join(part.text for part in request.system)
+    tools = [_tool(tool) for tool in request.tools]
+    if request.search:
+        tools.append(search_tool(request.search))
+        if request.search.blocked or request.search.max_uses:
+            dropped["tools.web_search." + ("blocked_domains" if request.search.blocked else "max_uses")] = None
+    if tools:
+        body |= present(tools=tools, tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
+    body["input"] = [item for message in request.messages for item in _items(message, profile)]
+    for name, value in request.sampling.items():
+        if name in ("temperature", "top_p"):
+            body[name] = value
+        else:
+            dropped[name] = None
+    text = present(verbosity=request.verbosity)
+    if request.output and request.output.schema is not None:
+        text["format"] = {"type": "json_schema", **openai_shapes.write_schema(request.output)}
+    elif request.output:
+        text["format"] = {"type": "json_object"}
+    body |= present(
+        max_output_tokens=request.limit,
+        reasoning=reasoning_field(request.thinking, profile),
+        text=text or None,
+        prompt_cache_key=request.cache_key if profile.openai_hints else None,
+        stream=request.stream or None,
+    )
+    include = [ENCRYPTED_REASONING] if profile.thinking != () else []
+    include += ["web_search_call.action.sources"] if request.search else []
+    return body | present(store=False, include=include or None)
+
+
+def reasoning_field(thinking: Thinking, profile: Profile) -> Json | None:
+    if not thinking.forms:
+        return None
+    wants_text = profile.summaries and thinking.on is not False and thinking.visible is not False
+    return present(effort=thinking.effort, summary="auto" if wants_text else None) or None
+
+
+def search_tool(search: WebSearch) -> Json:
+    return present(
+        type="web_search",
+        filters={"allowed_domains": list(search.allowed)} if search.allowed else None,
+        user_location={**search.location, "type": "approximate"} if search.location else None,
+    )
+
+
+def sealed_item(data: Json) -> Json | None:
+    """A client can forge an envelope, so only the kinds of item that we put in one come out."""
+    item = data.get("item")
+    if not isinstance(item, dict):
+        return None
+    if item.get("type") == "web_search_call":
+        return {key: item[key] for key in ("type", "id", "status", "action") if key in item}
+    if item.get("encrypted_content"):
+        keys = ("id", "summary", "encrypted_content")
+    elif item.get("content"):
+        keys = ("summary", "content")  # type: ignore[assignment]  # with nothing stored, an id would point nowhere
+    else:
+        return None
+    return {"type": "reasoning", "summary": [], **{key: item[key] for key in keys if item.get(key)}}
+
+
+def _items(message: Message, profile: Profile) -> Iterator[Json]:
+    if message.role == "assistant":
+        yield from _assistant_items(message, profile)
+        return
+    role = "user" if message.role == "user" else "developer" if profile.developer_role else "system"
+    yield from (_output(part) for part in message.parts if isinstance(part, Result))
+    if content := [_part(part) for part in message.parts if isinstance(part, Text | Media)]:
+        yield {"type": "message", "role": role, "content": content}
+
+
+def _assistant_items(message: Message, profile: Profile) -> Iterator[Json]:
+    parts = list(message.parts)
+    while isinstance(parts[-1], Reasoning):
+        parts.pop()  # a reasoning item is refused without the item that followed it
+    phase = "commentary" if any(isinstance(part, Call) for part in parts) else "final_answer"
+    for is_text, run in groupby(parts, lambda part: isinstance(part, Text)):
+        if is_text:
+            content = [{"type": "output_text", "text": part.text} for part in run if isinstance(part, Text)]
+            yield present(type="message", role="assistant", content=content, phase=phase if profile.phases else None)
+            continue
+        for part in run:
+            if isinstance(part, Call):
+                yield {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": part.arguments}
+            elif isinstance(part, Reasoning) and part.seal and (item := sealed_item(part.seal.data)):
+                yield item
+
+
+def _output(result: Result) -> Json:
+    output: str | list[Json] = openai_shapes.result_text(result)
+    if any(isinstance(part, Media) for part in result.parts):
+        output = [_part(part) for part in result.parts if isinstance(part, Media) or part.text]
+    return {"type": "function_call_output", "call_id": result.id, "output": output}
+
+
+def _part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if part.kind == "image":
+        return {"type": "input_image", "image_url": part.link, "detail": part.detail or "auto"}
+    if part.kind == "audio":
+        return openai_shapes.write_audio(part)
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": openai_shapes.file_name(part), "file_data": part.link}
+
+
+def _tool(tool: Tool) -> Json:
+    # A missing `strict` means true here, which would make optional arguments mandatory.
+    spec = present(type="function", name=tool.name, description=tool.description or None, parameters=tool.schema)
+    return spec | {"strict": bool(tool.strict)}
+
+
+def _tool_choice(request: Request) -> str | Json | None:
+    choice = request.tool_choice
+    if choice is None:
+        return None
+    if choice.mode == "hosted":
+        return {"type": "web_search"} if request.tools else "required"
+    return {"type": "function", "name": choice.names[0]} if choice.names else choice.mode

@@ -1,0 +1,68 @@
+"""A Responses request for a Responses upstream: the client's own body, changed only where it must be."""
+
+import re
+from collections.abc import Iterator
+
+from gateway.protocol import patching
+from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.responses import decode, encode
+from gateway.protocol.responses.write import OUR_ITEM
+from gateway.protocol.types import Request
+from gateway.protocol.wire import Json
+
+TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
+_CALLS = ("function_call", "custom_tool_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+
+
+def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: Memory, dropped: Dropped) -> None:
+    patching.common(body, to, dropped)
+    patching.sampling(body, asked, fitted, decode.SAMPLING)
+    patching.put(body, "max_output_tokens", fitted.limit)
+    body["store"] = False
+    include = [body["include"]] if isinstance(body.get("include"), str) else body.get("include") or []
+    if encode.ENCRYPTED_REASONING not in include and to.profile.thinking != ():
+        body["include"] = [*include, encode.ENCRYPTED_REASONING]
+    if fitted.thinking != asked.thinking:
+        reasoning = (body.get("reasoning") or {}) if to.profile.thinking != () else {}
+        patching.put(reasoning, "effort", fitted.thinking.effort if fitted.thinking.forms else None)
+        patching.put(body, "reasoning", reasoning or None)
+    items = []
+    if isinstance(body.get("input"), list):
+        body["input"] = items = list(_replayable(body["input"], to, memory, dropped))
+    if asked.search and not fitted.search:
+        for holder in (body, *(item for item in items if item.get("type") == "additional_tools")):
+            if holder.get("tools"):
+                holder["tools"] = [tool for tool in holder["tools"] if not tool["type"].startswith("web_search")]
+    elif fitted.search and not asked.search:
+        body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
+
+    paired = (item for item in items if item.get("type") in (*_CALLS, *_OUTPUTS))
+    patching.call_ids(((item, "call_id", item["type"] in _CALLS) for item in paired), to)
+    named = [tool for tool in body.get("tools") or () if tool["type"] in ("function", "custom")]
+    named += [item for item in items if item.get("type") in _CALLS]
+    named += [body["tool_choice"]] if isinstance(body.get("tool_choice"), dict) else []
+    patching.tool_names((holder for holder in named if not holder.get("namespace")), re.compile(TOOL_NAME))
+
+
+def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dropped) -> Iterator[Json]:
+    """Leave out reasoning that this upstream cannot read, and ids that it would look up in vain."""
+    orphaned = False  # the item follows reasoning that was left out, to which its id is tied
+    for item in items:
+        kind, ours = item.get("type"), OUR_ITEM in str(item.get("id"))
+        if kind == "reasoning":
+            state = item.get("encrypted_content") or ""
+            if own := patching.own_state(state, to):
+                yield from filter(None, [encode.sealed_item(own)])
+            elif patching.is_foreign(state, to, memory) or not (state or (item.get("content") and not ours)):
+                dropped["reasoning from another model"], orphaned = None, True
+            else:
+                yield item if state else {key: value for key, value in item.items() if key != "id"}
+            continue
+        if kind == "web_search_call" and (ours or orphaned):
+            continue
+        if item.get("role") == "user" or kind in _OUTPUTS:
+            orphaned = False
+        if ours or orphaned:
+            item.pop("id", None)
+        yield item

@@ -1,0 +1,164 @@
+"""JSON Schema as each vendor takes it. A property's name is never mistaken for a keyword."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gateway.protocol.wire import Json
+
+_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
+_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SINGLES = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_COMBINERS = ("anyOf", "oneOf", "allOf")
+_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+_OPENAPI_KEYWORDS = {
+    *("type", "format", "title", "description", "nullable", "enum", "items", "properties", "required", "anyOf"),
+    *("minimum", "maximum", "pattern", "default", "example", "propertyOrdering", *_COUNTS),
+}
+_SNAKE_KEYWORDS = {
+    "".join(f"_{c.lower()}" if c.isupper() else c for c in name): name
+    for name in (*_COUNTS, "anyOf", "propertyOrdering", "additionalProperties")
+}
+_MAX_REF_DEPTH = 4
+_MAX_REFS = 500  # references can multiply without recursing
+
+
+def object_root(schema: Json | None) -> Json:
+    """A tool's schema with the plain object at its root that OpenAI and Anthropic demand."""
+    schema = schema or {}
+    if schema.get("type") == "object" and "properties" in schema and not any(key in schema for key in _COMBINERS):
+        return schema
+    root = {**_resolved(schema, schema), "type": "object"}
+    properties = dict(_dict(root.get("properties")))
+    required = _names(root.get("required"))
+    for combiner in _COMBINERS:
+        branches = [_resolved(branch, schema) for branch in _list(root.pop(combiner, None)) if isinstance(branch, dict)]
+        options: dict[str, list[Any]] = {}
+        for branch in branches:
+            for name, option in _dict(branch.get("properties")).items():
+                options.setdefault(name, []).append(option)
+        for name, found in options.items():
+            alike = all(option == found[0] for option in found)
+            properties.setdefault(name, found[0] if alike else {"allOf" if combiner == "allOf" else "anyOf": found})
+        needs = [_names(branch.get("required")) for branch in branches]
+        shared = set.intersection(*map(set, needs)) if needs else set()
+        required += [name for names in needs for name in names if combiner == "allOf" or name in shared]
+    root["properties"] = properties
+    if required:
+        root["required"] = list(dict.fromkeys(required))
+    return root
+
+
+def from_openapi(schema: Json) -> Json:
+    """Gemini's OpenAPI subset as JSON Schema."""
+    node = _each_child({_SNAKE_KEYWORDS.get(key, key): value for key, value in schema.items()}, from_openapi)
+    node.pop("propertyOrdering", None)
+    for key in _COUNTS:
+        # Protocol buffers write 64-bit integers as strings.
+        if isinstance(node.get(key), str) and node[key].isdecimal() and len(node[key]) < 20:
+            node[key] = int(node[key])
+    if isinstance(node.get("type"), str):
+        node["type"] = node["type"].lower()
+        if node["type"] == "type_unspecified":
+            del node["type"]
+    if node.pop("nullable", None) is True:
+        if isinstance(node.get("type"), str) and node["type"] != "null":
+            node["type"] = [node["type"], "null"]
+        elif isinstance(node.get("anyOf"), list):
+            node["anyOf"] = [*node["anyOf"], {"type": "null"}]
+        if isinstance(node.get("enum"), list) and None not in node["enum"]:
+            node["enum"] = [*node["enum"], None]
+    return node
+
+
+def to_openapi(root: Json) -> Json:
+    """JSON Schema cut down to Gemini's OpenAPI subset, for hosts that take nothing else."""
+    refs_left = _MAX_REFS
+
+    def convert(schema: Json, depth: int, nesting: int) -> Json:
+        nonlocal refs_left
+        if "$ref" in schema:
+            refs_left -= 1
+            if depth >= _MAX_REF_DEPTH or refs_left < 0 or nesting > 50:
+                return {"type": "object"}
+            return convert(_resolved(schema, root), depth + 1, nesting)
+        node = dict(schema)
+        if "const" in node:
+            node["enum"] = [node["const"]]
+            if isinstance(node["const"], str):
+                node.setdefault("type", "string")
+        if "oneOf" in node or "allOf" in node:
+            node.setdefault("anyOf", node.get("oneOf") or node.get("allOf"))
+        node = {key: value for key, value in node.items() if key in _OPENAPI_KEYWORDS}
+        if not all(isinstance(value, str) for value in _list(node.get("enum"))):
+            del node["enum"]
+        if isinstance(node.get("type"), list):
+            node.setdefault("anyOf", [{"type": name} for name in node.pop("type")])
+        return _fold_null(_each_child(node, lambda child: convert(child, depth, nesting + 1)))
+
+    return convert(root, 0, 0)
+
+
+def closed(schema: Json) -> Json:
+    """Anthropic enforces a schema only if each object says that it has no other properties."""
+    node = _each_child(schema, closed)
+    return (
+        {**node, "additionalProperties": False} if "properties" in node and "additionalProperties" not in node else node
+    )
+
+
+def is_strict(schema: Json) -> bool:
+    """Whether OpenAI can enforce the schema: closed objects with every property required."""
+    verdicts = [schema.get("type") == "object"]
+
+    def check(node: Json) -> Json:
+        if node.get("type") == "object" or "properties" in node:
+            complete = set(_dict(node.get("properties"))) == set(_names(node.get("required")))
+            verdicts.append(complete and node.get("additionalProperties") is False)
+        return _each_child(node, check)
+
+    check(schema)
+    return all(verdicts)
+
+
+def _fold_null(node: Json) -> Json:
+    branches = _list(node.get("anyOf"))
+    others = [branch for branch in branches if _dict(branch).get("type") != "null"]
+    if len(others) == len(branches):
+        return node
+    rest = {key: value for key, value in node.items() if key != "anyOf"}
+    return {**(_dict(others[0]) if len(others) == 1 else {"anyOf": others}), **rest, "nullable": True}
+
+
+def _each_child(schema: Json, change: Callable[[Json], Json]) -> Json:
+    node = dict(schema)
+    for key, value in schema.items():
+        if key in _MAPS and isinstance(value, dict):
+            node[key] = {name: change(child) if isinstance(child, dict) else child for name, child in value.items()}
+        elif key in _LISTS and isinstance(value, list):
+            node[key] = [change(child) if isinstance(child, dict) else child for child in value]
+        elif key in _SINGLES and isinstance(value, dict):
+            node[key] = change(value)
+    return node
+
+
+def _resolved(schema: Json, root: Json) -> Json:
+    """One local `$ref` replaced by what it points to."""
+    ref = schema.get("$ref")
+    if ref is None:
+        return schema
+    target: Any = root if isinstance(ref, str) and ref.startswith("#") else {}
+    for step in str(ref).split("/")[1:]:
+        target = _dict(target).get(step.replace("~1", "/").replace("~0", "~"))
+    return {**_dict(target), **{key: value for key, value in schema.items() if key != "$ref"}}
+
+
+def _dict(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _names(value: Any) -> list[str]:
+    return [name for name in _list(value) if isinstance(name, str)]

@@ -1,0 +1,104 @@
+"""The way into this package: parse a client's request, and prepare it for one upstream."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.protocol import anthropic, chat, cursor, fit, gemini, history, responses, seals, wire
+from gateway.protocol.codec import Codec, Destination, Dropped, Memory, Reader
+from gateway.protocol.errors import GatewayError, invalid
+from gateway.protocol.names import ClientCalls, ToolNames
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Message, Request, Text
+from gateway.protocol.wire import Json
+
+CODECS: dict[str, Codec] = {
+    CHAT: chat.CODEC,
+    RESPONSES: responses.CODEC,
+    ANTHROPIC: anthropic.CODEC,
+    GEMINI: gemini.CODEC,
+}
+
+
+class Prepared(Struct, frozen=True):
+    body: Json
+    reader: Reader
+    relay: bool
+    dropped: Dropped
+
+
+def load(raw: bytes) -> Json:
+    try:
+        body = wire.loads(raw)
+    except ValueError as cause:
+        raise GatewayError(400, f"The request body is not usable JSON: {cause}") from None
+    if not isinstance(body, dict):
+        raise GatewayError(400, "The request body must be a JSON object.")
+    return body
+
+
+def parse(wire_format: str, body: Json) -> Request:
+    return cursor.decode(body) if wire_format == CHAT and cursor.departs(body) else CODECS[wire_format].decode(body)
+
+
+def is_relay(request: Request, upstream_format: str) -> bool:
+    return request.relayable and request.format == upstream_format
+
+
+def remembered_by(request: Request, upstream_format: str) -> list[str]:
+    """What to look up before `prepare`: the keys of its `memory`."""
+    if not CODECS[request.format].carries_state:
+        return [call.id for message in request.messages if (call := _first_call(message))]
+    return list(request.signatures) if is_relay(request, upstream_format) else []
+
+
+def opening(request: Request) -> str:
+    """A digest that stays the same for all of a conversation's turns."""
+    texts: list[str] = []
+    for message in request.messages:
+        if message.role == "assistant":
+            break
+        if message.role == "user":
+            texts += [part.text for part in message.parts if isinstance(part, Text)]
+    return wire.digest("\n".join(texts))
+
+
+def prepare(request: Request, body: Json, to: Destination, memory: Memory, salt: str) -> Prepared:
+    """`body` is the client's own, which a relay changes in place. `salt` makes new call ids unique."""
+    codec, client = CODECS[to.format], CODECS[request.format]
+    relay = is_relay(request, to.format)
+    dropped: Dropped = {}
+    if relay:
+        names = ToolNames((tool for tool in request.tools if not tool.namespace), codec.tool_names)
+        codec.patch(body, request, fit.fit(request, to, codec, dropped, relay=True), to, memory, dropped)
+    else:
+        _refuse_what_would_change(request, to)
+        dropped = dict.fromkeys(request.dropped)
+        names = ToolNames(request.tools)
+        whole = request if client.carries_state or not memory else _with_state(request, memory)
+        repaired = history.repair(whole, to, codec, names, dropped)
+        body = codec.encode(fit.fit(repaired, to, codec, dropped, relay=False), to, dropped)
+    used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
+    calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)
+    return Prepared(body, codec.reader(to.issuer, calls), relay, dropped)
+
+
+def _refuse_what_would_change(request: Request, to: Destination) -> None:
+    for param, what in request.blockers:
+        raise invalid(param, f"{what} cannot be translated for {to.model}, which speaks {to.format}")
+    if request.choices > 1:
+        param = "generationConfig.candidateCount" if request.format == GEMINI else "n"
+        raise invalid(param, f"more than one answer cannot be translated for {to.model}, which speaks {to.format}")
+    if request.limit == 0:
+        raise invalid("max_tokens", f"must be at least 1 for {to.model}")
+
+
+def _with_state(request: Request, memory: Memory) -> Request:
+    messages = []
+    for message in request.messages:
+        call = _first_call(message)
+        layout = memory.get(call.id) if call else None
+        messages.append(Message(message.role, seals.restore(layout, message.parts)) if layout else message)
+    return replace(request, messages=tuple(messages))
+
+
+def _first_call(message: Message) -> Call | None:
+    return next((part for part in message.parts if type(part) is Call), None) if message.role == "assistant" else None

@@ -1,0 +1,257 @@
+"""The neutral form: a request, its parts, and the events and usage of a reply."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.protocol.wire import Json
+
+CHAT = "openai_chat"
+RESPONSES = "openai_responses"
+ANTHROPIC = "anthropic_messages"
+GEMINI = "google_gemini"
+FORMATS = (CHAT, RESPONSES, ANTHROPIC, GEMINI)
+
+# "" is no cache mark; "default" is a mark that names no lifetime; anything else is the lifetime.
+CacheMark = str
+# How the client declared a tool, and so how it wants the call back. Upstream, each is a function.
+# "custom" takes free text; "raw" is Cursor's variant of it; "search" is Codex's tool search.
+ToolKind = Literal["function", "custom", "raw", "search"]
+
+
+class Seal(Struct, frozen=True):
+    """State that only its issuer can read, as that issuer's format wrote it."""
+
+    issuer: str
+    data: Json
+
+
+class Source(Struct, frozen=True):
+    url: str
+    title: str = ""
+
+
+class Citation(Struct, frozen=True):
+    """A source for a span of characters, counted from the start of the reply's visible text."""
+
+    source: Source
+    start: int
+    end: int
+
+
+class Text(Struct, frozen=True):
+    text: str
+    cache: CacheMark = ""
+    refusal: bool = False
+
+
+class Media(Struct, frozen=True):
+    """An image, document, sound or video: base64 `data` or a `url`."""
+
+    mime: str
+    data: str = ""
+    url: str = ""
+    name: str = ""
+    detail: str = ""
+    cache: CacheMark = ""
+
+    @property
+    def kind(self) -> str:
+        family = self.mime.partition("/")[0]
+        if family in ("image", "audio", "video", "text"):
+            return family
+        return "pdf" if self.mime == "application/pdf" else "file"
+
+    @property
+    def link(self) -> str:
+        return self.url or f"data:{self.mime};base64,{self.data}"
+
+
+class Reasoning(Struct, frozen=True):
+    text: str = ""
+    seal: Seal | None = None
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str = ""  # JSON text, unparsed, since it may be cut off
+    namespace: str = ""
+    kind: ToolKind = "function"
+    cache: CacheMark = ""
+
+
+class Result(Struct, frozen=True):
+    id: str
+    parts: tuple[Text | Media, ...]
+    error: bool = False
+    cache: CacheMark = ""
+
+
+class Searched(Struct, frozen=True):
+    """A web search that the vendor ran. It is shown to the client and is never a call."""
+
+    query: str
+    sources: tuple[Source, ...] = ()
+
+
+Part = Text | Media | Reasoning | Call | Result
+Block = Text | Reasoning | Call | Searched
+
+
+class Message(Struct, frozen=True):
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[Part, ...]
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    schema: Json | None = None
+    strict: bool | None = None
+    namespace: str = ""
+    kind: ToolKind = "function"
+    cache: CacheMark = ""
+
+
+class ToolChoice(Struct, frozen=True):
+    """`names` narrows the tools; with one name, "required" forces that tool. "hosted" forces a vendor-run tool."""
+
+    mode: Literal["auto", "none", "required", "hosted"]
+    names: tuple[str, ...] = ()
+    namespace: str = ""
+
+
+class WebSearch(Struct, frozen=True):
+    allowed: tuple[str, ...] = ()
+    blocked: tuple[str, ...] = ()
+    location: Json | None = None
+    max_uses: int | None = None
+    live: bool = True  # Codex by default allows only OpenAI's cached index
+
+
+class Thinking(Struct, frozen=True):
+    """None means that the client did not say. `forms` names the wire fields that carry the setting."""
+
+    on: bool | None = None
+    effort: str | None = None
+    budget: int | None = None
+    visible: bool | None = None
+    forms: tuple[str, ...] = ()
+
+
+class Output(Struct, frozen=True):
+    """A JSON answer, to a schema if there is one."""
+
+    schema: Json | None = None
+    name: str = "response"
+    strict: bool | None = None
+    description: str | None = None
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    format: str
+    model: str
+    messages: tuple[Message, ...]
+    stream: bool = False
+    system: tuple[Text, ...] = ()  # filled by repair, from the leading system messages
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice | None = None
+    parallel_calls: bool | None = None
+    search: WebSearch | None = None
+    hosted: tuple[str, ...] = ()  # vendor-run tools that no other format has
+    limit: int | None = None
+    choices: int = 1
+    sampling: dict[str, float] = {}  # by their Chat names
+    stop: tuple[str, ...] = ()
+    thinking: Thinking = Thinking()
+    output: Output | None = None
+    verbosity: str | None = None
+    cache_key: str | None = None
+    tier: str | None = None
+    wants_usage: bool = True
+    relayable: bool = True  # False when the body is not in the format of the route that it came to
+
+    # What the neutral form does not hold. A relay keeps all of it.
+    dropped: tuple[str, ...] = ()
+    blockers: tuple[tuple[str, str], ...] = ()  # field, and why leaving it out would change the meaning
+    signatures: tuple[str, ...] = ()  # vendors' own opaque state, as the client returned it
+    unread_bytes: int = 0
+
+
+class Usage(Struct, frozen=True):
+    """Tokens in buckets that do not overlap. `reasoning` alone is a detail: it is part of `output`."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_long: int = 0
+    output: int = 0
+    reasoning: int = 0
+    searches: int = 0
+
+    @property
+    def written(self) -> int:
+        return self.cache_write + self.cache_write_long
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.written
+
+
+class Start(Struct, frozen=True):
+    """A block opens, with no text yet. One block is open at a time."""
+
+    block: Block
+
+
+class Delta(Struct, frozen=True):
+    """More text, reasoning or call arguments for the open block."""
+
+    text: str
+
+
+class End(Struct, frozen=True):
+    """The open block closes; this is the whole of it."""
+
+    block: Block
+
+
+class Cited(Struct, frozen=True):
+    """Sources for text already sent. Vendors give them inside a block or after it."""
+
+    citations: tuple[Citation, ...]
+
+
+class Unknown(Struct, frozen=True):
+    """Content that only the upstream's own format can carry."""
+
+    name: str
+
+
+Event = Start | Delta | End | Cited | Unknown
+Stop = Literal["stop", "tool_calls", "length", "refusal", "failed"]
+
+
+class Finish(Struct, frozen=True):
+    stop: Stop
+    usage: Usage
+    detail: str | None = None  # the stop sequence, or the vendor's word for a refusal or failure
+
+
+class Reply(Struct, frozen=True):
+    """What a writer must know before the first event."""
+
+    id: str
+    created: int
+    request: Request
+    as_array: bool = False  # Gemini's stream without `alt=sse`
+
+
+class ModelCard(Struct, frozen=True):
+    name: str
+    created: datetime
+    context_window: int | None = None
+    output_limit: int | None = None
+    kind: str = "chat"

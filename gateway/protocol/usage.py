@@ -1,0 +1,118 @@
+"""Token counts: vendors' figures put into buckets, and estimates where there are none."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.protocol import wire
+from gateway.protocol.types import Block, Call, Media, Part, Reasoning, Request, Result, Text, Usage
+
+MAX_COUNT = 1_000_000_000
+MAX_SEARCHES = 10_000
+IMAGE_TOKENS = 1_600
+MAX_DOCUMENT_TOKENS = 50_000
+_MESSAGE_TOKENS = 4
+
+
+class Reported(Struct, frozen=True):
+    """An upstream's own count. A side that is missing or impossible is zero here, and marked unknown."""
+
+    usage: Usage = Usage()
+    prompt_known: bool = False
+    output_known: bool = False
+    clamped: bool = False
+    unlisted: Usage | None = None  # tokens that the vendor charges for but leaves out of its totals
+
+
+class Estimate(Struct, frozen=True):
+    prompt: int
+    seen_before: int  # up to the last assistant turn, which the vendor has probably cached
+
+
+def count(value: Any, high: int = MAX_COUNT) -> int | None:
+    """A reported counter, or None if it is absent or impossible."""
+    return int(value) if type(value) in (int, float) and 0 <= value <= high and value == int(value) else None
+
+
+def merge_counts(into: wire.Json, latest: wire.Json) -> None:
+    """Streams repeat running totals: the latest value of each counter wins, and null changes nothing."""
+    for name, value in latest.items():
+        if isinstance(value, dict) and isinstance(into.get(name), dict):
+            merge_counts(into[name], value)
+        elif value is not None:
+            into[name] = dict(value) if isinstance(value, dict) else value
+
+
+def report(
+    prompt: Any, output: Any, *, read: Any = 0, written: Any = 0, long: Any = 0, reasoning: Any = 0, searches: Any = 0
+) -> Reported:
+    """Buckets from totals and their subsets. Subsets are clamped, since vendors' are not always subsets."""
+    total, out = count(prompt) or 0, count(output)
+    cache_read = min(count(read) or 0, total)
+    cache_write = min(count(written) or 0, total - cache_read)
+    write_long = min(count(long) or 0, cache_write)
+    usage = Usage(
+        input=total - cache_read - cache_write,
+        cache_read=cache_read,
+        cache_write=cache_write - write_long,
+        cache_write_long=write_long,
+        output=out or 0,
+        reasoning=min(count(reasoning) or 0, out or 0),
+        searches=count(searches, MAX_SEARCHES) or 0,
+    )
+    # Some hosts fill in zeros when they count nothing.
+    blank = not total and not out
+    prompt_known = count(prompt) is not None and not blank
+    return Reported(
+        usage, prompt_known, out is not None and not blank, (read or 0, written or 0) != (cache_read, cache_write)
+    )
+
+
+def add(first: Usage, second: Usage) -> Usage:
+    return Usage(*(getattr(first, name) + getattr(second, name) for name in Usage.__struct_fields__))
+
+
+def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Block], final: bool) -> tuple[Usage, bool]:
+    """The usage to show and charge, and whether any of it is an estimate."""
+    usage = reported.usage
+    if not reported.prompt_known:
+        usage = replace(usage, input=estimate.prompt - estimate.seen_before, cache_read=estimate.seen_before)
+    if not (final and reported.output_known):
+        usage = replace(usage, output=max(usage.output, sum(map(_part_tokens, received))))
+    return usage, reported.clamped or not (final and reported.prompt_known and reported.output_known)
+
+
+def estimate_prompt(request: Request) -> Estimate:
+    total = request.unread_bytes // 4
+    for tool in request.tools:
+        total += text_tokens(tool.name) + text_tokens(tool.description) + len(wire.dumps(tool.schema)) // 4
+    if request.output and request.output.schema:
+        total += len(wire.dumps(request.output.schema)) // 4
+    seen_before = 0
+    for message in request.messages:
+        total += _MESSAGE_TOKENS + sum(map(_part_tokens, message.parts))
+        if message.role == "assistant":
+            seen_before = total
+    return Estimate(max(total, 1), seen_before)
+
+
+def text_tokens(text: str) -> int:
+    """Four ASCII characters to a token, and about one token for each CJK character."""
+    extra_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
+    return (2 * len(text) + 3 * extra_bytes + 7) // 8
+
+
+def _part_tokens(part: Part | Block) -> int:
+    if isinstance(part, Text | Reasoning):
+        return text_tokens(part.text)
+    if isinstance(part, Call):
+        return text_tokens(part.name) + text_tokens(part.arguments)
+    if isinstance(part, Result):
+        return _MESSAGE_TOKENS + sum(map(_part_tokens, part.parts))
+    if not isinstance(part, Media):
+        return 0
+    if part.kind == "text" and part.data:
+        return len(part.data) // 5
+    return IMAGE_TOKENS if part.kind == "image" else min(IMAGE_TOKENS + len(part.data) // 100, MAX_DOCUMENT_TOKENS)

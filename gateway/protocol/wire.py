@@ -1,0 +1,89 @@
+"""JSON in and out, within limits."""
+
+import hashlib
+import json
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 200
+# A parsed value takes some twenty times its bytes, so size alone does not bound memory.
+MAX_VALUES = 2_000_000
+
+_decode = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
+
+def loads(data: bytes, max_values: int = MAX_VALUES) -> Any:
+    """Parse JSON, or raise ValueError with the cause."""
+    if len(data) > max_values and sum(map(data.count, b"{[,")) > max_values:
+        raise ValueError(f"it has more than {max_values:,} commas and brackets")
+    try:
+        try:
+            value = _decode(data)
+        except msgspec.DecodeError:
+            # JavaScript writes half a surrogate pair when it cuts a string inside an emoji. Only json takes that.
+            value = json.loads(data.decode(), parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def to_text(value: Any) -> str:
+    return dumps(value).decode()
+
+
+def to_object(text: str) -> Json | None:
+    """A call's arguments as an object, or None if they are cut off or something else."""
+    try:
+        value = loads(_utf8(text))
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(_utf8(text)).hexdigest()[:32]
+
+
+def present(**fields: Any) -> Json:
+    """An object of the fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _utf8(text: str) -> bytes:
+    # A lone surrogate comes out as its own JSON escape.
+    return text.encode(errors="backslashreplace")
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if number - number != 0:
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise ValueError(_TOO_DEEP)
