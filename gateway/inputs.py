@@ -1,0 +1,53 @@
+"""Reading what an operator types."""
+
+import re
+from urllib.parse import urlsplit
+
+MAX_NAME = 200
+
+
+class InputError(Exception):
+    """Something that the operator or customer can put right. The message says what, and holds no secret."""
+
+
+class NotFoundError(InputError):
+    pass
+
+
+def name(text: str, what: str = "name") -> str:
+    text = text.strip()
+    if not text or len(text) > MAX_NAME or not text.isprintable():
+        raise InputError(f"The {what} must be 1 to {MAX_NAME} printable characters.")
+    return text
+
+
+def fold(text: str) -> str:
+    return text.strip().casefold().encode(errors="replace").decode()
+
+
+def choice(text: str, allowed: tuple[str, ...], what: str) -> str:
+    value = text.strip().lower().replace("-", "_")
+    if value not in allowed:
+        raise InputError(f"The {what} must be one of {', '.join(allowed)}.")
+    return value
+
+
+def url(text: str, what: str = "URL") -> str:
+    text = text.strip()
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not text.isascii() or re.search(r"[\s\x00-\x1f]", text):
+        raise InputError(f"The {what} must begin with http:// or https://, name a host, and have no spaces.")
+    return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
+
+
+def secrets(pasted: list[str] | tuple[str, ...]) -> list[str]:
+    """Keys as people paste them: one to a line or between commas, in quotes, or after "Bearer"."""
+    text = re.sub(r"(?i)\bbearer[ \t]+", "", "\n".join(pasted))
+    keys = [key for piece in re.split(r"[\s,\ufeff]+", text) if (key := piece.strip("'\""))]
+    if not all(key.isascii() and key.isprintable() and len(key) <= 8192 for key in keys):
+        raise InputError("A key holds characters that cannot go in an HTTP header. Copy it again from the vendor.")
+    return list(dict.fromkeys(keys))

@@ -1,0 +1,58 @@
+"""Settings from the environment, checked once at start."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gateway import inputs
+from gateway.inputs import InputError
+
+CATALOG_URL = "https://models.dev/api.json?type=all"
+
+
+@dataclass(frozen=True)
+class Settings:
+    data_dir: Path
+    bind: str
+    public_url: str
+    catalog_url: str
+    ping_seconds: float
+    hold_seconds: float
+    client_seconds: float
+    database_url: str = field(repr=False)
+    secret_key: str = field(repr=False)
+
+
+def load(environ: Mapping[str, str] = os.environ) -> Settings:
+    def get(name: str, default: str = "") -> str:
+        return environ.get(f"GATEWAY_{name}", "").strip() or default
+
+    def seconds(name: str, default: str) -> float:
+        try:
+            if 0.01 <= (value := float(get(name, default))) <= 86_400:
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"GATEWAY_{name} must be a number of seconds from 0.01 to 86400.")
+
+    workers = get("WORKERS", "1")
+    if not workers.isdecimal() or not 1 <= int(workers[:4]) <= 256:
+        raise InputError("GATEWAY_WORKERS must be a whole number from 1 to 256.")
+    bind = get("BIND", "127.0.0.1:8080")
+    host, _, port = bind.rpartition(":")
+    if not bind.startswith("unix:") and not (":" in bind and port.isdecimal() and int(port[:6]) < 65_536):
+        raise InputError("GATEWAY_BIND must be HOST:PORT or unix:PATH.")
+    local = "localhost" if host == "unix" else f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"
+    user_data = Path(environ.get("XDG_DATA_HOME") or "~/.local/share")
+    return Settings(
+        data_dir=Path(get("DATA_DIR") or user_data / "llm-gateway").expanduser().absolute(),
+        bind=bind,
+        public_url=inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL"),
+        catalog_url=environ.get("GATEWAY_CATALOG_URL", CATALOG_URL).strip(),
+        ping_seconds=seconds("PING_SECONDS", "15"),
+        hold_seconds=seconds("HOLD_SECONDS", "120"),
+        client_seconds=seconds("CLIENT_SECONDS", "30"),
+        database_url=get("DATABASE_URL"),
+        secret_key=get("SECRET_KEY"),
+    )

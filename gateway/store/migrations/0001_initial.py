@@ -1,0 +1,244 @@
+"""The first schema. Its tables are frozen copies: later changes to models.py must not reach them."""
+
+from typing import Any
+
+from peewee import (
+    AutoField,
+    BigAutoField,
+    BigIntegerField,
+    BooleanField,
+    Database,
+    DoubleField,
+    ForeignKeyField,
+    IntegerField,
+    Model,
+    TextField,
+)
+
+PREFIXES = (
+    ("claude-", "anthropic"),
+    *((prefix, "openai") for prefix in ("gpt-", "o1", "o3", "o4", "codex")),
+    ("deepseek-", "siliconflow"),
+    ("deepseek-", "deepseek"),
+    ("gemini-", "google"),
+)
+
+
+def up(migrator: Any, db: Database) -> None:
+    class Table(Model):
+        class Meta:
+            database = db
+
+    class Version(Table):
+        id = IntegerField(primary_key=True)
+        config = BigIntegerField()
+        health = BigIntegerField()
+
+        class Meta:
+            table_name = "versions"
+
+    class Setting(Table):
+        name = TextField(primary_key=True)
+        value = TextField()
+
+        class Meta:
+            table_name = "settings"
+
+    class User(Table):
+        id = AutoField()
+        name = TextField()
+        folded = TextField(unique=True)
+        enabled = BooleanField()
+        unlimited = BooleanField()
+        balance = BigIntegerField()
+        created_at = DoubleField()
+
+        class Meta:
+            table_name = "users"
+
+    class ApiKey(Table):
+        id = AutoField()
+        user = ForeignKeyField(User, on_delete="CASCADE")
+        name = TextField()
+        digest = TextField(unique=True)
+        hint = TextField()
+        enabled = BooleanField()
+        revoked = BooleanField()
+        created_at = DoubleField()
+
+        class Meta:
+            table_name = "api_keys"
+
+    class Provider(Table):
+        id = AutoField()
+        name = TextField()
+        folded = TextField(unique=True)
+
+        issuer = TextField()
+        enabled = BooleanField()
+        preset = TextField(null=True)
+        base_url = TextField()
+        format = TextField()
+        urls = TextField()
+        stream_usage = TextField()
+        connect_timeout = DoubleField(null=True)
+        idle_timeout = DoubleField(null=True)
+        private = TextField(null=True)
+        prices = TextField()
+        flags = TextField()
+        catalog_pin = TextField(null=True)
+        catalog_entry = TextField(null=True)
+        catalog_why = TextField(null=True)
+        created_at = DoubleField()
+
+        class Meta:
+            table_name = "providers"
+
+    class ProviderKey(Table):
+        id = AutoField()
+        provider = ForeignKeyField(Provider, on_delete="CASCADE")
+        secret = TextField()
+        hint = TextField()
+        enabled = BooleanField()
+        created_at = DoubleField()
+
+        class Meta:
+            table_name = "provider_keys"
+
+    class KeyRest(Table):
+        id = AutoField()
+        key = ForeignKeyField(ProviderKey, on_delete="CASCADE")
+        model = TextField()
+        reason = TextField()
+        detail = TextField()
+        until = DoubleField()
+        firm = BooleanField()
+
+        class Meta:
+            table_name = "key_rests"
+            indexes = ((("key", "model"), True),)
+
+    class Mapping(Table):
+        id = AutoField()
+        name = TextField(unique=True)
+        kind = TextField()
+        enabled = BooleanField()
+        is_default = BooleanField()
+        alias_of = TextField(null=True)
+        web_search = BooleanField()
+        created_at = DoubleField()
+
+        class Meta:
+            table_name = "mappings"
+
+    class MappingTarget(Table):
+        id = AutoField()
+        mapping = ForeignKeyField(Mapping, on_delete="CASCADE")
+        provider = ForeignKeyField(Provider)
+        upstream_model = TextField(null=True)
+        format = TextField(null=True)
+        priority = IntegerField()
+        weight = IntegerField()
+        prices = TextField()
+        flags = TextField()
+
+        class Meta:
+            table_name = "mapping_targets"
+
+    class PrefixRule(Table):
+        id = AutoField()
+        prefix = TextField()
+        provider = TextField()
+
+        class Meta:
+            table_name = "prefix_rules"
+            indexes = ((("prefix", "provider"), True),)
+
+    class CatalogRoute(Table):
+        id = AutoField()
+        provider = ForeignKeyField(Provider, on_delete="CASCADE")
+        model = TextField()
+        kind = TextField()
+        format = TextField()
+        endpoint = TextField(null=True)
+        host_matched = BooleanField()
+        facts = TextField()
+
+        class Meta:
+            table_name = "catalog_routes"
+
+    class Hold(Table):
+        id = TextField(primary_key=True)
+        user = ForeignKeyField(User, on_delete="CASCADE")
+        key_id = IntegerField()
+        model = TextField()
+        amount = BigIntegerField()
+        created_at = DoubleField()
+        expires_at = DoubleField()
+
+        class Meta:
+            table_name = "holds"
+
+    class Counted(Table):
+        input = BigIntegerField()
+        cache_read = BigIntegerField()
+        cache_write = BigIntegerField()
+        cache_write_long = BigIntegerField()
+        output = BigIntegerField()
+        searches = BigIntegerField()
+        estimated = BooleanField()
+
+    class CreditTransaction(Counted):
+        id = BigAutoField()
+        reference = TextField(unique=True)
+        user = ForeignKeyField(User, index=False)
+        kind = TextField()
+        amount = BigIntegerField()
+        created_at = DoubleField(index=True)
+        note = TextField(null=True)
+        key_id = IntegerField(null=True)
+        model = TextField(null=True)
+        prices = TextField(null=True)
+
+        class Meta:
+            table_name = "credit_transactions"
+            indexes = ((("user", "created_at"), False),)
+
+    class RequestLog(Counted):
+        id = TextField(primary_key=True)
+        created_at = DoubleField()
+        user = ForeignKeyField(User, on_delete="CASCADE", index=False)
+        key_id = IntegerField()
+        model = TextField()
+        served_model = TextField(null=True)
+        provider = TextField(null=True)
+        route = TextField(null=True)
+        client_format = TextField(null=True)
+        upstream_format = TextField(null=True)
+        stream = BooleanField()
+        outcome = TextField()
+        status = IntegerField(null=True)
+        error = TextField(null=True)
+        cost = BigIntegerField()
+        context_window = IntegerField(null=True)
+        first_token_ms = IntegerField(null=True)
+        duration_ms = IntegerField(null=True)
+        dropped = TextField()
+        attempts = TextField()
+
+        class Meta:
+            table_name = "request_log"
+            indexes = ((("user", "id"), False),)
+
+    class Memo(Table):
+        id = TextField(primary_key=True)
+        value = TextField()
+        expires_at = DoubleField(index=True)
+
+        class Meta:
+            table_name = "memos"
+
+    db.create_tables([table for table in (*Table.__subclasses__(), *Counted.__subclasses__()) if table is not Counted])
+    Version.create(id=1, config=1, health=1)
+    for prefix, provider in PREFIXES:
+        PrefixRule.create(prefix=prefix, provider=provider)

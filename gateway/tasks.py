@@ -1,0 +1,83 @@
+"""Concurrency that works alike in a gevent worker, a threaded worker and a command."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import gevent
+import gevent.event
+import gevent.monkey
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+def cooperative() -> bool:
+    return bool(gevent.monkey.is_module_patched("socket"))
+
+
+def spawn(work: Callable[[], object]) -> Callable[[], None]:
+    """Start work in the background. Returns a function that interrupts it, which only a greenlet obeys."""
+    if cooperative():
+        greenlet = gevent.spawn(work)
+        return lambda: greenlet.kill(block=False)
+    threading.Thread(target=work, daemon=True).start()
+    return lambda: None
+
+
+def later(seconds: float, work: Callable[[], object]) -> None:
+    if cooperative():
+        gevent.spawn_later(seconds, work)
+    else:
+        timer = threading.Timer(seconds, work)
+        timer.daemon = True
+        timer.start()
+
+
+def event() -> threading.Event:
+    return gevent.event.Event() if cooperative() else threading.Event()
+
+
+def offload(work: Callable[[], T]) -> T:
+    """Run blocking or heavy work on a real thread, so that it stalls no stream."""
+    if not cooperative():
+        return work()
+    done, value = gevent.get_hub().threadpool.apply(outcome_of, (work,))
+    if done:
+        return value
+    raise value
+
+
+def outcome_of(work: Callable[[], object]) -> tuple[bool, Any]:
+    """gevent prints any exception that leaves a pool's thread, so it crosses as a value."""
+    try:
+        return True, work()
+    except Exception as error:
+        return False, error
+
+
+@contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    """Raise TimeoutError in a greenlet that is still in the block by then. A thread has only its socket's limit."""
+    if not cooperative():
+        yield
+        return
+    with gevent.Timeout(seconds, TimeoutError):
+        yield
+
+
+def repeat(work: Callable[[], object], seconds: float) -> None:
+    """Run work now, and then at intervals for as long as the process lives."""
+
+    def loop() -> None:
+        while True:
+            try:
+                work()
+            except Exception as error:
+                log.warning("%s failed and will run again: %r", getattr(work, "__name__", "A timed job"), error)
+            time.sleep(seconds)
+
+    spawn(loop)

@@ -1,0 +1,267 @@
+"""The tables, and no behaviour. Money is in nano-dollars; times are seconds since the epoch."""
+
+import time
+
+from peewee import (
+    AutoField,
+    BigAutoField,
+    BigIntegerField,
+    BooleanField,
+    DatabaseProxy,
+    DoubleField,
+    ForeignKeyField,
+    IntegerField,
+    Model,
+    TextField,
+)
+
+database = DatabaseProxy()
+
+
+class Table(Model):
+    class Meta:
+        database = database
+        only_save_dirty = True
+
+
+class Version(Table):
+    """One row. Workers rebuild what they have cached when a number moves."""
+
+    id = IntegerField(primary_key=True)
+    config = BigIntegerField()
+    health = BigIntegerField()
+
+    class Meta:
+        table_name = "versions"
+
+
+class Setting(Table):
+    name = TextField(primary_key=True)
+    value = TextField()  # JSON
+
+    class Meta:
+        table_name = "settings"
+
+
+class User(Table):
+    id = AutoField()
+    name = TextField()
+    folded = TextField(unique=True)  # the name without letter case
+    enabled = BooleanField(default=True)
+    unlimited = BooleanField(default=False)
+    balance = BigIntegerField(default=0)
+    created_at = DoubleField(default=time.time)
+
+    class Meta:
+        table_name = "users"
+
+
+class ApiKey(Table):
+    """A revoked key keeps its row, because old charges name it."""
+
+    id = AutoField()
+    user = ForeignKeyField(User, on_delete="CASCADE")
+    name = TextField(default="")
+    digest = TextField(unique=True)
+    hint = TextField()
+    enabled = BooleanField(default=True)
+    revoked = BooleanField(default=False)
+    created_at = DoubleField(default=time.time)
+
+    class Meta:
+        table_name = "api_keys"
+
+
+class Provider(Table):
+    id = AutoField()
+    name = TextField()
+    folded = TextField(unique=True)
+    # Names this provider in reasoning state. Unlike the id it is never reused, and unlike the name it never changes.
+    issuer = TextField()
+    enabled = BooleanField(default=True)
+    preset = TextField(null=True)
+    base_url = TextField()
+    format = TextField(default="auto")
+    urls = TextField(default="{}")  # JSON: format -> URL
+    stream_usage = TextField(default="auto")
+    connect_timeout = DoubleField(null=True)
+    idle_timeout = DoubleField(null=True)
+    private = TextField(null=True)  # encrypted JSON: extra headers and the proxy
+    prices = TextField(default="{}")  # JSON, the fallback for its models
+    flags = TextField(default="{}")  # JSON profile flags
+    catalog_pin = TextField(null=True)
+    catalog_entry = TextField(null=True)
+    catalog_why = TextField(null=True)
+    created_at = DoubleField(default=time.time)
+
+    class Meta:
+        table_name = "providers"
+
+
+class ProviderKey(Table):
+    id = AutoField()
+    provider = ForeignKeyField(Provider, on_delete="CASCADE")
+    secret = TextField()  # encrypted
+    hint = TextField()
+    enabled = BooleanField(default=True)
+    created_at = DoubleField(default=time.time)
+
+    class Meta:
+        table_name = "provider_keys"
+
+
+class KeyRest(Table):
+    """A key that is set aside, for one upstream model or, with an empty name, for all."""
+
+    id = AutoField()
+    key = ForeignKeyField(ProviderKey, on_delete="CASCADE")
+    model = TextField()
+    reason = TextField()
+    detail = TextField()
+    until = DoubleField()
+    firm = BooleanField()  # the vendor named the wait, so not even a last resort may cut it short
+
+    class Meta:
+        table_name = "key_rests"
+        indexes = ((("key", "model"), True),)
+
+
+class Mapping(Table):
+    """A model name that clients may ask for. It has targets, or is an alias."""
+
+    id = AutoField()
+    name = TextField(unique=True)
+    kind = TextField(default="chat")
+    enabled = BooleanField(default=True)
+    is_default = BooleanField(default=False)
+    alias_of = TextField(null=True)
+    web_search = BooleanField(default=False)
+    created_at = DoubleField(default=time.time)
+
+    class Meta:
+        table_name = "mappings"
+
+
+class MappingTarget(Table):
+    id = AutoField()
+    mapping = ForeignKeyField(Mapping, on_delete="CASCADE")
+    provider = ForeignKeyField(Provider)
+    upstream_model = TextField(null=True)
+    format = TextField(null=True)
+    priority = IntegerField(default=1)
+    weight = IntegerField(default=1)
+    prices = TextField(default="{}")
+    flags = TextField(default="{}")
+
+    class Meta:
+        table_name = "mapping_targets"
+
+
+class PrefixRule(Table):
+    """Among rules with one prefix, the oldest whose provider has an active key wins."""
+
+    id = AutoField()
+    prefix = TextField()
+    provider = TextField()  # a folded name; the provider need not exist yet
+
+    class Meta:
+        table_name = "prefix_rules"
+        indexes = ((("prefix", "provider"), True),)
+
+
+class CatalogRoute(Table):
+    """What the catalog says of one model at one provider, stored so that no request reads the catalog."""
+
+    id = AutoField()
+    provider = ForeignKeyField(Provider, on_delete="CASCADE")
+    model = TextField()
+    kind = TextField()
+    format = TextField()
+    endpoint = TextField(null=True)
+    host_matched = BooleanField()
+    facts = TextField()  # JSON: limits, flags, reasoning options and prices
+
+    class Meta:
+        table_name = "catalog_routes"
+
+
+class Hold(Table):
+    id = TextField(primary_key=True)  # the request's
+    user = ForeignKeyField(User, on_delete="CASCADE")
+    key_id = IntegerField()
+    model = TextField()
+    amount = BigIntegerField()
+    created_at = DoubleField()
+    expires_at = DoubleField()
+
+    class Meta:
+        table_name = "holds"
+
+
+class Counted(Table):
+    """Tokens by bucket."""
+
+    input = BigIntegerField(default=0)
+    cache_read = BigIntegerField(default=0)
+    cache_write = BigIntegerField(default=0)
+    cache_write_long = BigIntegerField(default=0)
+    output = BigIntegerField(default=0)
+    searches = BigIntegerField(default=0)
+    estimated = BooleanField(default=False)
+
+
+class CreditTransaction(Counted):
+    """The ledger. Append-only: a user's balance is the sum of their amounts."""
+
+    id = BigAutoField()
+    reference = TextField(unique=True)
+    user = ForeignKeyField(User, index=False)
+    kind = TextField()
+    amount = BigIntegerField()
+    created_at = DoubleField(index=True)
+    note = TextField(null=True)
+    key_id = IntegerField(null=True)
+    model = TextField(null=True)
+    prices = TextField(null=True)  # JSON, as applied
+
+    class Meta:
+        table_name = "credit_transactions"
+        indexes = ((("user", "created_at"), False),)
+
+
+class RequestLog(Counted):
+    id = TextField(primary_key=True)  # sorts by time
+    created_at = DoubleField()
+    user = ForeignKeyField(User, on_delete="CASCADE", index=False)
+    key_id = IntegerField()
+    model = TextField()
+    served_model = TextField(null=True)
+    provider = TextField(null=True)
+    route = TextField(null=True)
+    client_format = TextField(null=True)
+    upstream_format = TextField(null=True)
+    stream = BooleanField(default=False)
+    outcome = TextField()  # ok, failed, cancelled or refused
+    status = IntegerField(null=True)
+    error = TextField(null=True)
+    cost = BigIntegerField(default=0)
+    context_window = IntegerField(null=True)
+    first_token_ms = IntegerField(null=True)
+    duration_ms = IntegerField(null=True)
+    dropped = TextField(default="[]")
+    attempts = TextField(default="[]")
+
+    class Meta:
+        table_name = "request_log"
+        indexes = ((("user", "id"), False),)
+
+
+class Memo(Table):
+    """Encrypted reasoning state that a client cannot carry, and the key that a conversation has moved to."""
+
+    id = TextField(primary_key=True)  # a digest of the account and what the memo is about
+    value = TextField()
+    expires_at = DoubleField(index=True)
+
+    class Meta:
+        table_name = "memos"
