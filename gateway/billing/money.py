@@ -1,0 +1,31 @@
+"""Money is an integer of nano-dollars inside, and a decimal string of dollars outside."""
+
+import re
+from decimal import Decimal
+
+from gateway.inputs import InputError
+
+NANO = 10**9
+MAX_DOLLARS = 10**9  # keeps every balance and sum inside 64 bits
+_AMOUNT = re.compile(r"([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
+
+
+def parse(text: str, what: str = "amount", most: int = MAX_DOLLARS) -> int:
+    """Dollars as people type them: `10`, `$10`, `1,000.50`."""
+    typed = text.strip().removeprefix("$").strip()
+    if typed.startswith("-"):
+        raise InputError(f"The {what} cannot be negative.")
+    found = _AMOUNT.fullmatch(typed) if len(typed) < 60 else None
+    if not found or not (found[1] or (found[3] or "").strip(".")):
+        raise InputError(f"The {what} must be a number of dollars with a decimal point, such as 10 or 1,000.50.")
+    dollars = Decimal(typed.replace(",", ""))
+    if dollars > most:
+        raise InputError(f"The {what} can be at most {most:,} dollars.")
+    if (dollars * NANO) % 1:
+        raise InputError(f"The {what} can have at most nine decimal places.")
+    return int(dollars * NANO)
+
+
+def show(nanos: int) -> str:
+    whole, fraction = divmod(abs(nanos), NANO)
+    return f"{'-' if nanos < 0 else ''}{whole}.{fraction:09}".rstrip("0").rstrip(".")
