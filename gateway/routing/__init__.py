@@ -1,0 +1,1 @@
+"""From a model name to the targets that may serve it."""

@@ -1,0 +1,135 @@
+"""Vendors that a provider's name alone configures."""
+
+from dataclasses import dataclass, field
+
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.routing import endpoints
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    model: str
+    context_window: int
+    output_limit: int
+
+
+@dataclass(frozen=True)
+class Preset:
+    url: str
+    vendor: str  # whose quirks apply
+    catalog_id: str
+    format: str = CHAT
+    prefixes: tuple[str, ...] = ()
+    suggestion: Suggestion | None = None
+    urls: dict[str, str] = field(default_factory=dict)  # other formats on the same host
+
+
+_KIMI = Suggestion("kimi-k2.6", 262_144, 32_768)
+_GLM = Suggestion("glm-5.1", 200_000, 131_072)
+_QWEN = Suggestion("qwen3.6-plus", 1_000_000, 65_536)
+_HOSTED_DEEPSEEK = Suggestion("deepseek-ai/DeepSeek-V4-Pro", 1_000_000, 384_000)
+
+PRESETS = {
+    "anthropic": Preset(
+        "https://api.anthropic.com/v1",
+        "anthropic",
+        "anthropic",
+        ANTHROPIC,
+        ("claude-",),
+        Suggestion("claude-sonnet-5", 1_000_000, 128_000),
+    ),
+    "openai": Preset(
+        "https://api.openai.com/v1",
+        "openai",
+        "openai",
+        RESPONSES,
+        ("gpt-", "o1", "o3", "o4", "codex"),
+        Suggestion("gpt-5.5", 1_050_000, 128_000),
+    ),
+    "google": Preset(
+        "https://generativelanguage.googleapis.com/v1beta",
+        "google",
+        "google",
+        GEMINI,
+        ("gemini-",),
+        Suggestion("gemini-3.8-flash", 1_048_576, 65_536),
+        {CHAT: "https://generativelanguage.googleapis.com/v1beta/openai"},
+    ),
+    "deepseek": Preset(
+        "https://api.deepseek.com",
+        "deepseek",
+        "deepseek",
+        CHAT,
+        ("deepseek-",),
+        Suggestion("deepseek-v4-pro", 1_000_000, 384_000),
+        {ANTHROPIC: "https://api.deepseek.com/anthropic/v1"},
+    ),
+    "siliconflow": Preset(
+        "https://api.siliconflow.cn/v1", "siliconflow", "siliconflow-cn", CHAT, ("deepseek-",), _HOSTED_DEEPSEEK
+    ),
+    "siliconflow-intl": Preset(
+        "https://api.siliconflow.com/v1", "siliconflow", "siliconflow", CHAT, ("deepseek-",), _HOSTED_DEEPSEEK
+    ),
+    "openrouter": Preset(
+        "https://openrouter.ai/api/v1",
+        "openrouter",
+        "openrouter",
+        suggestion=Suggestion("deepseek/deepseek-v4-pro", 1_000_000, 384_000),
+    ),
+    "moonshot": Preset("https://api.moonshot.ai/v1", "moonshot", "moonshotai", CHAT, ("kimi-",), _KIMI),
+    "moonshot-cn": Preset("https://api.moonshot.cn/v1", "moonshot", "moonshotai-cn", CHAT, ("kimi-",), _KIMI),
+    "zai": Preset("https://api.z.ai/api/paas/v4", "zai", "zai", CHAT, ("glm-",), _GLM),
+    "zhipu": Preset("https://open.bigmodel.cn/api/paas/v4", "zai", "zhipuai", CHAT, ("glm-",), _GLM),
+    "alibaba": Preset(
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        "alibaba",
+        "alibaba",
+        CHAT,
+        ("qwen",),
+        _QWEN,
+        {ANTHROPIC: "https://dashscope-intl.aliyuncs.com/apps/anthropic/v1"},
+    ),
+    "alibaba-cn": Preset(
+        "https://dashscope.aliyuncs.com/compatible-mode/v1",
+        "alibaba",
+        "alibaba-cn",
+        CHAT,
+        ("qwen",),
+        _QWEN,
+        {ANTHROPIC: "https://dashscope.aliyuncs.com/apps/anthropic/v1"},
+    ),
+    "xai": Preset(
+        "https://api.x.ai/v1", "xai", "xai", RESPONSES, ("grok-",), Suggestion("grok-4.3", 1_000_000, 30_000)
+    ),
+    "mistral": Preset(
+        "https://api.mistral.ai/v1",
+        "mistral",
+        "mistral",
+        CHAT,
+        ("mistral-", "codestral-", "devstral-"),
+        Suggestion("mistral-medium-latest", 262_144, 32_768),
+    ),
+    "groq": Preset(
+        "https://api.groq.com/openai/v1", "groq", "groq", suggestion=Suggestion("openai/gpt-oss-120b", 131_072, 65_536)
+    ),
+    "xiaomi": Preset("https://api.xiaomimimo.com/v1", "xiaomi", "xiaomi", CHAT, ("mimo-",), None),
+}
+_OTHER_NAMES = {
+    "gemini": "google",
+    "moonshotai": "moonshot",
+    "kimi": "moonshot",
+    "zhipuai": "zhipu",
+    "glm": "zai",
+    "dashscope": "alibaba-cn",
+    "qwen": "alibaba",
+    "siliconflow-cn": "siliconflow",
+}
+
+
+def named(name: str) -> str | None:
+    name = name.strip().lower()
+    return name if name in PRESETS else _OTHER_NAMES.get(name)
+
+
+def at_host(url: str) -> str | None:
+    return next((name for name, preset in PRESETS.items() if endpoints.same_host(preset.url, url)), None)

@@ -1,0 +1,160 @@
+"""One place that can serve a model: its format, endpoint, profile and price, and which rule decided each."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from gateway.billing.prices import Prices
+from gateway.protocol import profiles, quirks
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.routing import endpoints
+from gateway.routing.presets import Preset
+
+CONNECT_SECONDS = 10.0
+IDLE_SECONDS = 600.0  # an unstreamed reply is silent for as long as the model thinks
+_FAMILIES = ((r"claude-", ANTHROPIC), (r"gemini-", GEMINI), (r"gpt-[56]|o[34]|codex", RESPONSES))
+
+
+@dataclass(frozen=True)
+class Key:
+    id: int
+    secret: str = field(repr=False)
+    hint: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A stored catalog route."""
+
+    model: str
+    kind: str
+    format: str
+    endpoint: str | None
+    host_matched: bool
+    facts: str
+
+
+@dataclass(frozen=True, eq=False)
+class Upstream:
+    """A provider, as a request needs it."""
+
+    id: int
+    name: str
+    issuer: str
+    enabled: bool
+    preset: Preset | None
+    base_url: str
+    format: str
+    urls: dict[str, str]
+    stream_usage: str
+    timeouts: tuple[float, float]
+    headers: dict[str, str] = field(repr=False)
+    proxy: str | None = field(repr=False)
+    prices: dict[str, Any]
+    flags: dict[str, Any]
+    keys: tuple[Key, ...]  # the enabled ones
+    listings: dict[str, Listing]
+    catalog_entry: str | None
+
+    @property
+    def active(self) -> bool:
+        return self.enabled and bool(self.keys)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    upstream: Upstream
+    model: str
+    format: str
+    root: str  # empty if the provider has no endpoint for the format
+    profile: Profile
+    prices: Prices | None
+    priority: int
+    weight: int
+    why: dict[str, str]
+    facts: dict[str, Any]
+
+    @property
+    def issuer(self) -> str:
+        return f"{self.upstream.issuer}:{self.format}"
+
+
+def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Listing | None:
+    """Loosely, a host's own spelling also matches: `deepseek-v4-pro` finds `deepseek-ai/DeepSeek-V4-Pro`."""
+    if model in upstream.listings or not loosely:
+        return upstream.listings.get(model)
+    alike = [
+        found for name, found in upstream.listings.items() if name.rpartition("/")[2].casefold() == model.casefold()
+    ]
+    return min(alike, key=lambda found: len(found.model), default=None)
+
+
+def choose_format(upstream: Upstream, model: str, own: str | None, listing: Listing | None) -> tuple[str, str]:
+    if own:
+        return own, "the model's own setting"
+    if upstream.format != "auto":
+        return upstream.format, "the provider's setting"
+    if listing:
+        return listing.format, f"the catalog entry {upstream.catalog_entry}"
+    by_path = endpoints.format_named_by(upstream.base_url)
+    # An operator who pastes a vendor's second URL, such as DeepSeek's /anthropic, wants that format.
+    if upstream.preset and by_path in (None, upstream.preset.format):
+        return upstream.preset.format, "the vendor's preset"
+    if by_path:
+        return by_path, "the base URL's path"
+    if len({found.format for found in upstream.listings.values() if found.kind == "chat"}) > 1:
+        for pattern, wire_format in _FAMILIES:
+            if re.match(pattern, model.lower().rpartition("/")[2]):
+                return wire_format, "the model's family, as the catalog shows several formats at this provider"
+    return CHAT, GUESSED
+
+
+GUESSED = "the default, as no rule named a format"
+
+
+def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -> tuple[str, str]:
+    """A key goes only to a host that the operator entered."""
+    if url := upstream.urls.get(wire_format):
+        return endpoints.root(url, wire_format), f"the provider's URL for {wire_format}"
+    listed = listing.endpoint if listing and listing.format == wire_format else None
+    if listed and endpoints.same_host(listed, upstream.base_url):
+        return endpoints.root(listed, wire_format, exact=True), "the catalog's endpoint, on the same host"
+    preset = upstream.preset
+    if preset and upstream.base_url == preset.url and (wire_format in preset.urls or wire_format == preset.format):
+        return preset.urls.get(wire_format, preset.url), "the vendor's preset"
+    named = endpoints.format_named_by(upstream.base_url)
+    if named in (None, wire_format):
+        return endpoints.root(upstream.base_url, wire_format), "the base URL"
+    return "", (
+        f"the provider {upstream.name} has no {wire_format} endpoint: its base URL is for {named}. Set one with "
+        f"`gateway provider set NAME --url {wire_format}=URL`, or change the model's --format"
+    )
+
+
+def build_profile(
+    upstream: Upstream, model: str, wire_format: str, catalog: dict[str, Any], own: dict[str, Any]
+) -> Profile:
+    built_in = quirks.built_in(wire_format, model, upstream.preset.vendor if upstream.preset else None)
+    return profiles.build(wire_format, built_in, _catalog_flags(catalog, wire_format, built_in), upstream.flags, own)
+
+
+def _catalog_flags(facts: dict[str, Any], wire_format: str, built_in: dict[str, Any]) -> dict[str, Any]:
+    """The catalog lists a model's controls but not the fields that carry them, so a preset's fields stay."""
+    flags = dict(facts.get("flags", {}))
+    if built_in.get("sampling") == "unless_thinking":
+        flags.pop("sampling", None)  # the finer rule
+    if built_in.get("reasoning_field") is not None or wire_format != CHAT:
+        flags.pop("reasoning_field", None)
+    controls = facts.get("controls")
+    if not controls or built_in.get("thinking"):
+        return flags
+    if wire_format == ANTHROPIC and "budget_tokens" in controls:
+        flags["thinking"] = ["budget", "effort"] if "effort" in controls else ["budget"]
+    elif wire_format == ANTHROPIC and "effort" in controls:
+        flags["thinking"] = ["adaptive", "effort"]
+    elif wire_format == GEMINI and ("effort" in controls or "budget_tokens" in controls):
+        flags["thinking"] = ["level" if "effort" in controls else "budget"]
+    elif "effort" in controls and built_in.get("thinking") == []:
+        flags["thinking"] = ["effort"]
+    return flags
