@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
@@ -47,6 +48,10 @@ class Reader(ABC):
         self.stop: Stop | None = None  # set when the upstream has said why it stopped
         self.detail: str | None = None
         self.ended = False  # set by the format's last frame
+
+    def parse(self, document: bytes) -> Any:
+        """Parse an unstreamed reply."""
+        return wire.loads(document)
 
     @abstractmethod
     def feed(self, payload: Json) -> None:

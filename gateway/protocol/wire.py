@@ -54,6 +54,11 @@ def to_object(text: str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
+def storable(text: str) -> str:
+    """JSON can hold half a surrogate pair and NUL, which databases refuse."""
+    return text.encode(errors="replace").decode().replace("\0", "")
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(_utf8(text)).hexdigest()[:32]
 

@@ -1,0 +1,1 @@
+"""The HTTP routes for programs. Each parses, calls one function and renders."""

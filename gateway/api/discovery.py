@@ -1,0 +1,39 @@
+"""What the gateway offers, and whether it is alive."""
+
+import time
+from datetime import UTC, datetime
+
+from flask import Blueprint, Response, request
+
+from gateway.api import reading, replies
+from gateway.protocol import fields
+from gateway.protocol.translate import CODECS
+from gateway.protocol.types import ModelCard
+from gateway.routing import table
+
+routes = Blueprint("discovery", __name__)
+
+
+@routes.get("/healthz")
+def health() -> Response:
+    return replies.json({"status": "ok"})
+
+
+@routes.get("/v1/models")
+@routes.get("/v1beta/models")
+def models() -> Response:
+    cards = table.current(reading.caller(request).config_version).cards()
+    return replies.json(CODECS[reading.format_of(request)].model_list(cards))
+
+
+@routes.get("/v1/models/<path:name>")
+@routes.get("/v1beta/models/<path:name>")
+def model(name: str) -> Response:
+    """Any name that would be served has an entry, with the limits of the model that would serve it."""
+    routing, name = table.current(reading.caller(request).config_version), fields.model_name(name)
+    card = next((card for card in routing.cards() if card.name == name), None)
+    if card is None:
+        route = routing.route(name, routing.kind_of(name))
+        profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
+        card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
+    return replies.json(CODECS[reading.format_of(request)].model_entry(card))

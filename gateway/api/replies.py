@@ -1,0 +1,106 @@
+"""Writing an API reply: JSON, errors in the caller's format, and an exchange's stream."""
+
+import logging
+from collections.abc import Generator, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from flask import Response, request
+from werkzeug.exceptions import HTTPException
+
+from gateway import store
+from gateway.api import reading
+from gateway.inputs import InputError, NotFoundError
+from gateway.protocol import wire
+from gateway.protocol.errors import GatewayError, unavailable
+from gateway.protocol.translate import CODECS
+from gateway.relay.bill import Bill
+from gateway.relay.exchange import DATABASE_TROUBLE, Exchange
+from gateway.store.vault import WrongSecretError
+
+_STREAMING = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
+_MAX_HEADER = 1500  # nginx gives all of a reply's headers 4 KB
+_WRITE_BYTES = 256 * 1024  # the client's time limit applies to each write
+
+log = logging.getLogger(__name__)
+
+
+def json(value: Any, status: int = 200) -> Response:
+    return Response(wire.dumps(value), status, content_type="application/json")
+
+
+def error(problem: Exception) -> Response:
+    told = as_gateway_error(problem)
+    response = json(CODECS[reading.format_of(request)].error_body(told), told.status)
+    if told.retry_after:
+        response.headers["Retry-After"] = str(told.retry_after)
+    if told.status in (401, 402):
+        response.headers["X-Should-Retry"] = "false"  # Claude Code would go on for three minutes
+    if allowed := getattr(problem, "valid_methods", None):
+        response.headers["Allow"] = ", ".join(allowed)
+    return response
+
+
+def as_gateway_error(problem: Exception) -> GatewayError:
+    if isinstance(problem, GatewayError):
+        return problem
+    if isinstance(problem, WrongSecretError):
+        log.error("%s", problem)
+        return unavailable("The gateway cannot read its own settings. Its operator can see why in the log.")
+    if isinstance(problem, InputError):
+        return GatewayError(404 if isinstance(problem, NotFoundError) else 400, str(problem))
+    if isinstance(problem, HTTPException):
+        if problem.code in (404, 405):
+            return GatewayError(problem.code, f"This gateway has no route {request.method} {request.path[:200]}.")
+        return GatewayError(problem.code or 400, problem.description or problem.name)
+    if isinstance(problem, store.TROUBLE):
+        log.warning("Database trouble: %r", problem)
+        return unavailable(DATABASE_TROUBLE, retry_after=2)
+    log.error("A request failed.", exc_info=problem)
+    return GatewayError(500, "The gateway failed. Its operator can see why in the log.")
+
+
+def of_exchange(exchange: Exchange, bill: Bill) -> Response:
+    """Waits for the first bytes, since until then the status is open."""
+    frames = exchange.frames()
+    try:
+        first = next(frames)
+    except GatewayError as problem:
+        response = error(problem)
+        response.headers.extend(_what_served(exchange, bill))
+        return response
+    headers = _what_served(exchange, bill)
+    if exchange.is_one_piece and len(first) <= _WRITE_BYTES:
+        next(frames, None)
+        return Response(first, headers=headers, content_type=exchange.media_type)
+    media_type = exchange.media_type.replace("event-stream", "event-stream; charset=utf-8")
+    response = Response(_writes(first, frames), headers=headers + _STREAMING, content_type=media_type)
+    response.call_on_close(frames.close)  # also runs if the server never starts on the body
+    return response
+
+
+def _writes(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]:
+    data: bytes | None = first
+    while data is not None:
+        if len(data) <= _WRITE_BYTES:
+            yield data
+        else:
+            yield from (data[start : start + _WRITE_BYTES] for start in range(0, len(data), _WRITE_BYTES))
+        data = next(rest, None)
+
+
+def _what_served(exchange: Exchange, bill: Bill) -> list[tuple[str, str]]:
+    headers = []
+    if bill.route:
+        headers.append(("X-Gateway-Route", bill.route.tier))
+    if bill.target:
+        headers.append(("X-Gateway-Model", _header_text(bill.target.model)))
+    if bill.dropped:
+        headers.append(("X-Gateway-Dropped", _header_text(", ".join(bill.dropped_names()))))
+    if exchange.lowered_limit is not None:
+        headers.append(("X-Gateway-Output-Limit", str(exchange.lowered_limit)))
+    return headers
+
+
+def _header_text(text: str) -> str:
+    return quote(text, safe=" ,/:@[]()*+=", errors="replace")[:_MAX_HEADER].strip()

@@ -1,0 +1,20 @@
+"""The `gateway` command. Each subcommand parses, calls one function and prints."""
+
+import click
+
+from gateway.cli import accounts, books, mappings, providers, routing, serving
+from gateway.cli.common import Group
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": str.lower})
+@click.version_option(package_name="llm-gateway")
+def main() -> None:
+    """An LLM API gateway: four wire formats, any vendor, prepaid credit.
+
+    Commands need no running server, and take effect in one at once. A secret given as - is read from standard input.
+    """
+
+
+for _area in (serving, providers, mappings, routing, accounts, books):
+    for _command in _area.COMMANDS:
+        main.add_command(_command)

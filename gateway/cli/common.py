@@ -1,0 +1,147 @@
+"""What the commands share: opening the store, errors, options and output."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import click
+from tabulate import tabulate
+
+from gateway import settings, store
+from gateway.billing import prices
+from gateway.inputs import InputError
+from gateway.protocol.errors import GatewayError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Command(click.Command):
+    """Opens the store, and turns the errors that an operator can act on into a line on standard error."""
+
+    opens_store = True
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            if self.opens_store:
+                store.open_store(settings.load())
+            return super().invoke(ctx)
+        except (InputError, GatewayError) as error:
+            raise click.ClickException(str(error)) from None
+        except store.TROUBLE as error:
+            raise click.ClickException(f"The database refused this: {error}") from None
+
+
+class StorelessCommand(Command):
+    opens_store = False
+
+
+class Group(click.Group):
+    command_class = Command
+    group_class = type
+
+
+class Count(click.ParamType):
+    """A whole number as people write it: `128000`, `128,000` or `128k`."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip().lower().replace(",", "").replace("_", "")
+        unit = {"k": 1_000, "m": 1_000_000}.get(text[-1:], 1)
+        digits = text[:-1] if unit > 1 else text
+        if not (digits.isascii() and digits.isdecimal() and len(digits) < 13):
+            self.fail("must be a whole number, such as 128000 or 128k.", param, ctx)
+        return int(digits) * unit
+
+
+COUNT = Count()
+ROW_ID = click.IntRange(0, 2**31 - 1)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+switch = click.option("--enable/--disable", "enabled", default=None, help="Switch it on or off.")
+flag_option = click.option("--flag", "flags", multiple=True, metavar="NAME=VALUE", help="Override a profile flag.")
+
+
+def combine(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _price_option(name: str) -> Callable[[Any], Any]:
+    unit = "for each search" if name == "search" else "per million tokens"
+    return click.option(
+        f"--{name.replace('_', '-')}-price", metavar="DOLLARS", help=f"Dollars {unit}; `none` clears it."
+    )
+
+
+price_options = combine(*map(_price_option, prices.NAMES))
+
+
+def with_prices(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options, with the price options gathered under `prices`."""
+    rest = {name: value for name, value in given.items() if name.removesuffix("_price") not in prices.NAMES}
+    return rest | {"prices": {name: given[f"{name}_price"] for name in prices.NAMES}}
+
+
+def secret(given: str) -> str:
+    if given.strip() != "-":
+        return given
+    return click.prompt("Secret", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
+
+
+def secrets(given: Sequence[str]) -> list[str]:
+    return [secret(value) for value in given]
+
+
+def note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def warn(text: str) -> None:
+    note(f"Warning: {text}")
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool, columns: Sequence[str] = ()) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        names = list(columns or rows[0])
+        click.echo(tabulate([[_cell(row.get(name)) for name in names] for row in rows], names, disable_numparse=True))
+    else:
+        note("None.")
+
+
+def print_record(record: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(record)
+        return
+    tables = {
+        name: value
+        for name, value in record.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    pairs = [(name, _cell(value)) for name, value in record.items() if name not in tables]
+    click.echo(tabulate(pairs, tablefmt="plain", disable_numparse=True))
+    for name, rows in tables.items():
+        click.echo(f"\n{name}:")
+        print_rows(rows, False, list(dict.fromkeys(column for row in rows for column in row)))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_cell(inner)}" for name, inner in value.items())
+    if isinstance(value, list | tuple):
+        return "; ".join(map(_cell, value))
+    # Customers and vendors wrote some of this text, which must not be able to drive the terminal.
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,187 @@
+"""`gateway provider`."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Any
+
+import click
+
+from gateway.cli import common
+from gateway.cli.common import ROW_ID, Group
+from gateway.inputs import InputError
+from gateway.relay import probe
+from gateway.routing import describe, providers
+from gateway.routing.table import RoutingTable
+from models import Provider
+
+_settings = common.combine(
+    click.option("--base-url", help="With or without /v1, or a whole endpoint."),
+    click.option(
+        "--format", metavar="FORMAT", help="auto, openai_chat, openai_responses, anthropic_messages or google_gemini."
+    ),
+    click.option("--preset", help="The known vendor that this provider is, under another name or URL."),
+    click.option("--url", "urls", multiple=True, metavar="FORMAT=URL", help="The endpoint for one format."),
+    click.option("--stream-usage", metavar="auto|on|off", help="Whether to ask Chat streams for usage."),
+    click.option(
+        "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Sent on every call; {key} is the key."
+    ),
+    click.option("--proxy", metavar="URL", help="An HTTP proxy for its calls."),
+    click.option("--connect-timeout", type=float, metavar="SECONDS"),
+    click.option("--idle-timeout", type=float, metavar="SECONDS", help="The longest silence from the upstream."),
+    click.option("--catalog-entry", "catalog_pin", metavar="ID", help="Pin a catalog entry; empty to match again."),
+    common.flag_option,
+    common.price_options,
+)
+
+
+@click.group(cls=Group)
+def provider() -> None:
+    """Vendors and their keys."""
+
+
+@provider.command()
+@click.argument("name")
+@click.option("--key", "keys", multiple=True, required=True, help="May be repeated; - reads standard input.")
+@_settings
+def add(name: str, keys: tuple[str, ...], **given: Any) -> None:
+    """Add a provider. A known NAME brings its URL and name prefixes. Prices here are its models' fallback."""
+    added = providers.add(name, common.secrets(keys), _options(given))
+    common.note(f"Added {added.name} at {added.base_url}.")
+    upstream = RoutingTable().upstreams[added.id]
+    if not {"input", "output"} <= upstream.prices.keys() and not upstream.listings:
+        common.warn(
+            f"{added.name} has no fallback price and no catalog entry yet, so only unlimited accounts can use a "
+            "model of it that has no price of its own."
+        )
+
+
+@provider.command("set")
+@click.argument("name")
+@click.option("--rename")
+@click.option("--key", "keys", multiple=True, help="Replaces all of its keys.")
+@common.switch
+@_settings
+def set_(name: str, keys: tuple[str, ...], **given: Any) -> None:
+    """Change a provider. An empty value clears a setting."""
+    common.note(f"Changed {providers.update(name, _options(given), common.secrets(keys)).name}.")
+
+
+@provider.command("list")
+@common.as_json
+def list_(as_json: bool) -> None:
+    """List providers."""
+    rows = [describe.provider(row) for row in Provider.select().order_by(Provider.id)]
+    for row in () if as_json else rows:
+        row["keys"] = f"{sum(key['state'] == 'ready' for key in row['keys'])} of {len(row['keys'])} ready"
+    common.print_rows(rows, as_json, ("name", "enabled", "base_url", "format", "catalog_entry", "keys"))
+
+
+@provider.command()
+@click.argument("name")
+@common.as_json
+def show(name: str, as_json: bool) -> None:
+    """Show a provider's settings and the health of each key."""
+    common.print_record(describe.provider(providers.find(name)), as_json)
+
+
+@provider.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Remove a provider that no model uses."""
+    providers.remove(name)
+
+
+@provider.command()
+@click.argument("name")
+@click.option("--model", help="By default, one of its models.")
+@common.as_json
+def test(name: str, model: str | None, as_json: bool) -> None:
+    """Make one small real call with each key. Exits 1 if any fails."""
+    results = probe.test(name, model)
+    if not as_json:
+        common.note(f"Calling {results[0]['model']} as {results[0]['format']} at {results[0]['url']}")
+    common.print_rows(results, as_json, ("key", "hint", "ok", "ms", "problem", "advice"))
+    if not all(result["ok"] for result in results):
+        raise click.exceptions.Exit(1)
+
+
+@provider.command("import")
+@click.argument("name")
+@click.argument("chosen", nargs=-1, metavar="[MODEL]...")
+@click.option("--all", "everything", is_flag=True, help="Add every model.")
+@common.as_json
+def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """List the upstream's models, or add those chosen. A MODEL may hold *."""
+    listed = probe.list_models(name)
+    if chosen or everything:
+        wanted = [model for pattern in chosen or ("*",) for model in _matching(listed, pattern)]
+        listed = probe.import_models(name, wanted)
+        common.note(
+            f"Added {len(listed)} of {len(set(wanted))}; any others exist already, or are of a kind not served."
+        )
+        table = RoutingTable()
+        for warning in (warning for model in listed for warning in describe.warnings(model, table)):
+            common.warn(warning)
+    else:
+        common.note("To add some: gateway provider import NAME MODEL..., or --all")
+    if as_json:
+        common.print_json(listed)
+    elif listed:
+        click.echo("\n".join(listed))
+
+
+@provider.group()
+def key() -> None:
+    """A provider's pool of keys."""
+
+
+@key.command("add")
+@click.argument("name")
+@click.argument("keys", nargs=-1, required=True)
+def add_keys(name: str, keys: tuple[str, ...]) -> None:
+    """Add keys to the pool; - reads them from standard input, one to a line."""
+    common.note(f"Added {providers.add_keys(name, common.secrets(keys))} new.")
+
+
+@key.command("list")
+@click.argument("name")
+@common.as_json
+def list_keys(name: str, as_json: bool) -> None:
+    """List the pool and its health."""
+    common.print_rows(describe.provider(providers.find(name))["keys"], as_json)
+
+
+@key.command("set")
+@click.argument("name")
+@click.argument("key_id", type=ROW_ID)
+@click.option("--enable/--disable", "enabled", required=True, help="Enabling also ends a rest.")
+def set_key(name: str, key_id: int, enabled: bool) -> None:
+    """Enable or disable one key."""
+    providers.enable_key(name, key_id, enabled)
+
+
+@key.command("remove")
+@click.argument("name")
+@click.argument("key_id", type=ROW_ID)
+def remove_key(name: str, key_id: int) -> None:
+    """Remove one key."""
+    providers.remove_key(name, key_id)
+
+
+def _options(given: dict[str, Any]) -> providers.Options:
+    private: dict[str, Any] = {
+        "proxy": given["proxy"] and common.secret(given["proxy"]),
+        "headers": common.secrets(given["headers"]),
+    }
+    return providers.Options(**common.with_prices(given) | private)
+
+
+def _matching(listed: list[str], pattern: str) -> list[str]:
+    only_stars = re.sub(r"([\[?])", r"[\1]", pattern.strip().casefold())
+    found = [model for model in listed if fnmatchcase(model.casefold(), only_stars)]
+    if not found:
+        raise InputError(f"The upstream lists no model {pattern.strip()!r}.")
+    return found
+
+
+COMMANDS = (provider,)

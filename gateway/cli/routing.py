@@ -1,0 +1,102 @@
+"""`gateway route`, `rule` and `catalog`."""
+
+import click
+
+from gateway.cli import common
+from gateway.cli.common import Command, Group
+from gateway.routing import describe, mappings, providers, refresh
+from gateway.routing.table import RoutingTable
+
+
+@click.command(cls=Command)
+@click.argument("model")
+@common.as_json
+def route(model: str, as_json: bool) -> None:
+    """Explain where a request for MODEL would go, and which rule decided each thing."""
+    found = describe.route(model, RoutingTable())
+    if not as_json:
+        del found["profile"]
+        found |= {f"{what} decided by": rule for what, rule in found.pop("decided_by").items()}
+        shown = ("provider", "model", "format", "url", "active", "priority", "weight")
+        found["fallbacks"] = [{name: target[name] for name in shown} for target in found.pop("fallbacks")]
+    common.print_record(found, as_json)
+    if found["url"] is None:
+        raise click.ClickException(describe.warnings(model.strip(), RoutingTable())[0])
+
+
+@click.group(cls=Group)
+def rule() -> None:
+    """How a name with no mapping is routed."""
+
+
+@rule.command("list")
+@common.as_json
+def list_rules(as_json: bool) -> None:
+    """List the prefix rules. Among those that fit, the longest with an active provider wins."""
+    common.print_rows(describe.rules(), as_json)
+
+
+@rule.command()
+@click.argument("prefix")
+@click.option("--provider", required=True)
+def add(prefix: str, provider: str) -> None:
+    """Send names that begin with PREFIX to a provider."""
+    mappings.add_rule(prefix, provider)
+
+
+@rule.command()
+@click.argument("prefix")
+@click.option("--provider", help="Only this provider's rule.")
+def remove(prefix: str, provider: str | None) -> None:
+    """Remove the rules for PREFIX."""
+    mappings.remove_rule(prefix, provider)
+
+
+@rule.command()
+@click.option("--prefix/--no-prefix", default=None, help="Route by prefix rules.")
+@click.option("--default/--no-default", default=None, help="Send other names to the default model.")
+@common.as_json
+def tiers(as_json: bool, **switches: bool | None) -> None:
+    """Show or switch tiers 2 and 3. With both off, only mapped names are served."""
+    for tier, on in switches.items():
+        if on is not None:
+            mappings.switch_tier(tier, on)
+    common.print_record(RoutingTable().tiers, as_json)
+
+
+@click.group(cls=Group)
+def catalog() -> None:
+    """The models.dev catalog of formats, limits and prices."""
+
+
+@catalog.command("refresh")
+@click.option("--from", "source", metavar="FILE_OR_URL")
+@common.as_json
+def refresh_(source: str | None, as_json: bool) -> None:
+    """Fetch the catalog and match every provider again."""
+    common.print_record(refresh.refresh(source), as_json)
+
+
+@catalog.command()
+@common.as_json
+def status(as_json: bool) -> None:
+    """Show the catalog's age and each provider's entry."""
+    common.print_record(refresh.status(), as_json)
+
+
+@catalog.command()
+@click.argument("provider")
+@click.argument("entry")
+def pin(provider: str, entry: str) -> None:
+    """Use the catalog's ENTRY for PROVIDER, whatever would match."""
+    providers.update(provider, providers.Options(catalog_pin=entry))
+
+
+@catalog.command()
+@click.argument("provider")
+def unpin(provider: str) -> None:
+    """Match PROVIDER by its host and models again."""
+    providers.update(provider, providers.Options(catalog_pin=""))
+
+
+COMMANDS = (route, rule, catalog)

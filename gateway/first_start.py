@@ -1,0 +1,92 @@
+"""The first start: an owner with a key, and a first provider and model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gateway import client_settings, inputs, store
+from gateway.accounts import keys, users
+from gateway.inputs import InputError
+from gateway.routing import mappings, presets, providers
+from gateway.routing.table import RoutingTable
+from gateway.store import files, options
+from models import Mapping, Provider, User
+
+OWNER = "owner"
+FILE_NAME = "first-start.txt"
+_DONE = "owner_made"
+
+
+def make_owner() -> str | None:
+    """The first call for a database returns the owner's settings, key included. Every later one returns None."""
+
+    def job() -> str | None:
+        if options.get(_DONE):
+            return None
+        options.put(_DONE, True)
+        if User.select().where(User.folded == OWNER).exists():
+            return None
+        return keys.add(users.add(OWNER, unlimited=True), "first start")
+
+    key = None if options.get(_DONE) else store.write(job)
+    if key is None:
+        return None
+    table = RoutingTable()
+    claude, curl = (client_settings.for_client(name, table, key=key).as_text() for name in ("claude-code", "curl"))
+    return (
+        f"# The account `{OWNER}` is unlimited. Its key is shown only here:\n# {key}\n\n"
+        f"# Claude Code\n{claude}\n\n# curl\n{curl}\n\n"
+        "# For Codex, Gemini CLI, OpenCode, Cursor and the SDKs: gateway connect CLIENT --key KEY\n"
+    )
+
+
+def save(welcome: str) -> Path:
+    """For when no terminal is there to show it, so that the key reaches no log."""
+    path = store.settings().data_dir / FILE_NAME
+    files.write_private(path, welcome.encode())
+    return path
+
+
+def advice() -> str | None:
+    if Provider.select().exists():
+        return None
+    return "No provider is set up yet. Run `gateway setup` (in a clone, `./run setup`); it takes effect at once."
+
+
+def suggested_model(provider: str, base_url: str | None) -> presets.Suggestion | None:
+    preset = presets.PRESETS.get(presets.named(provider) or presets.at_host((base_url or "").strip()) or "")
+    return preset.suggestion if preset else None
+
+
+def add_default_model(
+    provider: str,
+    secrets: Sequence[str],
+    settings: providers.Options,
+    model: str | None,
+    target: mappings.TargetOptions,
+) -> str:
+    """Add a provider and a model, or update them, and make the model the default. All or nothing; returns its name."""
+    suggestion = suggested_model(provider, settings.base_url)
+    name = (model or "").strip() or (suggestion.model if suggestion else "")
+    target = replace(target, provider=provider)
+    if suggestion and name == suggestion.model:
+        window, limit = (
+            target.context_window or suggestion.context_window,
+            target.output_limit or suggestion.output_limit,
+        )
+        target = replace(target, context_window=window, output_limit=limit)
+
+    def job() -> None:
+        if Provider.select().where(Provider.folded == inputs.fold(provider)).exists():
+            providers.update(provider, settings)
+            if secrets:
+                providers.add_keys(provider, secrets)
+        else:
+            providers.add(provider, secrets, settings)
+        if not name:
+            raise InputError(f"There is no suggested model for {provider.strip()}. Name one with --model.")
+        exists = Mapping.select().where(Mapping.name == name).exists()
+        (mappings.update if exists else mappings.add)(name, target, mappings.Options(default=True, enabled=True))
+
+    store.write(job)
+    return name

@@ -1,0 +1,1 @@
+"""One request's life: admission, upstream attempts, pings and settlement."""

@@ -1,0 +1,139 @@
+"""One request's account: which targets it may use, its hold, and the one settlement that ends it."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gateway import store
+from gateway.accounts.keys import Caller
+from gateway.billing import holds, prices
+from gateway.billing.ledger import Charge
+from gateway.billing.request_log import Entry
+from gateway.protocol import fit, translate, wire
+from gateway.protocol.errors import GatewayError, unavailable
+from gateway.protocol.types import Usage
+from gateway.relay.orders import Order
+from gateway.routing import table
+from gateway.routing.table import Route
+from gateway.routing.targets import Target
+
+MAX_DROPPED = 50
+log = logging.getLogger(__name__)
+
+
+class Bill:
+    def __init__(self, request_id: str, caller: Caller, client_format: str) -> None:
+        self.id = request_id
+        self.caller = caller
+        self.created_at = time.time()
+        self.model = ""
+        self.route: Route | None = None
+        self.target: Target | None = None  # the last one tried
+        self.dropped: dict[str, None] = {}
+        self.attempts: list[dict[str, Any]] = []
+        self.first_token_ms: int | None = None
+        self.settled = False
+        self._client_format = client_format
+        self._stream = False
+        self._began = time.monotonic()
+
+    def elapsed_ms(self) -> int:
+        return int((time.monotonic() - self._began) * 1000)
+
+    def admit(self, order: Order) -> tuple[Route, list[Target], int]:
+        """Route the order and hold credit. Gives the targets that may serve, and the output limit that is covered."""
+        request, caller = order.request, self.caller
+        self.model, self._stream = request.model, request.stream
+        route = self.route = table.current(caller.config_version).route(request.model, order.kind)
+        targets = self._usable(route)
+        prompt = order.estimate.prompt
+        need = holds.Need(
+            request_id=self.id,
+            user_id=caller.user_id,
+            key_id=caller.key_id,
+            unlimited=caller.unlimited,
+            model=request.model,
+            prompt=prompt,
+            asked=max(wanted_limit(order, target) for target in targets),
+            choices=request.choices,
+            prices=prices.dearest((target.prices or prices.FREE).for_prompt(prompt) for target in targets),
+        )
+        return route, targets, holds.place(need)
+
+    def may_search(self, target: Target) -> bool:
+        return self.caller.unlimited or (target.prices is not None and target.prices.search is not None)
+
+    def charge(self, usage: Usage, estimated: bool) -> Charge:
+        assert self.route and self.target
+        applied = (self.target.prices or prices.FREE).for_prompt(usage.prompt)
+        return Charge(self.caller.key_id, self.route.name, usage, applied, estimated)
+
+    def settle(
+        self,
+        outcome: str,
+        error: GatewayError | None = None,
+        charge: Charge | None = None,
+        also: Callable[[], object] | None = None,
+        *,
+        must_be_now: bool = False,
+    ) -> bool:
+        """Whether the database took it. If not, it is tried until it is, unless it had to be now."""
+        entry = self._entry(outcome, error)
+        try:
+            holds.settle(entry, charge, also)
+        except store.TROUBLE as trouble:
+            log.warning("Request %s is not settled yet: %r", self.id, trouble)
+            if not must_be_now:
+                holds.settle_later(entry, charge, also)
+                self.settled = True
+            return False
+        self.settled = True
+        return True
+
+    def dropped_names(self) -> list[str]:
+        """Clients choose these names, so they are bounded."""
+        return [name[:100] for name in list(self.dropped)[:MAX_DROPPED]]
+
+    def _usable(self, route: Route) -> list[Target]:
+        active = [target for target in route.targets if target.upstream.active]
+        if not active:
+            raise unavailable(f"No provider of {route.name} is enabled with a key.")
+        reachable = [target for target in active if target.root]
+        if not reachable:
+            raise unavailable(f"{route.name} cannot be served: {active[0].why['url']}.")
+        priced = [target for target in reachable if target.prices is not None or self.caller.unlimited]
+        if not priced:
+            message = f"The model {route.name} has no price on this gateway, so it cannot be charged for."
+            raise GatewayError(402, f"{message} Ask the operator to set one.", code="model_not_priced")
+        return priced
+
+    def _entry(self, outcome: str, error: GatewayError | None) -> Entry:
+        target = self.target
+        return Entry(
+            id=self.id,
+            created_at=self.created_at,
+            user_id=self.caller.user_id,
+            key_id=self.caller.key_id,
+            model=self.model,
+            outcome=outcome,
+            status=error.status if error else 200,
+            error=wire.storable(error.message[:500]) if error else None,
+            served_model=target.model if target else None,
+            provider=target.upstream.name if target else None,
+            route=self.route.tier if self.route else None,
+            client_format=self._client_format,
+            upstream_format=target.format if target else None,
+            stream=self._stream,
+            context_window=target.profile.context_window if target else None,
+            first_token_ms=self.first_token_ms,
+            duration_ms=self.elapsed_ms(),
+            dropped=wire.to_text(self.dropped_names()),
+            attempts=wire.to_text(self.attempts),
+        )
+
+
+def wanted_limit(order: Order, target: Target) -> int:
+    if order.kind != "chat":
+        return 0
+    return fit.wanted_limit(order.request, target.profile, translate.CODECS[target.format])

@@ -1,0 +1,46 @@
+"""The caller's connection, as far as an exchange needs to know it."""
+
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import gevent
+
+from gateway import tasks
+
+_SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "x-session-id")
+
+
+class Client:
+    """A server notices a departure only when a write fails, which in a silence is too late."""
+
+    def __init__(self, headers: Mapping[str, str], connection: socket.socket | None) -> None:
+        self.headers = headers
+        self.gone = False
+        self.wake = tasks.event()  # set when the client leaves, and when an upstream has sent more
+        self._connection = connection
+        self._watcher: Any = None
+
+    @property
+    def session(self) -> str | None:
+        return next(filter(None, map(self.headers.get, _SESSION_HEADERS)), None)
+
+    def watch(self) -> None:
+        if self._connection is not None and tasks.cooperative():
+            self._watcher = gevent.get_hub().loop.io(self._connection.fileno(), 1)
+            self._watcher.start(self._readable, self._connection)
+
+    def close(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        if watcher is not None:
+            watcher.stop()
+            watcher.close()
+
+    def _readable(self, connection: socket.socket) -> None:
+        """Either the end of the connection, or a pipelined request, which stays unread."""
+        self._watcher.stop()
+        try:
+            self.gone = not connection.recv(1, socket.MSG_PEEK)
+        except (OSError, ValueError):
+            self.gone = True
+        self.wake.set()

@@ -1,0 +1,155 @@
+"""Responses compaction on any upstream: the model writes a summary, and the client keeps it, encrypted."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from msgspec.structs import replace
+
+from gateway.protocol import fit, translate, wire
+from gateway.protocol.codec import Destination, Memory
+from gateway.protocol.errors import GatewayError, invalid, unavailable
+from gateway.protocol.responses.write import OUR_ITEM, ResponsesWriter, usage_field
+from gateway.protocol.translate import Prepared
+from gateway.protocol.types import RESPONSES, Block, Call, Citation, End, Event, Finish, Reply, Text
+from gateway.protocol.wire import Json
+from gateway.relay import orders
+from gateway.relay.orders import Order
+from gateway.store import vault
+
+MAX_SUMMARY_TOKENS = 32_768  # thinking included
+PROMPT = (
+    "Stop here and use no tools. This conversation is about to be replaced by your summary of it, and you will "
+    "carry on from that summary alone. Write down what the user asked for, with every requirement and preference; "
+    "what has been done and found, with exact names, paths, commands and errors; what was decided and why; and "
+    "what remains, beginning with the next step. Reply with the summary and nothing else."
+)
+PREFACE = "The earlier part of this conversation was replaced by this summary of it:"
+_PREFIX = "gwcompact1."
+_PURPOSE = "compaction"
+_TRIGGER = "compaction_trigger"
+
+
+def order(load: Callable[[], Json], user_id: int, *, compact_route: bool = False) -> Order:
+    """Any Responses request: earlier compactions are expanded, and a new one is made if it asks for that."""
+    body = expand(load(), user_id)
+    if not compact_route and all(_type_of(item) != _TRIGGER for item in _items(body)):
+        return orders.generation(RESPONSES, body, lambda: expand(load(), user_id))
+
+    leading = list(takewhile(_is_instruction, _items(body)))
+    kept = {"user": user_id, "instructions": body.get("instructions"), "leading": leading}
+    asking = orders.generation(
+        RESPONSES,
+        _summary_request(body, compact_route),
+        lambda: _summary_request(expand(load(), user_id), compact_route),
+    )
+
+    def prepare(to: Destination, memory: Memory, salt: str) -> Prepared:
+        limit = to.credit_limit or fit.wanted_limit(asking.request, to.profile, translate.CODECS[to.format])
+        return asking.prepare(replace(to, credit_limit=min(limit, MAX_SUMMARY_TOKENS)), memory, salt)
+
+    writer = partial(_CheckpointWriter, kept=kept, compact_route=compact_route)
+    return replace(asking, prepare=prepare, writer=writer, digests=True)
+
+
+def expand(body: Json, user_id: int) -> Json:
+    """Put each of our compaction items back as its summary. The instructions return only if none were sent."""
+    items = _items(body)
+    ours = [i for i, item in enumerate(items) if _type_of(item) == "compaction" and _is_ours(item)]
+    for index in ours:
+        kept = _open(items[index]["encrypted_content"], user_id, index)
+        items[index] = _user_message(f"{PREFACE}\n\n{kept['summary']}")
+    if ours and not body.get("instructions") and not any(map(_is_system, items)):
+        has_tools = any(_type_of(item) == "additional_tools" for item in items)
+        items[:0] = [item for item in kept["leading"] if _is_system(item) or not has_tools]
+        body |= wire.present(instructions=kept["instructions"])
+    return body
+
+
+def _summary_request(body: Json, compact_route: bool) -> Json:
+    """All that the conversation's own requests hold stays as it is, so that the vendor's prefix cache is hit."""
+    given = body.get("input")
+    history = [_user_message(given)] if isinstance(given, str) else [i for i in _items(body) if _type_of(i) != _TRIGGER]
+    if not history:
+        raise invalid("input", "there is nothing to compact")
+    request = {**body, "input": [*history, _user_message(PROMPT)], "tool_choice": "none"}
+    if isinstance(body.get("text"), dict):
+        request["text"] = {name: value for name, value in body["text"].items() if name != "format"}
+    if compact_route:
+        request.pop("stream", None)
+    return request
+
+
+class _CheckpointWriter(ResponsesWriter):
+    def __init__(self, reply: Reply, kept: Json, compact_route: bool) -> None:
+        super().__init__(reply)
+        self._kept = kept
+        self._compact_route = compact_route
+        self._blocks: list[Block] = []
+
+    def write(self, event: Event) -> bytes:
+        if isinstance(event, End):
+            self._blocks.append(event.block)
+        return b""
+
+    def finish(self, finish: Finish) -> bytes:
+        item = self._checkpoint(self._blocks, finish)
+        frames = [
+            self.relay({"type": f"response.output_item.{step}", "output_index": 0, "item": item})
+            for step in ("added", "done")
+        ]
+        return b"".join(frames) + super().finish(finish)
+
+    def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json:
+        self.output.append(self._checkpoint(blocks, finish))
+        if not self._compact_route:
+            return self.finished(finish)
+        head = {"id": f"resp_{self.reply.id}", "object": "response.compaction", "created_at": self.reply.created}
+        return {**head, "output": self.output, "usage": usage_field(finish.usage)}
+
+    def _checkpoint(self, blocks: Sequence[Block], finish: Finish) -> Json:
+        """The client drops its history for this, so anything short of a whole summary is an error."""
+        if finish.stop == "length":
+            message = "The summary was cut off by the output limit, so nothing was compacted."
+            raise GatewayError(400, message, code="compaction_incomplete")
+        summary = "".join(block.text for block in blocks if isinstance(block, Text)).strip()
+        declined = any(isinstance(block, Call) or (isinstance(block, Text) and block.refusal) for block in blocks)
+        if finish.stop != "stop" or declined or not summary:
+            raise unavailable("The model did not write a summary, so nothing was compacted.")
+        content = _PREFIX + vault.encrypt(wire.dumps({**self._kept, "summary": summary}), _PURPOSE)
+        return {"id": f"cmp{OUR_ITEM}{self.reply.id}", "type": "compaction", "encrypted_content": content}
+
+
+def _open(content: str, user_id: int, index: int) -> Json:
+    try:
+        kept = wire.loads(vault.decrypt(content.removeprefix(_PREFIX), _PURPOSE))
+        if kept["user"] == user_id:
+            return kept
+    except vault.WrongSecretError:
+        pass
+    raise invalid(f"input[{index}].encrypted_content", "this compaction is damaged, or was made for another account")
+
+
+def _items(body: Json) -> list[Any]:
+    return body["input"] if isinstance(body.get("input"), list) else []
+
+
+def _type_of(item: Any) -> Any:
+    return item.get("type") if type(item) is dict else None
+
+
+def _is_ours(item: Json) -> bool:
+    return str(item.get("encrypted_content")).startswith(_PREFIX)
+
+
+def _is_system(item: Any) -> bool:
+    return type(item) is dict and item.get("role") in ("system", "developer") and _type_of(item) != "additional_tools"
+
+
+def _is_instruction(item: Any) -> bool:
+    return _is_system(item) or _type_of(item) == "additional_tools"
+
+
+def _user_message(text: str) -> Json:
+    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}

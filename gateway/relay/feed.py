@@ -1,0 +1,68 @@
+"""An upstream call, read in the background so that its request can send pings and notice its client leaving."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from threading import Event
+
+from requests import Response
+
+from gateway import tasks
+from gateway.protocol.failures import UpstreamError
+from gateway.relay import transport
+
+# The bound passes a slow client's pace back to the upstream, and makes a burst yield to other streams.
+_MAX_WAITING = 128
+_DRAIN_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Feed:
+    def __init__(self, send: Callable[[], Response], wake: Event) -> None:
+        self.accepted = False
+        self.ended = False
+        self.error: UpstreamError | None = None
+        self._waiting: deque[bytes] = deque()
+        self._wake = wake
+        self._room = tasks.event()
+        self._closed = False
+        self._interrupt = tasks.spawn(lambda: self._read(send))
+
+    def take(self) -> bytes:
+        """All that has arrived. Look at `ended` first: once it is set, this is the rest."""
+        data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
+        self._room.set()
+        return data
+
+    def close(self) -> None:
+        self._closed = True
+        if not self.ended:
+            self._room.set()
+            self._interrupt()
+
+    def release(self) -> None:
+        """The reply is complete. Its connection can be used again only if the body is read to its end."""
+        if not self.ended:
+            tasks.later(_DRAIN_SECONDS, self.close)
+
+    def _read(self, send: Callable[[], Response]) -> None:
+        try:
+            with send() as response:
+                self.accepted = True
+                for chunk in transport.chunks(response):
+                    self._waiting.append(chunk)
+                    self._wake.set()
+                    while len(self._waiting) >= _MAX_WAITING and not self._closed:
+                        self._room.wait()
+                        self._room.clear()
+                    if self._closed:
+                        return
+        except UpstreamError as error:
+            self.error = error
+        except Exception as error:
+            log.error("An upstream call failed unexpectedly: %s", type(error).__name__)
+            self.error = UpstreamError("server", "the call failed")
+        finally:
+            self.ended = True
+            self._wake.set()

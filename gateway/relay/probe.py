@@ -1,0 +1,149 @@
+"""Calls that an operator asks for: testing a provider's keys, and listing its models."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from gateway import tasks
+from gateway.inputs import InputError
+from gateway.protocol import wire
+from gateway.protocol.codec import Destination
+from gateway.protocol.failures import UpstreamError
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.relay import failover, orders, transport, vectors
+from gateway.relay.attempt import MALFORMED, Attempt
+from gateway.relay.feed import Feed
+from gateway.routing import describe, endpoints, mappings, pool, providers, targets
+from gateway.routing.pool import Candidate
+from gateway.routing.table import RoutingTable
+from gateway.routing.targets import Target, Upstream
+from models import CatalogRoute, Mapping
+
+WAIT_SECONDS = 60
+_MAX_PAGES = 20
+_ADVICE = {
+    "bad_key": "The vendor refuses this key. Check it, and that it belongs to this host.",
+    "no_quota": "The account has no credit or quota left at the vendor.",
+    "rate_limit": "The key works, but is rate-limited at the moment.",
+    "no_model": "The vendor has no such model or path. Check the upstream model, the base URL and the format.",
+    "server": "Check the base URL, the format and any proxy, or wait if the vendor is down.",
+}
+
+
+def test(name: str, model: str | None = None) -> list[dict[str, Any]]:
+    """One small real call with each enabled key. A key that works is brought back at once."""
+    table = tasks.offload(RoutingTable)
+    upstream = _with_keys(table, name)
+    target, kind = _sample(table, upstream, model)
+    if not target.root:
+        raise InputError(f"{target.model} cannot be served: {target.why['url']}.")
+    return [_test_key(Candidate(target, key, None), kind) for key in upstream.keys]
+
+
+def list_models(name: str) -> list[str]:
+    """The ids that the upstream itself lists."""
+    upstream = _with_keys(tasks.offload(RoutingTable), name)
+    wire_format = targets.choose_format(upstream, "", None, None)[0]
+    root = targets.choose_root(upstream, wire_format, None)[0] or endpoints.root(upstream.base_url, wire_format)
+    problem = ""
+    for key in upstream.keys[: failover.MAX_ATTEMPTS]:
+        try:
+            return _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format)
+        except UpstreamError as error:
+            problem = transport.redact(error.message, upstream)
+        except MALFORMED:
+            problem = "its answer is not a list of models"
+    raise InputError(f"{upstream.name} did not list its models at {endpoints.join(root, '/models')}: {problem}")
+
+
+def import_models(name: str, ids: Sequence[str]) -> list[str]:
+    """Add mappings under these upstream ids. Returns those added: not taken names, or kinds that are not served."""
+    taken = {mapping.name for mapping in Mapping.select()}
+    listed = CatalogRoute.select().where(CatalogRoute.provider == providers.find(name))
+    taken |= {route.model for route in listed if route.kind not in mappings.KINDS}
+    new = [model for model in dict.fromkeys(ids) if model not in taken]
+    mappings.add_many([(model, mappings.TargetOptions(provider=name), mappings.Options()) for model in new])
+    return new
+
+
+def _with_keys(table: RoutingTable, name: str) -> Upstream:
+    upstream = table.upstreams[providers.find(name).id]
+    if not upstream.keys:
+        raise InputError(f"{upstream.name} has no enabled key.")
+    return upstream
+
+
+def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> tuple[Target, str]:
+    served = table.served_by(upstream)
+    model = model.strip() if model else None
+    for name, kind, target in sorted(served, key=lambda found: found[1] != "chat"):
+        if model in (None, name, target.model):
+            return target, kind
+    suggestion = upstream.preset.suggestion if upstream.preset else None
+    model = model or (suggestion.model if suggestion else next(iter(list_models(upstream.name)), None))
+    if model is None:
+        raise InputError(f"{upstream.name} has no model to test. Name one with --model.")
+    return table.unmapped(upstream, model), "chat"
+
+
+def _test_key(candidate: Candidate, kind: str) -> dict[str, Any]:
+    target, began = candidate.target, time.monotonic()
+    attempt = _call(candidate, kind)
+    url = describe.url_of(target, kind)
+    result = {"key": candidate.key.id, "hint": candidate.key.hint, "model": target.model, "format": target.format}
+    outcome = {**result, "url": url, "ms": int((time.monotonic() - began) * 1000), "ok": attempt.complete}
+    if error := attempt.error:
+        failover.clean(error, target)
+        status = f"HTTP {error.status}: " if error.status else ""
+        advice = _ADVICE.get(error.kind, "The vendor refuses the request. Check the model's format and flags.")
+        return outcome | {"problem": status + error.message[:300], "advice": advice}
+    pool.restore(candidate)
+    counted = attempt.reader.reported().prompt_known
+    return outcome | {"problem": None, "advice": None if counted else "It reports no usage, so charges are estimates."}
+
+
+def _call(candidate: Candidate, kind: str) -> Attempt:
+    target = candidate.target
+    if kind == "chat":
+        # Asked in another format than the upstream's, so that its profile shapes the whole request.
+        asked_as = ANTHROPIC if target.format != ANTHROPIC else RESPONSES
+        hello = [{"role": "user", "content": "Say OK."}]
+        body = {"model": "test", "messages": hello, "max_tokens": 16, "input": hello, "max_output_tokens": 16}
+        order = orders.generation(asked_as, body, body.copy)
+    else:
+        given = {"input": "OK"} if kind == "embedding" else {"query": "OK", "documents": ["OK"]}
+        order = vectors.order(kind, {"model": "test", **given})
+    to = Destination(format=target.format, model=target.model, issuer=target.issuer, profile=target.profile)
+    prepared, wake = order.prepare(to, {}, "test"), tasks.event()
+    headers = transport.headers_for(target.upstream, candidate.key, target.format, None)
+    url, data = describe.url_of(target, kind), wire.dumps(prepared.body)
+    feed = Feed(partial(transport.send, target.upstream, url, headers, data, WAIT_SECONDS), wake)
+    attempt = Attempt(candidate, prepared, feed, stream=False, relay=False)
+    while not (attempt.complete or attempt.error):
+        wake.wait(1)
+        wake.clear()
+        attempt.advance()
+        if not attempt.complete and time.monotonic() > attempt.began + WAIT_SECONDS:
+            attempt.error = attempt.error or UpstreamError("server", f"it did not answer within {WAIT_SECONDS} s")
+    feed.close()
+    return attempt
+
+
+def _pages(upstream: Upstream, root: str, headers: dict[str, str], wire_format: str) -> list[str]:
+    ids: list[str] = []
+    query = ""
+    for _ in range(_MAX_PAGES):
+        url = endpoints.join(root, "/models", query)
+        page = wire.loads(transport.fetch(upstream, url, headers, None, WAIT_SECONDS))
+        page = {"data": page} if isinstance(page, list) else page
+        entries = page["data"] if "data" in page else page["models"]
+        ids += [(entry.get("id") or entry["name"].removeprefix("models/")).strip() for entry in entries]
+        if wire_format == GEMINI and page.get("nextPageToken"):
+            query = f"pageToken={quote(page['nextPageToken'], safe='')}"
+        elif wire_format != CHAT and page.get("has_more") and page.get("last_id"):
+            query = f"after_id={quote(page['last_id'], safe='')}"
+        else:
+            break
+    return [model for model in dict.fromkeys(ids) if model and model.isprintable()]
