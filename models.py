@@ -50,6 +50,9 @@ class User(Table):
     enabled = BooleanField(default=True)
     unlimited = BooleanField(default=False)
     balance = BigIntegerField(default=0)
+    is_admin = BooleanField(default=False)
+    password_hash = TextField(null=True)  # with none, the account cannot sign in to the console
+    login_epoch = IntegerField(default=0)  # raising it ends every login
     created_at = DoubleField(default=time.time)
 
     class Meta:
@@ -254,6 +257,73 @@ class RequestLog(Counted):
     class Meta:
         table_name = "request_log"
         indexes = ((("user", "id"), False),)
+
+
+class Order(Table):
+    """A purchase of credit. What is credited comes from this row, never from a processor's notice."""
+
+    id = TextField(primary_key=True)
+    user = ForeignKeyField(User)
+    via = TextField()  # epay or stripe
+    method = TextField(null=True)  # EPay's alipay or wxpay
+    amount = BigIntegerField()  # the credit
+    price = BigIntegerField()  # what the payer pays, in the currency's minor units
+    currency = TextField()
+    merchant = TextField(null=True)  # the processor's account or mode when the order was made
+    state = TextField(index=True)
+    link = TextField(null=True)
+    processor_id = TextField(null=True, index=True)  # EPay's trade number, or Stripe's session
+    payment_id = TextField(null=True, index=True)  # Stripe's payment intent, which refunds and disputes name
+    reversed = BigIntegerField(default=0)  # credit taken back
+    details = TextField(default="{}")  # JSON
+    created_at = DoubleField(default=time.time)
+    paid_at = DoubleField(null=True)
+    next_poll_at = DoubleField(null=True, index=True)
+
+    class Meta:
+        table_name = "orders"
+
+
+class Code(Table):
+    """A code that works once: for credit, or as an invitation. Only its digest is stored."""
+
+    id = AutoField()
+    kind = TextField()  # credit or invitation
+    digest = TextField(unique=True)
+    hint = TextField()
+    amount = BigIntegerField(default=0)
+    note = TextField(null=True)
+    revoked = BooleanField(default=False)
+    created_at = DoubleField(default=time.time)
+    expires_at = DoubleField(null=True)
+    used_by = ForeignKeyField(User, null=True, on_delete="SET NULL")
+    used_at = DoubleField(null=True)
+
+    class Meta:
+        table_name = "codes"
+
+
+class AuditEvent(Table):
+    id = BigAutoField()
+    created_at = DoubleField(default=time.time)
+    actor = TextField()
+    action = TextField()
+    subject = TextField()
+    detail = TextField()
+
+    class Meta:
+        table_name = "audit_events"
+
+
+class Throttle(Table):
+    """How often something has happened lately: failed logins, guesses at a code, or an alert."""
+
+    name = TextField(primary_key=True)
+    count = IntegerField()
+    until = DoubleField(index=True)
+
+    class Meta:
+        table_name = "throttles"
 
 
 class Memo(Table):

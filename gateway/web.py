@@ -7,9 +7,9 @@ from typing import Any
 
 from flask import Flask
 
-from gateway import first_start, logs, settings, store, tasks
-from gateway.api import admin, discovery, generation, replies
-from gateway.billing import holds, request_log
+from gateway import alerts, console, first_start, logs, settings, store, tasks
+from gateway.api import account, admin, discovery, generation, pay, replies
+from gateway.billing import holds, payments, request_log
 from gateway.relay import memos
 from gateway.routing import refresh
 from gateway.settings import Settings
@@ -32,8 +32,9 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    for area in (generation, discovery, admin):
+    for area in (generation, discovery, account, admin, pay):
         app.register_blueprint(area.routes)
+    console.install(app, chosen)
     app.register_error_handler(Exception, replies.error)
     app.wsgi_app = _front(app.wsgi_app, chosen)  # type: ignore[method-assign, assignment]
     if timed_jobs:
@@ -44,6 +45,8 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(holds.tend, chosen.hold_seconds / 3)
     tasks.repeat(holds.retry_settlements, 1)
+    tasks.repeat(payments.poll, 5)
+    tasks.repeat(alerts.check, 5)
     tasks.repeat(memos.prune, 3600)
     if chosen.catalog_url:
         tasks.repeat(refresh.refresh_if_stale, 600)

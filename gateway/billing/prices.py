@@ -47,6 +47,16 @@ def dearest(options: Iterable[Prices]) -> Prices:
     return Prices(*(max(getattr(p, bucket) for p in (first, *others)) for bucket in TOKEN_BUCKETS)) if others else first
 
 
+def load_policy() -> Any:
+    """The operator's pricing settings, read once for each version of the configuration."""
+
+
+def for_model(
+    own: Sheet, facts: Mapping[str, Any], fallback: Sheet, policy: None, *, needs_output: bool
+) -> Prices | None:
+    return resolve(own, facts.get("prices", {}), fallback, needs_output=needs_output)
+
+
 def resolve(own: Sheet, catalog: Sheet, fallback: Sheet, *, needs_output: bool = True) -> Prices | None:
     """Each price is the model's own, else the catalog's, else the provider's. None if input or output has none."""
     sheet = {**catalog, **own}

@@ -2,7 +2,19 @@
 
 import click
 
-from gateway.cli import accounts, books, mappings, providers, routing, serving
+from gateway.cli import (
+    accounts,
+    admin,
+    alerts,
+    books,
+    mappings,
+    operations,
+    payments,
+    pricing,
+    providers,
+    routing,
+    serving,
+)
 from gateway.cli.common import Group
 
 
@@ -15,6 +27,6 @@ def main() -> None:
     """
 
 
-for _area in (serving, providers, mappings, routing, accounts, books):
+for _area in (serving, providers, mappings, routing, accounts, books, pricing, payments, admin, alerts, operations):
     for _command in _area.COMMANDS:
         main.add_command(_command)

@@ -1,4 +1,4 @@
-"""`gateway user`, `key` and `admin`."""
+"""`gateway user` and `key`."""
 
 from typing import Any
 
@@ -113,15 +113,4 @@ def remove_key(reference: str) -> None:
     keys.revoke(keys.find(common.secret(reference)))
 
 
-@click.group(cls=Group)
-def admin() -> None:
-    """The operator's own access."""
-
-
-@admin.command()
-def token() -> None:
-    """Print a new token for the admin API. The one before stops working."""
-    click.echo(keys.new_admin_token())
-
-
-COMMANDS = (user, key, admin)
+COMMANDS = (user, key)

@@ -9,7 +9,6 @@ import click
 from tabulate import tabulate
 
 from gateway import settings, store
-from gateway.billing import prices
 from gateway.inputs import InputError
 from gateway.protocol.errors import GatewayError
 
@@ -69,22 +68,6 @@ def combine(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
         return function
 
     return apply
-
-
-def _price_option(name: str) -> Callable[[Any], Any]:
-    unit = "for each search" if name == "search" else "per million tokens"
-    return click.option(
-        f"--{name.replace('_', '-')}-price", metavar="DOLLARS", help=f"Dollars {unit}; `none` clears it."
-    )
-
-
-price_options = combine(*map(_price_option, prices.NAMES))
-
-
-def with_prices(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's options, with the price options gathered under `prices`."""
-    rest = {name: value for name, value in given.items() if name.removesuffix("_price") not in prices.NAMES}
-    return rest | {"prices": {name: given[f"{name}_price"] for name in prices.NAMES}}
 
 
 def secret(given: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import common
+from gateway.cli import common, pricing
 from gateway.cli.common import COUNT, ROW_ID, Group
 from gateway.routing import describe, mappings
 from gateway.routing.table import RoutingTable
@@ -21,7 +21,7 @@ _target_settings = common.combine(
     click.option("--context-window", type=COUNT, help="In tokens; 0 clears it."),
     click.option("--output-limit", type=COUNT, help="In tokens; 0 clears it."),
     common.flag_option,
-    common.price_options,
+    pricing.price_options,
 )
 _model_settings = common.combine(
     click.option("--kind", metavar="chat|embedding|rerank", help="By default, from the catalog or the name."),
@@ -132,7 +132,7 @@ def remove_target(name: str, target_id: int) -> None:
 
 
 def _options(given: dict[str, Any]) -> tuple[mappings.TargetOptions, mappings.Options]:
-    given = common.with_prices(given)
+    given = pricing.with_prices(given)
     own = {field.name: given.pop(field.name, None) for field in fields(mappings.Options)}
     return mappings.TargetOptions(**given), mappings.Options(**own)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import common
+from gateway.cli import common, pricing
 from gateway.cli.common import ROW_ID, Group
 from gateway.inputs import InputError
 from gateway.relay import probe
@@ -30,7 +30,7 @@ _settings = common.combine(
     click.option("--idle-timeout", type=float, metavar="SECONDS", help="The longest silence from the upstream."),
     click.option("--catalog-entry", "catalog_pin", metavar="ID", help="Pin a catalog entry; empty to match again."),
     common.flag_option,
-    common.price_options,
+    pricing.price_options,
 )
 
 
@@ -173,7 +173,7 @@ def _options(given: dict[str, Any]) -> providers.Options:
         "proxy": given["proxy"] and common.secret(given["proxy"]),
         "headers": common.secrets(given["headers"]),
     }
-    return providers.Options(**common.with_prices(given) | private)
+    return providers.Options(**pricing.with_prices(given) | private)
 
 
 def _matching(listed: list[str], pattern: str) -> list[str]:

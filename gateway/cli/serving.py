@@ -10,7 +10,7 @@ import click
 
 import gateway
 from gateway import client_settings, first_start, settings, store
-from gateway.cli import common
+from gateway.cli import common, pricing
 from gateway.cli.common import COUNT, Command, StorelessCommand
 from gateway.inputs import InputError
 from gateway.routing import describe, mappings, presets, providers
@@ -25,7 +25,7 @@ _first_model = common.combine(
     click.option("--model", help="The default model. A known provider suggests one."),
     click.option("--context-window", type=COUNT),
     click.option("--output-limit", type=COUNT),
-    common.price_options,
+    pricing.price_options,
 )
 
 
@@ -122,7 +122,7 @@ def _ask(question: str, default: str | None = None) -> str:
 
 
 def _add(given: dict[str, Any]) -> None:
-    given = common.with_prices(given)
+    given = pricing.with_prices(given)
     provider = providers.Options(base_url=given["base_url"], format=given["wire_format"])
     target = mappings.TargetOptions(
         context_window=given["context_window"], output_limit=given["output_limit"], prices=given["prices"]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from gateway import store
+from gateway import monitoring, store
 from gateway.accounts.keys import Caller
 from gateway.billing import holds, prices
 from gateway.billing.ledger import Charge
@@ -78,17 +78,17 @@ class Bill:
         *,
         must_be_now: bool = False,
     ) -> bool:
-        """Whether the database took it. If not, it is tried until it is, unless it had to be now."""
+        """What the database refuses is tried again until it is taken, unless it must be now: that returns False."""
         entry = self._entry(outcome, error)
         try:
             holds.settle(entry, charge, also)
         except store.TROUBLE as trouble:
             log.warning("Request %s is not settled yet: %r", self.id, trouble)
-            if not must_be_now:
-                holds.settle_later(entry, charge, also)
-                self.settled = True
-            return False
+            if must_be_now:
+                return False
+            holds.settle_later(entry, charge, also)
         self.settled = True
+        monitoring.request_ended(entry, charge)
         return True
 
     def dropped_names(self) -> list[str]:

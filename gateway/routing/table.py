@@ -54,6 +54,7 @@ class RoutingTable:
         rules = [(rule.prefix, rule.provider) for rule in PrefixRule.select().order_by(PrefixRule.id)]
         self._rules = sorted(rules, key=lambda rule: -len(rule[0]))
         self.tiers = {tier: options.get(switch, True) for tier, switch in TIER_SWITCHES.items()}
+        self._pricing = prices.load_policy()
         self.route = lru_cache(maxsize=4096)(self._route)
 
     def is_at(self, version: int) -> bool:
@@ -171,7 +172,7 @@ class RoutingTable:
             )
         root, root_why = targets.choose_root(upstream, wire_format, listing)
         own = json.loads(row.get("prices", "{}"))
-        price = prices.resolve(own, facts.get("prices", {}), upstream.prices, needs_output=kind == "chat")
+        price = prices.for_model(own, facts, upstream.prices, self._pricing, needs_output=kind == "chat")
         sources = (
             (own, "the model's own"),
             (facts.get("prices"), "the catalog's"),

@@ -51,6 +51,9 @@ def up(migrator: Any, db: Database) -> None:
         enabled = BooleanField()
         unlimited = BooleanField()
         balance = BigIntegerField()
+        is_admin = BooleanField()
+        password_hash = TextField(null=True)
+        login_epoch = IntegerField()
         created_at = DoubleField()
 
         class Meta:
@@ -229,6 +232,63 @@ def up(migrator: Any, db: Database) -> None:
         class Meta:
             table_name = "request_log"
             indexes = ((("user", "id"), False),)
+
+    class Order(Table):
+        id = TextField(primary_key=True)
+        user = ForeignKeyField(User)
+        via = TextField()
+        method = TextField(null=True)
+        amount = BigIntegerField()
+        price = BigIntegerField()
+        currency = TextField()
+        merchant = TextField(null=True)
+        state = TextField(index=True)
+        link = TextField(null=True)
+        processor_id = TextField(null=True, index=True)
+        payment_id = TextField(null=True, index=True)
+        reversed = BigIntegerField()
+        details = TextField()
+        created_at = DoubleField()
+        paid_at = DoubleField(null=True)
+        next_poll_at = DoubleField(null=True, index=True)
+
+        class Meta:
+            table_name = "orders"
+
+    class Code(Table):
+        id = AutoField()
+        kind = TextField()
+        digest = TextField(unique=True)
+        hint = TextField()
+        amount = BigIntegerField()
+        note = TextField(null=True)
+        revoked = BooleanField()
+        created_at = DoubleField()
+        expires_at = DoubleField(null=True)
+        used_by = ForeignKeyField(User, null=True, on_delete="SET NULL")
+        used_at = DoubleField(null=True)
+
+        class Meta:
+            table_name = "codes"
+
+    class AuditEvent(Table):
+        id = BigAutoField()
+        created_at = DoubleField()
+        actor = TextField()
+        action = TextField()
+        subject = TextField()
+        detail = TextField()
+
+        class Meta:
+            table_name = "audit_events"
+
+    class Throttle(Table):
+        name = TextField(primary_key=True)
+        count = IntegerField()
+        until = DoubleField(index=True)
+
+        class Meta:
+            table_name = "throttles"
 
     class Memo(Table):
         id = TextField(primary_key=True)

@@ -1,0 +1,5 @@
+"""Buying credit."""
+
+
+def poll() -> None:
+    """Ask processors about open orders, so that a lost notice is made good."""

@@ -1,0 +1,5 @@
+"""`gateway alert`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

@@ -1,0 +1,5 @@
+"""`gateway deploy`, `doctor`, `backup` and `restore`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()

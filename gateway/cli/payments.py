@@ -1,0 +1,5 @@
+"""`gateway payment`, `order` and `code`."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
