@@ -92,14 +92,17 @@ class Request:
 
 
 class Vendor:
-    def __init__(self):
+    def __init__(self, tls=None):
+        """`tls` is a server's SSLContext."""
         self.requests, self.refusals = [], []
         self.issued = {format: Issued() for format in FORMATS}
         self._script, self._otherwise = collections.deque(), Turn("Hello.")
         self._strict, self._overlooked = True, set()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.vendor, self._server.connections = self, set()
-        self.origin = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
     def url(self, format=CHAT):
