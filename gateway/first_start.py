@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway import client_settings, inputs, store
-from gateway.accounts import keys, users
+from gateway.accounts import keys, login, users
 from gateway.inputs import InputError
 from gateway.routing import mappings, presets, providers
 from gateway.routing.table import RoutingTable
@@ -18,30 +18,34 @@ _DONE = "owner_made"
 
 
 def make_owner() -> str | None:
-    """The first call for a database returns the owner's settings, key included. Every later one returns None."""
+    """The first call for a database returns the owner's key and the console's link. Every later one returns None."""
 
-    def job() -> str | None:
+    def job() -> tuple[str | None, str] | None:
         if options.get(_DONE):
             return None
         options.put(_DONE, True)
-        if User.select().where(User.folded == OWNER).exists():
-            return None
-        return keys.add(users.add(OWNER, unlimited=True), "first start")
+        taken = User.select().where(User.folded == OWNER).exists()
+        return None if taken else keys.add(users.add(OWNER, unlimited=True), "first start"), login.new_admin_link()
 
-    key = None if options.get(_DONE) else store.write(job)
-    if key is None:
+    made = None if options.get(_DONE) else store.write(job)
+    if made is None:
         return None
+    key, link = made
+    console = f"# Create the console's administrator here. The link works once, for {login.LINK_DAYS} days:\n# {link}\n"
+    if key is None:
+        return console
     table = RoutingTable()
     claude, curl = (client_settings.for_client(name, table, key=key).as_text() for name in ("claude-code", "curl"))
     return (
         f"# The account `{OWNER}` is unlimited. Its key is shown only here:\n# {key}\n\n"
         f"# Claude Code\n{claude}\n\n# curl\n{curl}\n\n"
-        "# For Codex, Gemini CLI, OpenCode, Cursor and the SDKs: gateway connect CLIENT --key KEY\n"
+        "# For Codex, Gemini CLI, OpenCode, Cursor and the SDKs: gateway connect CLIENT --key KEY\n\n"
+        f"{console}"
     )
 
 
 def save(welcome: str) -> Path:
-    """For when no terminal is there to show it, so that the key reaches no log."""
+    """For when no terminal is there to show it, so that neither the key nor the link reaches a log."""
     path = store.settings().data_dir / FILE_NAME
     files.write_private(path, welcome.encode())
     return path
@@ -50,7 +54,7 @@ def save(welcome: str) -> Path:
 def advice() -> str | None:
     if Provider.select().exists():
         return None
-    return "No provider is set up yet. Run `gateway setup` (in a clone, `./run setup`); it takes effect at once."
+    return "No provider is set up yet. Add one in the console, or run `gateway setup` (in a clone, `./run setup`)."
 
 
 def suggested_model(provider: str, base_url: str | None) -> presets.Suggestion | None:

@@ -1,8 +1,11 @@
 """`gateway admin`."""
 
+import secrets
+
 import click
 
-from gateway.accounts import keys
+from gateway.accounts import keys, login, users
+from gateway.cli import common
 from gateway.cli.common import Group
 
 
@@ -15,6 +18,33 @@ def admin() -> None:
 def token() -> None:
     """Print a new token for the admin API. The one before stops working."""
     click.echo(keys.new_admin_token())
+
+
+@admin.command()
+def link() -> None:
+    """Print a one-time link that creates an administrator of the console. The one before stops working."""
+    click.echo(login.new_admin_link())
+    common.note(f"It works once, for {login.LINK_DAYS} days.")
+
+
+@admin.command()
+@click.argument("name")
+@click.option("--password", help="- reads standard input. By default one is made and printed.")
+def password(name: str, password: str | None) -> None:
+    """Reset the password of any account, and end its logins."""
+    chosen = secrets.token_urlsafe(15) if password is None else common.secret(password)
+    user = login.set_password(users.find(name), chosen)
+    if password is None:
+        click.echo(chosen)
+    if not user.enabled:
+        common.warn(f"{user.name} is disabled, and cannot sign in before `gateway user set NAME --enable`.")
+
+
+@admin.command("sign-up")
+@click.argument("mode", metavar="closed|open|invitation")
+def sign_up(mode: str) -> None:
+    """Choose who may make an account in the console."""
+    login.set_sign_up_mode(mode)
 
 
 COMMANDS = (admin,)

@@ -1,6 +1,7 @@
 """What the commands share: opening the store, errors, options and output."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -9,14 +10,17 @@ import click
 from tabulate import tabulate
 
 from gateway import settings, store
+from gateway.accounts import audit
 from gateway.inputs import InputError
 from gateway.protocol.errors import GatewayError
 
 F = TypeVar("F", bound=Callable[..., Any])
+# Commands that change nothing. Any other is recorded, so that a new one cannot be left out by accident.
+_READING = re.compile(r"(.* )?(list|show|status|verify|route|connect|doctor|usage|export|render|explain)")
 
 
 class Command(click.Command):
-    """Opens the store, and turns the errors that an operator can act on into a line on standard error."""
+    """Opens the store, records a change, and turns the errors that an operator can act on into a line."""
 
     opens_store = True
 
@@ -24,11 +28,25 @@ class Command(click.Command):
         try:
             if self.opens_store:
                 store.open_store(settings.load())
-            return super().invoke(ctx)
+            result = super().invoke(ctx)
+            if self.opens_store:
+                _audit(ctx)
+            return result
         except (InputError, GatewayError) as error:
             raise click.ClickException(str(error)) from None
         except store.TROUBLE as error:
             raise click.ClickException(f"The database refused this: {error}") from None
+
+
+def _audit(ctx: click.Context) -> None:
+    action = ctx.command_path.removeprefix(ctx.find_root().command_path).strip()
+    given = {name: value for name, value in ctx.params.items() if name != "as_json"}
+    # With no option, a command such as `rule tiers` only shows its settings.
+    shows = "as_json" in ctx.params and " " in action and action != "catalog refresh" and not audit.summary(given)
+    if not (_READING.fullmatch(action) or shows):
+        subject = next((name for name in ("user_name", "user", "name", "provider") if given.get(name)), "")
+        named = audit.summary({"name": given.pop(subject, None)}).removeprefix("name=")
+        audit.record("command line", action, named, audit.summary(given))
 
 
 class StorelessCommand(Command):
