@@ -9,17 +9,23 @@ from gateway import inputs
 from gateway.inputs import InputError
 
 CATALOG_URL = "https://models.dev/api.json?type=all"
+PROXY, CALLBACK, METRICS = "PROXY", "CALLBACK", "METRICS"
+LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
 @dataclass(frozen=True)
 class Settings:
     data_dir: Path
     bind: str
+    listeners: Mapping[int, str]  # the further ones: port -> PROXY, CALLBACK or METRICS
     public_url: str
+    callback_url: str  # where payment processors send their notices
     catalog_url: str
     ping_seconds: float
     hold_seconds: float
     client_seconds: float
+    status_seconds: float
+    log_level: str
     database_url: str = field(repr=False)
     secret_key: str = field(repr=False)
 
@@ -44,15 +50,48 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
     if not bind.startswith("unix:") and not (":" in bind and port.isdecimal() and int(port[:6]) < 65_536):
         raise InputError("GATEWAY_BIND must be HOST:PORT or unix:PATH.")
     local = "localhost" if host == "unix" else f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"
+    public_url = inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL")
     user_data = Path(environ.get("XDG_DATA_HOME") or "~/.local/share")
     return Settings(
         data_dir=Path(get("DATA_DIR") or user_data / "llm-gateway").expanduser().absolute(),
         bind=bind,
-        public_url=inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL"),
+        listeners=_listeners({role: get(f"{role}_BIND") for role in (PROXY, CALLBACK, METRICS)}, port),
+        public_url=public_url,
+        callback_url=inputs.url(get("CALLBACK_URL", public_url), "setting GATEWAY_CALLBACK_URL"),
         catalog_url=environ.get("GATEWAY_CATALOG_URL", CATALOG_URL).strip(),
         ping_seconds=seconds("PING_SECONDS", "15"),
         hold_seconds=seconds("HOLD_SECONDS", "120"),
         client_seconds=seconds("CLIENT_SECONDS", "30"),
-        database_url=get("DATABASE_URL"),
+        status_seconds=seconds("STATUS_SECONDS", "45"),
+        log_level=inputs.choice(get("LOG_LEVEL", "info"), LOG_LEVELS, "setting GATEWAY_LOG_LEVEL"),
+        database_url=database_url(get("DATABASE_URL")),
         secret_key=get("SECRET_KEY"),
     )
+
+
+def database_url(text: str) -> str:
+    """Empty for SQLite. Hosting panels and SQLAlchemy each spell PostgreSQL's scheme their own way."""
+    if not text.strip():
+        return ""
+    scheme, found, rest = text.strip().partition("://")
+    if not found or scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
+        raise InputError(
+            "GATEWAY_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME. For SQLite leave it unset: "
+            "the database then lies in GATEWAY_DATA_DIR."
+        )
+    return f"postgresql://{rest}"
+
+
+def _listeners(binds: Mapping[str, str], main_port: str) -> dict[int, str]:
+    """A request's listener is known by its port, so no two may share one."""
+    roles: dict[int, str] = {}
+    for role, bind in binds.items():
+        if not bind:
+            continue
+        host, _, port = bind.rpartition(":")
+        if host in ("", "unix") or not (port.isdecimal() and 0 < int(port[:6]) < 65_536):
+            raise InputError(f"GATEWAY_{role}_BIND must be HOST:PORT, such as 127.0.0.1:8081.")
+        if int(port) in roles or port.lstrip("0") == main_port.lstrip("0"):
+            raise InputError(f"GATEWAY_{role}_BIND needs a port of its own; another listener has {port}.")
+        roles[int(port)] = role
+    return roles

@@ -16,7 +16,12 @@ settings.load_profile("repeatable")
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1,localhost," + os.environ.get("no_proxy", "")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=["sqlite", "postgresql"], default="sqlite", help="what gateways store in")
+
+
 def pytest_configure(config):
+    Gateway.database = config.getoption("database")
     config.addinivalue_line("markers", "heavy: runs a large program that .ci/run installs; skipped without it")
 
 

@@ -1,11 +1,13 @@
 """One connection for each real thread.
 
 Peewee's default is one for each greenlet, which costs a connection on every request. A worker's greenlets can
-share one, because a SQLite call never yields and no transaction is left open across one that does.
+share one, because a SQLite call never yields and no transaction is left open across one that does. On PostgreSQL
+they share a few, and a read yields.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,12 @@ import gevent.monkey
 import peewee
 
 from gateway import tasks
-from gateway.inputs import InputError
 from gateway.settings import Settings
 from models import database
 
 FILE_NAME = "gateway.db"
 BUSY_SECONDS = 10
+WAL_BYTES = 16 * 2**20
 # SQLite waits for a lock in C, which would freeze every stream, so the event loop's connection hardly waits.
 _LOOP_BUSY_SECONDS = 0.005
 # What the database raises when it is locked, full, damaged or away.
@@ -29,8 +31,9 @@ _native_ident = gevent.monkey.get_original("_thread", "get_ident")
 
 
 class _PerThread:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, opener: Callable[[bool], peewee.Database], dialect: Callable[[str], str] | None = None) -> None:
+        self.dialect = dialect
+        self._opener = opener
         self._local = _native_local()
         self._loop_thread = _native_ident() if tasks.cooperative() else None
 
@@ -41,19 +44,19 @@ class _PerThread:
         try:
             return self._local.database
         except AttributeError:
-            self._local.database = _sqlite(self._path, self.on_loop())
+            self._local.database = self._opener(self.on_loop())
             return self._local.database
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.current(), name)
 
 
-def _sqlite(path: Path, on_loop: bool) -> peewee.Database:
+def sqlite(path: Path, on_loop: bool = False) -> peewee.Database:
     # The loop writes only holds, which die with the machine anyway, so it never waits for the disk.
     durability = {"synchronous": "normal", "wal_autocheckpoint": 0} if on_loop else {"synchronous": "full"}
     return peewee.SqliteDatabase(
         str(path),
-        pragmas={"foreign_keys": 1, **durability},
+        pragmas={"foreign_keys": 1, "journal_size_limit": WAL_BYTES, **durability},
         timeout=_LOOP_BUSY_SECONDS if on_loop else BUSY_SECONDS,
         lock_type="IMMEDIATE",
         thread_safe=False,
@@ -61,12 +64,28 @@ def _sqlite(path: Path, on_loop: bool) -> peewee.Database:
 
 
 def connect(settings: Settings) -> None:
-    if settings.database_url:
-        raise InputError("GATEWAY_DATABASE_URL is not supported; leave it unset to use SQLite.")
+    if database.obj is not None:
+        current().close()
+    if url := settings.database_url:
+        from gateway.store.postgres import Postgres, Readers, placeholders
+
+        database.initialize(_PerThread(lambda on_loop: Readers(url) if on_loop else Postgres(url), placeholders))
+        return
     path = settings.data_dir / FILE_NAME
     if not path.exists():
         path.touch(mode=0o600)
-    database.initialize(_PerThread(path))
+    database.initialize(_PerThread(lambda on_loop: sqlite(path, on_loop)))
+
+
+@contextmanager
+def using(file: peewee.Database) -> Iterator[None]:
+    """For a command that looks into a copy: the whole process uses that SQLite file meanwhile."""
+    before = database.obj
+    database.initialize(_PerThread(lambda _: file))
+    try:
+        yield
+    finally:
+        database.initialize(before)
 
 
 def current() -> peewee.Database:
@@ -77,9 +96,13 @@ def on_loop() -> bool:
     return database.obj.on_loop()
 
 
+def is_sqlite() -> bool:
+    return database.obj.dialect is None
+
+
 def execute(sql: str, values: Sequence[Any] = ()) -> int:
     """Run prebuilt SQL, which on the request path is much cheaper than building a query. Returns the rows changed."""
-    return current().execute_sql(sql, values).rowcount
+    return _run(sql, values).rowcount
 
 
 def dicts(query: peewee.BaseQuery) -> list[dict[str, Any]]:
@@ -87,4 +110,22 @@ def dicts(query: peewee.BaseQuery) -> list[dict[str, Any]]:
 
 
 def rows(sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    return current().execute_sql(sql, values).fetchall()
+    return _run(sql, values).fetchall()
+
+
+def trim_wal(data_dir: Path) -> None:
+    """SQLite reuses its log only after a moment with no reader and no writer, which a busy gateway never has."""
+
+    def checkpoint() -> None:
+        # Writers wait while this waits for readers, so it soon gives up, and the next round tries again.
+        with closing(sqlite3.connect(data_dir / FILE_NAME, timeout=0.2)) as connection:
+            connection.executescript("PRAGMA wal_checkpoint(PASSIVE); PRAGMA wal_checkpoint(TRUNCATE)")
+
+    wal = data_dir / f"{FILE_NAME}-wal"
+    if wal.exists() and wal.stat().st_size > WAL_BYTES:
+        tasks.offload(checkpoint)
+
+
+def _run(sql: str, values: Sequence[Any]) -> Any:
+    threads = database.obj
+    return threads.current().execute_sql(threads.dialect(sql) if threads.dialect else sql, values)

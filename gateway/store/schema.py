@@ -1,31 +1,27 @@
-"""Numbered migrations, run once under a lock."""
+"""Numbered migrations."""
 
-import fcntl
 from pathlib import Path
 
+import peewee
 from playhouse.migrations import Runner
 
 from gateway.inputs import InputError
-from gateway.settings import Settings
-from gateway.store import connections
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+HISTORY = "schema_migration"
 
 
-def migrate(settings: Settings) -> None:
-    database = connections.current()
-    runner = Runner(database, str(MIGRATIONS))
-    if not _pending(runner):
-        return
-    with (settings.data_dir / "migration.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if _pending(runner):
-            database.execute_sql("PRAGMA journal_mode = wal")
-            runner.up()
-
-
-def _pending(runner: Runner) -> bool:
-    migrations = runner.status()
+def status(database: peewee.Database) -> tuple[list[str], list[str]]:
+    """The migrations that were applied, and those that are still to come."""
+    migrations = _runner(database).status()
     if unknown := [migration.name for migration in migrations if migration.path is None]:
         raise InputError(f"This database was written by a newer gateway (migration {unknown[-1]}). Upgrade the code.")
-    return any(not migration.applied for migration in migrations)
+    return [one.name for one in migrations if one.applied], [one.name for one in migrations if not one.applied]
+
+
+def apply(database: peewee.Database, through: str | None = None) -> None:
+    _runner(database).up(through)
+
+
+def _runner(database: peewee.Database) -> Runner:
+    return Runner(database, str(MIGRATIONS), HISTORY)

@@ -21,13 +21,14 @@ _draining = False
 def write(job: Callable[[], T], *, durable: bool = True) -> T:
     """Run a job in a transaction. The job must do database work and nothing that waits.
 
-    A job that need not survive a power cut runs at once if the lock is free.
+    Jobs run one at a time, across all workers and machines. On SQLite, one that need not survive a power cut runs
+    at once if the lock is free.
     """
     database = connections.current()
     if database.in_transaction() or not connections.on_loop():
         with database.atomic():
             return job()
-    if not durable and not _draining:
+    if not durable and not _draining and connections.is_sqlite():
         try:
             with database.atomic():
                 return job()

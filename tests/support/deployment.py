@@ -16,6 +16,11 @@ own, and leaves global settings alone:
     private.kill(); private.start(); private.log()
 
 `Gateway(folder)` without `start()` is enough for commands. They run in this process, so call them from one thread.
+`Gateway(folder).open()` also opens its store in this process, and returns the settings for `create_app`.
+
+With `pytest --database postgresql`, each Gateway has a PostgreSQL database of its own in place of SQLite.
+`gateway.sql(...)` and `with gateway.write_lock():` reach behind the gateway's back on either. A test of SQLite
+itself passes `GATEWAY_DATABASE_URL=""`.
 """
 
 import contextlib
@@ -24,6 +29,7 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -34,6 +40,7 @@ from pathlib import Path
 import requests
 from click.testing import CliRunner
 
+from . import postgres
 from .clients import Conversation, post
 from .script import CHAT, GEMINI, MESSAGES, RESPONSES
 
@@ -64,6 +71,8 @@ def wait_until(condition, seconds=30):
 
 
 class Gateway:
+    database = "sqlite"  # as --database says
+
     def __init__(self, folder, **settings):
         self.folder, self.process = Path(folder), None
         self.data_dir = self.folder / "data"
@@ -74,12 +83,47 @@ class Gateway:
             "GATEWAY_WORKERS": "2",
             **{name: str(value) for name, value in settings.items()},
         }
+        if self.database == "postgresql" and "GATEWAY_DATABASE_URL" not in settings:
+            self.settings["GATEWAY_DATABASE_URL"] = postgres.shared().url(self.settings["GATEWAY_DATA_DIR"])
         self.url = "http://" + self.settings["GATEWAY_BIND"]
 
     @property
     def env(self):
         """The environment for a process of this gateway, such as `python -m gateway` run in ROOT."""
         return {name: value for name, value in os.environ.items() if not name.startswith("GATEWAY_")} | self.settings
+
+    def open(self):
+        from gateway import settings, store
+
+        store.open_store(settings.load(self.settings))
+        return store.settings()
+
+    def connect(self):
+        """A connection of the test's own, which commits each statement."""
+        if url := self.settings.get("GATEWAY_DATABASE_URL"):
+            return contextlib.closing(postgres.connect(url))
+        path = Path(self.settings["GATEWAY_DATA_DIR"]) / "gateway.db"
+        return contextlib.closing(sqlite3.connect(path, timeout=30, isolation_level=None))
+
+    def sql(self, statement, *values):
+        """The rows, if any, of one statement with `?` placeholders."""
+        if values and self.settings.get("GATEWAY_DATABASE_URL"):
+            statement = statement.replace("%", "%%").replace("?", "%s")
+        with self.connect() as connection:
+            cursor = connection.execute(statement, *[values] if values else [])
+            return cursor.fetchall() if cursor.description else []
+
+    @contextlib.contextmanager
+    def write_lock(self):
+        """Keeps every write of the gateway's waiting."""
+        with self.connect() as connection:
+            if self.settings.get("GATEWAY_DATABASE_URL"):
+                from gateway.store.postgres import LOCK
+
+                connection.execute(f"SELECT pg_advisory_lock({LOCK})")
+            else:
+                connection.execute("BEGIN IMMEDIATE")
+            yield
 
     def start(self):
         command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "app:app"]

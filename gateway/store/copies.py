@@ -1,0 +1,80 @@
+"""Whole copies of the database. A copy is a SQLite file, whichever database it came from."""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import peewee
+
+from gateway.inputs import InputError
+from gateway.store import connections, schema
+
+
+def take(source: peewee.Database, path: Path) -> None:
+    """Write the database as of one moment to a new file, without holding up its writers."""
+    path.touch(mode=0o600)
+    with closing(connections.sqlite(path)) as copy:
+        if isinstance(source, peewee.SqliteDatabase):
+            source.connection().backup(copy.connection())
+            copy.execute_sql("PRAGMA journal_mode = delete")
+            return
+        schema.apply(copy, schema.status(source)[0][-1])
+        with source.atomic("REPEATABLE READ"), copy.atomic():
+            for table in _emptied(copy, copy):
+                columns = _columns(copy, table)
+                insert = f'INSERT INTO "{table}" ({_list(columns)}) VALUES ({", ".join("?" * len(columns))})'
+                with peewee.__exception_wrapper__, source.connection().cursor(name="copy") as cursor:  # type: ignore[attr-defined]
+                    cursor.itersize = 2000
+                    copy.connection().executemany(insert, cursor.execute(f'SELECT {_list(columns)} FROM "{table}"'))
+
+
+def check(copy: peewee.Database) -> None:
+    """Raises InputError unless the file is a sound database of a gateway that this code can read."""
+    try:
+        (verdict,), *_ = copy.execute_sql("PRAGMA integrity_check(1)").fetchall()
+        if verdict != "ok" or copy.execute_sql("PRAGMA foreign_key_check").fetchall():
+            raise InputError("The file is damaged: its tables do not agree with each other.")
+        if not schema.status(copy)[0]:
+            raise InputError("The file holds no gateway's data.")
+    except (peewee.DatabaseError, sqlite3.Error, UnicodeDecodeError) as error:
+        raise InputError(f"The file is damaged, or is not a gateway's backup: {error}.") from None
+
+
+def load(copy: peewee.Database, target: peewee.Database) -> None:
+    """Replace all of a PostgreSQL database's rows, or none. Both must have the same migrations."""
+    from gateway.store import postgres
+
+    with target.atomic():
+        for table in _emptied(target, copy):
+            columns = _columns(copy, table)
+            postgres.load(target, table, columns, copy.execute_sql(f'SELECT {_list(columns)} FROM "{table}"'))
+        if counts(target, tables(copy)) != counts(copy, tables(copy)):
+            raise InputError("PostgreSQL did not take every row, so nothing was changed.")
+
+
+def tables(copy: peewee.Database) -> list[str]:
+    """Each after those that it refers to."""
+    names = [name for name in copy.get_tables() if name != schema.HISTORY and not name.startswith("sqlite_")]
+    refers = {name: {key.dest_table for key in copy.get_foreign_keys(name)} - {name} for name in names}
+    return list(TopologicalSorter(refers).static_order())
+
+
+def counts(database: peewee.Database, names: Iterable[str]) -> dict[str, int]:
+    return {name: database.execute_sql(f'SELECT COUNT(*) FROM "{name}"').fetchone()[0] for name in names}
+
+
+def _emptied(database: peewee.Database, copy: peewee.Database) -> list[str]:
+    names = tables(copy)
+    for table in reversed(names):
+        database.execute_sql(f'DELETE FROM "{table}"')
+    return names
+
+
+def _columns(copy: peewee.Database, table: str) -> list[str]:
+    return [column.name for column in copy.get_columns(table)]
+
+
+def _list(columns: list[str]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)

@@ -1,0 +1,114 @@
+"""Making a data folder and a database fit for use, however many processes try at once."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from pathlib import Path
+
+import peewee
+
+from gateway.inputs import InputError
+from gateway.settings import Settings
+from gateway.store import archive, connections, files, schema, vault
+
+BACKUPS = "backups"
+
+
+def connect(settings: Settings) -> None:
+    with _folder_errors(settings):
+        make_folder(settings.data_dir)
+        connections.connect(settings)
+
+
+def make_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):
+        folder.chmod(0o700)
+
+
+def prepare(settings: Settings) -> None:
+    with _folder_errors(settings), alone(settings):
+        try:
+            migrate(settings)
+        except connections.TROUBLE as error:
+            raise InputError(_cannot_open(settings, error)) from None
+        vault.open_vault(settings)
+
+
+def alone(settings: Settings) -> AbstractContextManager[None]:
+    """Keeps this machine's other processes from opening the store meanwhile."""
+    return files.locked(settings.data_dir / "migration.lock")
+
+
+def migrate(settings: Settings) -> None:
+    database = connections.current()
+    if connections.is_sqlite():
+        database.execute_sql("PRAGMA journal_mode = wal")
+    if not schema.status(database)[1]:
+        return
+    # PostgreSQL's write lock keeps out the other machines. SQLite's migrator must begin its own transactions.
+    with nullcontext() if connections.is_sqlite() else database.atomic():
+        if not connections.is_sqlite():
+            database.execute_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        applied, pending = schema.status(database)
+        if applied and pending:
+            with files.drafting(backup_path(settings, f"before-{pending[0]}")) as draft:
+                archive.make(database, draft)
+        schema.apply(database)
+
+
+def backup_path(settings: Settings, reason: str) -> Path:
+    make_folder(settings.data_dir / BACKUPS)
+    return settings.data_dir / BACKUPS / f"{reason}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
+
+
+def announce_serving(settings: Settings, if_first: Callable[[], object]) -> None:
+    """Until this process ends, `stopped` refuses."""
+    descriptor = os.open(_serving(settings), os.O_RDONLY | os.O_CREAT, 0o600)
+    with alone(settings):
+        if _take(descriptor):
+            if_first()
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+
+
+@contextmanager
+def stopped(settings: Settings) -> Iterator[None]:
+    """For work that must not happen under a running gateway. None starts on this folder meanwhile."""
+    with _folder_errors(settings):
+        make_folder(settings.data_dir)
+        _serving(settings).touch(mode=0o600)
+    with alone(settings), closing(_serving(settings).open()) as file:
+        if not _take(file.fileno()):
+            raise InputError(f"A gateway is running on {settings.data_dir}. Stop it first: systemctl stop gateway")
+        yield
+
+
+def _serving(settings: Settings) -> Path:
+    return settings.data_dir / "serving.lock"
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _cannot_open(settings: Settings, error: Exception) -> str:
+    said = " ".join(str(error).split())
+    if settings.database_url:
+        return f"Cannot use the database in GATEWAY_DATABASE_URL: {said}"
+    damaged = not isinstance(error, peewee.OperationalError)
+    advice = " If it is damaged, `gateway restore FILE --force` puts a backup in its place." if damaged else ""
+    return f"Cannot use {settings.data_dir / connections.FILE_NAME}: {said}.{advice}"
+
+
+@contextmanager
+def _folder_errors(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot use {settings.data_dir} (GATEWAY_DATA_DIR): {error.strerror}.") from None
