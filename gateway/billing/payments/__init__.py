@@ -1,5 +1,12 @@
-"""Buying credit."""
+"""Buying credit.
 
+processors  what the operator has set up
+checkout    starting an order, and asking its processor about it
+orders      the record of each order, and all that an order does to a balance
+epay, stripe_checkout   each processor's protocol
+codes       codes for credit and for invitations
+"""
 
-def poll() -> None:
-    """Ask processors about open orders, so that a lost notice is made good."""
+from gateway.billing.payments.checkout import poll
+
+__all__ = ["poll"]

@@ -1,0 +1,239 @@
+"""The record of each order, and all that an order does to a balance.
+
+An order is `open`, then perhaps `pending` (a slow payment method), `expired` or `failed`. From any of these it can
+become `paid`, which is final. Credit that is taken back afterwards is counted beside the state.
+"""
+
+import json
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gateway import inputs, store
+from gateway.billing import ledger, money
+from gateway.billing.payments import processors
+from gateway.billing.payments.processors import Processor
+from gateway.inputs import InputError, NotFoundError
+from gateway.protocol import wire
+from models import Order, User
+
+OPEN, PENDING, PAID, EXPIRED, FAILED = STATES = ("open", "pending", "paid", "expired", "failed")
+MAX_UNPAID = 10  # for each customer, in any CUSTOMER_SECONDS
+CUSTOMER_SECONDS, OPERATOR_SECONDS = 3600, 23 * 3600  # Stripe allows a session less than a day
+FIRST_POLL_SECONDS = 15
+MAX_HISTORY = 40
+
+log = logging.getLogger(__name__)
+Details = dict[str, Any]
+
+
+class ProcessorError(InputError):
+    """The processor could not be asked, or its answer was of no use. Trying again may help."""
+
+
+class NoticeError(Exception):
+    """A callback that is not believed."""
+
+
+def create(user_id: int, processor: Processor, amount: int, method: str | None, *, by_operator: bool) -> Order:
+    def job() -> Order:
+        now = time.time()
+        unpaid = (Order.user == user_id) & (Order.state != PAID) & (Order.created_at > now - CUSTOMER_SECONDS)
+        if not by_operator and Order.select().where(unpaid).count() >= MAX_UNPAID:
+            raise InputError(f"You have {MAX_UNPAID} unpaid orders. Pay one of them, or try again in an hour.")
+        details = {"expires_at": now + (OPERATOR_SECONDS if by_operator else CUSTOMER_SECONDS), "history": []}
+        _add(details, "created", "by the operator" if by_operator else "by the customer")
+        return Order.create(
+            id=time.strftime("%Y%m%d", time.gmtime(now)) + secrets.token_hex(8),
+            user=user_id,
+            via=processor.name,
+            method=method,
+            amount=amount,
+            price=processor.price_of(amount),
+            currency=processor.currency,
+            merchant=processor.merchant,
+            state=OPEN,
+            details=json.dumps(details),
+            created_at=now,
+            next_poll_at=now + FIRST_POLL_SECONDS,
+        )
+
+    return store.write(job)
+
+
+def get(order_id: object) -> Order | None:
+    """The id may come from anyone."""
+    usable = isinstance(order_id, str) and order_id.isascii() and order_id.isalnum()
+    return Order.get_or_none(Order.id == order_id) if usable else None
+
+
+def find(reference: str, user_id: int | None = None) -> Order:
+    """By its id, or by a number on the processor's receipt. With a user, another's order does not exist."""
+    typed = wire.storable(reference.strip().lstrip("#"))
+    order = get(typed.lower()) or Order.get_or_none((Order.processor_id == typed) | (Order.payment_id == typed))
+    if order is None or user_id not in (None, order.user_id):
+        raise NotFoundError("There is no such order.")
+    return order
+
+
+def listing(
+    user_id: int | None = None, state: str | None = None, limit: int = 50, offset: int = 0
+) -> list[dict[str, Any]]:
+    """Newest first."""
+    query = Order.select(Order, User).join(User).order_by(Order.created_at.desc()).limit(limit).offset(offset)
+    if user_id is not None:
+        query = query.where(Order.user == user_id)
+    if state:
+        query = query.where(Order.state == inputs.choice(state, STATES, "state"))
+    return [show(order) for order in query]
+
+
+def show(order: Order) -> dict[str, Any]:
+    """Times are seconds since the epoch. The history's `detail` is for the operator."""
+    details = json.loads(order.details)
+    return {
+        "id": order.id,
+        "user": order.user.name,
+        "state": order.state,
+        "amount": money.show(order.amount),
+        "reversed": money.show(order.reversed),
+        "price": processors.show_price(order.price),
+        "currency": order.currency.upper(),
+        **{name: getattr(order, name) for name in ("via", "method", "processor_id", "payment_id")},
+        "link": order.link if order.state == OPEN else None,
+        "created_at": order.created_at,
+        "expires_at": details["expires_at"],
+        "paid_at": order.paid_at,
+        "next_check_at": order.next_poll_at,
+        "history": details["history"],
+    }
+
+
+def attach(order_id: str, link: str, processor_id: str | None) -> None:
+    store.write(Order.update(link=link, processor_id=processor_id).where(Order.id == order_id).execute)
+
+
+def note(order_id: str, event: str, detail: str) -> None:
+    def job() -> None:
+        with _changing(order_id) as (_, details):
+            _add(details, event, detail)
+
+    store.write(job, durable=False)
+
+
+def refuse(order: Order | None, why: str) -> NoticeError:
+    """The error for a notice. The reason stays with an unpaid order, for whoever asks where the money went."""
+    if order and order.state != PAID:
+        seen = [e for e in json.loads(order.details)["history"] if (e["event"], e["detail"]) == ("notice_refused", why)]
+        if (
+            not seen or seen[0]["at"] < time.time() - 60
+        ):  # anyone can send notices, and must not cause a write with each
+            log.warning("A notice for order %s was refused: %s", order.id, why)
+            note(order.id, "notice_refused", why)
+    return NoticeError(why)
+
+
+def pay(order_id: str, how: str, *, processor_id: str | None = None, payment_id: str | None = None) -> bool:
+    """Credit an order, unless that has been done. True if this call did it."""
+
+    def job() -> bool:
+        with _changing(order_id) as (order, details):
+            order.processor_id = order.processor_id or processor_id
+            order.payment_id = order.payment_id or payment_id
+            if order.state == PAID:
+                _add(details, "already_paid", how)
+                return False
+            order.state, order.paid_at, order.next_poll_at = PAID, time.time(), None
+            _add(details, "paid", how)
+            return ledger.post(order.user_id, order.amount, "payment", f"order:{order.id}", _label(order))
+
+    return store.write(job)
+
+
+def mark_paid(order_id: str, why: str = "") -> bool:
+    """For an operator who has seen the money arrive. False if the order was paid already."""
+    return pay(order_id, f"marked by the operator: {why.strip()}".removesuffix(": "))
+
+
+def move(order_id: str, state: str, why: str, *, final: bool = False) -> None:
+    """To another unpaid state. `final` means that the processor need not be asked again."""
+
+    def job() -> None:
+        with _changing(order_id) as (order, details):
+            if order.state in (PAID, FAILED):
+                return
+            if final:
+                order.next_poll_at = None
+            if order.state != state:
+                order.state = state
+                _add(details, state, why)
+
+    store.write(job)
+
+
+def reverse(order_id: str, why: str, share: Callable[[Order, Details], int]) -> None:
+    """Bring the credit taken back to what `share` says the processor has taken, plus the operator's own refunds.
+
+    `share` gives a total, not a step, so repeating a call changes nothing. The balance may go below zero.
+    """
+
+    def job() -> None:
+        with _changing(order_id) as (order, details):
+            details["by_processor"] = share(order, details)
+            _settle_reversals(order, details, why)
+
+    store.write(job)
+
+
+def refund(order_id: str, dollars: str | None = None, why: str = "") -> None:
+    """Take back credit, by default all that is left, for money that the operator returned. It moves no money."""
+
+    def job() -> None:
+        with _changing(order_id) as (order, details):
+            if order.state != PAID:
+                raise InputError("That order is not paid.")
+            if order.payment_id:
+                raise InputError("Refund it in Stripe's dashboard. Stripe's notice then takes the credit back.")
+            left = order.amount - order.reversed
+            amount = left if dollars is None else money.parse(dollars)
+            if not 0 < amount <= left:
+                raise InputError(f"The amount must be above zero, and ${money.show(left)} of this order is left.")
+            details["by_operator"] = details.get("by_operator", 0) + amount
+            _settle_reversals(order, details, f"refunded by the operator: {why.strip()}".removesuffix(": "))
+
+    store.write(job)
+
+
+def _settle_reversals(order: Order, details: Details, why: str) -> None:
+    total = min(details.get("by_processor", 0) + details.get("by_operator", 0), order.amount)
+    if step := total - order.reversed:
+        order.reversed, details["reversals"] = total, details.get("reversals", 0) + 1
+        ledger.post(order.user_id, -step, "reversal", f"order:{order.id}:{details['reversals']}", _label(order))
+        _add(details, "reversed" if step > 0 else "restored", f"${money.show(abs(step))}, {why}")
+
+
+def _label(order: Order) -> str:
+    return f"{order.via} order {order.id}"
+
+
+@contextmanager
+def _changing(order_id: str) -> Iterator[tuple[Order, Details]]:
+    """Call inside a write, where no other worker can change the order."""
+    order = Order.get_by_id(order_id)
+    details = json.loads(order.details)
+    yield order, details
+    order.details = json.dumps(details)
+    order.save()
+
+
+def _add(details: Details, event: str, detail: str) -> None:
+    """A repeat replaces its earlier line, so that a week of checks takes one."""
+    detail, history = wire.storable(detail[:300]), details["history"]
+    earlier = [line for line in history if (line["event"], line["detail"]) == (event, detail)]
+    history[:] = [line for line in history if line not in earlier]
+    history.append({"at": time.time(), "event": event, "detail": detail, "times": 1 + sum(e["times"] for e in earlier)})
+    if len(history) > MAX_HISTORY:
+        history.remove(next(line for line in history if line["event"] not in ("created", "paid")))
