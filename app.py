@@ -1,5 +1,12 @@
 """The WSGI entry point: `gunicorn -c gunicorn.conf.py app:app`."""
 
+import sys
+
+from gateway.inputs import InputError
 from gateway.web import create_app
 
-app = create_app()
+try:
+    app = create_app()
+except InputError as error:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(3)  # gunicorn's code for a worker that cannot start, which stops the server

@@ -3,13 +3,19 @@
 import contextlib
 import os
 import resource
+import sys
 
-bind = os.environ.get("GATEWAY_BIND", "").strip() or "127.0.0.1:8080"
-workers = int(os.environ.get("GATEWAY_WORKERS", "").strip() or os.cpu_count() or 1)
+
+def _setting(name):
+    return os.environ.get(f"GATEWAY_{name}", "").strip()
+
+
+bind = [_setting("BIND") or "127.0.0.1:8080", *filter(None, map(_setting, ["PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND"]))]
+workers = int(_setting("WORKERS") or os.cpu_count() or 1)
 worker_class = "gevent"
 worker_connections = 10_000
 graceful_timeout = 600  # a reload or stop lets open streams finish and settle
-keepalive = 10  # an idle connection delays a stop by this long
+keepalive = 10  # above the proxy's 5 s; an idle connection delays a stop by this long
 timeout = 60
 umask = 0o077
 accesslog = None  # a Gemini client may put its key in the URL
@@ -20,3 +26,8 @@ _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 _wanted = 65_536 if _hard == resource.RLIM_INFINITY else min(_hard, 65_536)
 with contextlib.suppress(ValueError, OSError):
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, _wanted), _hard))
+
+
+def post_fork(server, worker):
+    """An upgrade moves a link. A worker that is finishing its streams must go on importing from its own release."""
+    sys.path[:] = map(os.path.realpath, sys.path)

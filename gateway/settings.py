@@ -19,7 +19,8 @@ class Settings:
     bind: str
     listeners: Mapping[int, str]  # the further ones: port -> PROXY, CALLBACK or METRICS
     public_url: str
-    callback_url: str  # where payment processors send their notices
+    local_url: str
+    cloudflared_url: str
     catalog_url: str
     ping_seconds: float
     hold_seconds: float
@@ -50,14 +51,14 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
     if not bind.startswith("unix:") and not (":" in bind and port.isdecimal() and int(port[:6]) < 65_536):
         raise InputError("GATEWAY_BIND must be HOST:PORT or unix:PATH.")
     local = "localhost" if host == "unix" else f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"
-    public_url = inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL")
     user_data = Path(environ.get("XDG_DATA_HOME") or "~/.local/share")
     return Settings(
         data_dir=Path(get("DATA_DIR") or user_data / "llm-gateway").expanduser().absolute(),
         bind=bind,
         listeners=_listeners({role: get(f"{role}_BIND") for role in (PROXY, CALLBACK, METRICS)}, port),
-        public_url=public_url,
-        callback_url=inputs.url(get("CALLBACK_URL", public_url), "setting GATEWAY_CALLBACK_URL"),
+        public_url=inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL"),
+        local_url=f"http://{local}",
+        cloudflared_url=get("CLOUDFLARED_URL") and inputs.url(get("CLOUDFLARED_URL"), "setting GATEWAY_CLOUDFLARED_URL"),
         catalog_url=environ.get("GATEWAY_CATALOG_URL", CATALOG_URL).strip(),
         ping_seconds=seconds("PING_SECONDS", "15"),
         hold_seconds=seconds("HOLD_SECONDS", "120"),

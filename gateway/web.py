@@ -1,30 +1,41 @@
 """The Flask application, and the timed jobs that each worker runs."""
 
+import ipaddress
 import logging
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from flask import Flask
 
-from gateway import alerts, console, first_start, logs, settings, store, tasks
-from gateway.api import account, admin, discovery, generation, pay, replies
+from gateway import alerts, console, first_start, logs, monitoring, settings, store, tasks
+from gateway.api import account, admin, discovery, generation, pay, replies, watching
 from gateway.billing import holds, payments, request_log
 from gateway.relay import memos
 from gateway.routing import refresh
-from gateway.settings import Settings
+from gateway.settings import CALLBACK, METRICS, PROXY, Settings
+from gateway.store import connections, opening, vault
 
 # Base URLs are pasted with a version or without, and each client then adds its own or does not.
 _API_PATH = re.compile(r"(?:/+(v1(?:beta|alpha)?))*/+((?:chat|messages|responses|models|embeddings|rerank)(?:/.*)?)")
+# All that these listeners serve.
+_ONLY = {CALLBACK: ("/pay/",), METRICS: ("/metrics", "/healthz", "/readyz")}
 
 log = logging.getLogger(__name__)
 Wsgi = Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]
 
 
 def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Flask:
-    logs.configure()
+    """With `timed_jobs`, the process is a server's worker for the rest of its life."""
     chosen = chosen or settings.load()
+    logs.configure(chosen.log_level)
+    if timed_jobs:
+        opening.announce_serving(chosen, if_first=partial(monitoring.reset, chosen.data_dir))
+        monitoring.start(chosen.data_dir)
     store.open_store(chosen)
+    vault.check()
     if welcome := first_start.make_owner():
         log.info("First start: the owner's key and settings for Claude Code are in %s", first_start.save(welcome))
     if advice := first_start.advice():
@@ -32,7 +43,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    for area in (generation, discovery, account, admin, pay):
+    for area in (generation, discovery, account, admin, pay, watching):
         app.register_blueprint(area.routes)
     console.install(app, chosen)
     app.register_error_handler(Exception, replies.error)
@@ -48,23 +59,41 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(payments.poll, 5)
     tasks.repeat(alerts.check, 5)
     tasks.repeat(memos.prune, 3600)
+    if not chosen.database_url:
+        tasks.repeat(partial(connections.trim_wal, chosen.data_dir), 2)
     if chosen.catalog_url:
         tasks.repeat(refresh.refresh_if_stale, 600)
 
 
 def _front(inner: Wsgi, chosen: Settings) -> Wsgi:
-    """What every request gets before Flask sees it: a tidy path, an id, and a limit on a stalled client."""
+    """What every request gets before Flask sees it: a tidy path, an id, a time limit and its listener's rules."""
 
     def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         if found := _API_PATH.fullmatch(environ["PATH_INFO"].rstrip("/")):
             environ["PATH_INFO"] = f"/{'v1' if found[1] in (None, 'v1') else 'v1beta'}/{found[2]}"
         if connection := environ.get("gunicorn.socket"):
             connection.settimeout(chosen.client_seconds)
+            if chosen.listeners and environ["REMOTE_ADDR"]:  # a Unix socket has no port
+                role = environ[watching.LISTENER] = chosen.listeners.get(connection.getsockname()[1], "")
+                if role == PROXY:
+                    _trust_proxy(environ)
+                elif role and not environ["PATH_INFO"].startswith(_ONLY[role]):
+                    start_response("404 Not Found", [("Content-Type", "text/plain"), ("Content-Length", "10")])
+                    return [b"Not found\n"]
         request_id = environ[generation.REQUEST_ID] = request_log.new_id()
+        logs.request_id.set(request_id)
 
         def start(status: str, headers: list[tuple[str, str]], *more: Any) -> Any:
+            if status >= "400":
+                monitoring.http_error(status[:3])
             return start_response(status, [*headers, ("X-Request-Id", request_id)], *more)
 
         return inner(environ, start)
 
     return application
+
+
+def _trust_proxy(environ: dict[str, Any]) -> None:
+    """Only on the listener that cloudflared or nginx alone can reach. Elsewhere anyone could send this header."""
+    with suppress(ValueError):
+        environ["REMOTE_ADDR"] = str(ipaddress.ip_address(environ.get("HTTP_CF_CONNECTING_IP", "").strip()))

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import peewee
@@ -66,7 +66,7 @@ def backup_path(settings: Settings, reason: str) -> Path:
 
 def announce_serving(settings: Settings, if_first: Callable[[], object]) -> None:
     """Until this process ends, `stopped` refuses."""
-    descriptor = os.open(_serving(settings), os.O_RDONLY | os.O_CREAT, 0o600)
+    descriptor = _serving_lock(settings)
     with alone(settings):
         if _take(descriptor):
             if_first()
@@ -76,17 +76,16 @@ def announce_serving(settings: Settings, if_first: Callable[[], object]) -> None
 @contextmanager
 def stopped(settings: Settings) -> Iterator[None]:
     """For work that must not happen under a running gateway. None starts on this folder meanwhile."""
-    with _folder_errors(settings):
-        make_folder(settings.data_dir)
-        _serving(settings).touch(mode=0o600)
-    with alone(settings), closing(_serving(settings).open()) as file:
+    with open(_serving_lock(settings)) as file, alone(settings):
         if not _take(file.fileno()):
             raise InputError(f"A gateway is running on {settings.data_dir}. Stop it first: systemctl stop gateway")
         yield
 
 
-def _serving(settings: Settings) -> Path:
-    return settings.data_dir / "serving.lock"
+def _serving_lock(settings: Settings) -> int:
+    with _folder_errors(settings):
+        make_folder(settings.data_dir)
+        return os.open(settings.data_dir / "serving.lock", os.O_RDONLY | os.O_CREAT, 0o600)
 
 
 def _take(descriptor: int) -> bool:
