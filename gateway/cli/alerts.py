@@ -2,4 +2,48 @@
 
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from gateway import alerts
+from gateway.cli import common
+from gateway.cli.common import Group
+from gateway.cli.payments import dated
+
+
+@click.group(cls=Group)
+def alert() -> None:
+    """Alerts to a webhook: a key set aside, a model that is down, a low balance, a ledger that does not verify."""
+
+
+@alert.command("set")
+@click.argument("url", required=False)
+@click.option("--low-balance", metavar="DOLLARS", help="Tell of a balance below this; 1 by default, 0 for never.")
+@click.option("--format", metavar="|".join(alerts.FORMATS), help="By default the URL's host decides.")
+def set_alert(url: str | None, low_balance: str | None, format: str | None) -> None:
+    """Set the webhook, or change some of its settings."""
+    alerts.configure(url and common.secret(url), low_balance, format)
+    common.note("Saved. `gateway alert test` sends a message now.")
+
+
+@alert.command("show")
+@common.as_json
+def show_alert(as_json: bool) -> None:
+    """Show the settings, the last delivery, and the alerts that stand."""
+    if (shown := alerts.show()) or as_json:
+        common.print_record(dated(shown), as_json)
+    else:
+        common.note("No webhook is set.")
+
+
+@alert.command("test")
+def send_test() -> None:
+    """Send a message now."""
+    alerts.send_test()
+    common.note("The webhook took it.")
+
+
+@alert.command("remove")
+def remove_alert() -> None:
+    """Forget the webhook, and any alert that is waiting."""
+    alerts.remove()
+
+
+COMMANDS = (alert,)

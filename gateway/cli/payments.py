@@ -61,6 +61,8 @@ def set_stripe(key: str | None, webhook_secret: str | None, **given: Any) -> Non
     )
     _tell_callback(processor)
     common.note(f"Give that endpoint these events in Stripe's dashboard: {', '.join(stripe_checkout.EVENTS)}.")
+    if processor.merchant == "test":
+        common.warn("This is a test key, so Stripe's test cards buy real credit. Change it before customers come.")
     if not processor.webhook_secret:
         common.warn("Without --webhook-secret, payments are found only by polling, and refunds go unnoticed.")
 
@@ -114,41 +116,41 @@ def list_orders(user_name: str | None, state: str | None, limit: int, as_json: b
     """List orders, newest first."""
     found = orders.listing(users.find(user_name).id if user_name else None, state, limit)
     columns = ("id", "created_at", "user", "state", "amount", "reversed", "price", "currency", "via")
-    common.print_rows(_dated(found), as_json, columns)
+    common.print_rows(dated(found), as_json, columns)
 
 
 @order.command("show")
-@click.argument("reference", metavar="ORDER")
+@click.argument("order_id", metavar="ORDER")
 @common.as_json
-def show_order(reference: str, as_json: bool) -> None:
+def show_order(order_id: str, as_json: bool) -> None:
     """Show an order and all that has happened to it."""
-    common.print_record(_dated(orders.show(orders.find(reference))), as_json)
+    common.print_record(dated(orders.show(orders.find(order_id))), as_json)
 
 
 @order.command("check")
-@click.argument("reference", metavar="ORDER")
+@click.argument("order_id", metavar="ORDER")
 @common.as_json
-def check_order(reference: str, as_json: bool) -> None:
+def check_order(order_id: str, as_json: bool) -> None:
     """Ask the processor now, and credit the order if it is paid."""
-    common.print_record(_dated(orders.show(checkout.check(orders.find(reference)))), as_json)
+    common.print_record(dated(orders.show(checkout.check(orders.find(order_id)))), as_json)
 
 
 @order.command("mark-paid")
-@click.argument("reference", metavar="ORDER")
+@click.argument("order_id", metavar="ORDER")
 @click.option("--note", default="", help="How you know.")
-def mark_paid(reference: str, note: str) -> None:
+def mark_paid(order_id: str, note: str) -> None:
     """Credit an order whose money you have seen arrive. A later notice adds nothing."""
-    credited = orders.mark_paid(orders.find(reference).id, note)
+    credited = orders.mark_paid(orders.find(order_id).id, note)
     common.note("Credited." if credited else "It was paid already; nothing was added.")
 
 
 @order.command("refund")
-@click.argument("reference", metavar="ORDER")
+@click.argument("order_id", metavar="ORDER")
 @click.argument("dollars", required=False)
 @click.option("--note", default="")
-def refund_order(reference: str, dollars: str | None, note: str) -> None:
+def refund_order(order_id: str, dollars: str | None, note: str) -> None:
     """Take back an order's credit after you refunded it at EPay. This moves no money."""
-    orders.refund(orders.find(reference).id, dollars, note)
+    orders.refund(orders.find(order_id).id, dollars, note)
 
 
 @click.group(cls=Group)
@@ -173,7 +175,7 @@ def add_code(dollars: str, invitation: bool, **given: Any) -> None:
 @common.as_json
 def list_codes(kind: str | None, limit: int, as_json: bool) -> None:
     """List codes, newest first."""
-    common.print_rows(_dated(codes.listing(kind, limit)), as_json)
+    common.print_rows(dated(codes.listing(kind, limit)), as_json)
 
 
 @code.command("show")
@@ -181,7 +183,7 @@ def list_codes(kind: str | None, limit: int, as_json: bool) -> None:
 @common.as_json
 def show_code(reference: str, as_json: bool) -> None:
     """Show what a code is worth, and who used it."""
-    common.print_record(_dated(codes.show(codes.find(common.secret(reference)))), as_json)
+    common.print_record(dated(codes.show(codes.find(common.secret(reference)))), as_json)
 
 
 @code.command("remove")
@@ -204,11 +206,12 @@ def _tell_callback(processor: Processor) -> None:
     common.note(f"Notices go to {processor.callback_url}; `gateway doctor` checks that it leads here.")
 
 
-def _dated(value: Any, name: str = "") -> Any:
+def dated(value: Any, name: str = "") -> Any:
+    """For printing: each field named `at` or `..._at` becomes a time in UTC."""
     if isinstance(value, list):
-        return [_dated(inner) for inner in value]
+        return [dated(inner) for inner in value]
     if isinstance(value, dict):
-        return {field: _dated(inner, field) for field, inner in value.items()}
+        return {field: dated(inner, field) for field, inner in value.items()}
     is_time = value and name.rpartition("_")[2] == "at"
     return datetime.fromtimestamp(value, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if is_time else value
 

@@ -67,7 +67,7 @@ def check(order: Order) -> Order:
 
 def check_for_customer(order: Order) -> Order:
     """As `check`, but rationed, and a failure shows only in the order's history."""
-    if order.state != orders.PAID and not throttle.take(f"order-check:{order.user_id}", _CUSTOMER_CHECKS, 60):
+    if order.state != orders.PAID and not throttle.take(f"order-check:{order.user.id}", _CUSTOMER_CHECKS, 60):
         with contextlib.suppress(ProcessorError):
             check(order)
     return orders.find(order.id)

@@ -42,10 +42,7 @@ def add(
         "note": inputs.name(note, "note") if note.strip() else None,
         "expires_at": days and time.time() + days * 86_400,
     }
-    made = [
-        "-".join("".join(secrets.SystemRandom().choices(_ALPHABET, k=_GROUP)) for _ in range(_GROUPS))
-        for _ in range(count)
-    ]
+    made = [_new() for _ in range(count)]
     store.write(Code.insert_many({**shared, "digest": _digest(code), "hint": code[:_GROUP]} for code in made).execute)
     return made
 
@@ -75,7 +72,7 @@ def show(code: Code) -> dict[str, Any]:
         "hint": f"{code.hint}-...",
         "amount": money.show(code.amount),
         "state": _state(code),
-        "used_by": code.used_by.name if code.used_by_id else None,
+        "used_by": code.used_by.name if code.used_by else None,
         **{name: getattr(code, name) for name in ("note", "created_at", "expires_at", "used_at")},
     }
 
@@ -111,6 +108,10 @@ def spend_invitation(typed: str, user_id: int) -> None:
     _spend(INVITATION, typed, user_id)
 
 
+def _new() -> str:
+    return "-".join("".join(secrets.choice(_ALPHABET) for _ in range(_GROUP)) for _ in range(_GROUPS))
+
+
 def _spend(kind: str, typed: str, user_id: int) -> int:
     code = Code.get_or_none(Code.digest == _digest(typed))
     if code is None:
@@ -120,7 +121,7 @@ def _spend(kind: str, typed: str, user_id: int) -> int:
         raise InputError(f"That code is {use}.")
     if (state := _state(code)) != "unused":
         raise InputError("That code has expired." if state == "expired" else f"That code has been {state}.")
-    code.used_by, code.used_at = user_id, time.time()
+    code.used_by, code.used_at = User.get_by_id(user_id), time.time()
     code.save()
     if code.amount:
         ledger.post(user_id, code.amount, "code", f"code:{code.id}", f"code {code.hint}-...")

@@ -28,7 +28,7 @@ def begin(processor: Processor, order: Order, return_url: str) -> tuple[str, Non
     """The payer sees this signature, and notices use the same key, so no field holds a customer's text."""
     fields = {
         "pid": processor.merchant,
-        "type": order.method,
+        "type": order.method or "",
         "out_trade_no": order.id,
         "notify_url": processor.callback_url,
         "return_url": return_url,
@@ -56,12 +56,16 @@ def receive(pairs: Sequence[tuple[str, str]]) -> None:
         raise orders.refuse(order, "it does not say that the order is paid")
     if why := _wrong_amount(fields.get("money"), order):
         raise orders.refuse(order, why)
-    if order.state == orders.PAID or not processor.confirm:
-        orders.pay(order.id, "EPay's notice", processor_id=fields["trade_no"])
-        return
-    orders.note(order.id, "notice", f"EPay says that trade {fields['trade_no']} is paid")
-    if not _ask(processor, order, "EPay's notice, confirmed by a query", fields["trade_no"]):
-        raise NoticeError("EPay's own record does not confirm it")
+    trade_no = fields["trade_no"][:100]
+    if order.state == orders.PAID and order.processor_id:
+        if trade_no != order.processor_id:
+            orders.note(order.id, "mismatch", f"EPay reports a second payment, trade {trade_no}; it was not credited")
+    elif order.state == orders.PAID or not processor.confirm:
+        orders.pay(order.id, "EPay's notice", processor_id=trade_no)
+    else:
+        orders.note(order.id, "notice", f"EPay says that trade {trade_no} is paid")
+        if not _ask(processor, order, "EPay's notice, confirmed by a query", trade_no):
+            raise NoticeError("EPay's own record does not confirm it")
 
 
 def check(processor: Processor, order: Order) -> None:

@@ -74,7 +74,7 @@ def find(reference: str, user_id: int | None = None) -> Order:
     """By its id, or by a number on the processor's receipt. With a user, another's order does not exist."""
     typed = wire.storable(reference.strip().lstrip("#"))
     order = get(typed.lower()) or Order.get_or_none((Order.processor_id == typed) | (Order.payment_id == typed))
-    if order is None or user_id not in (None, order.user_id):
+    if order is None or user_id not in (None, order.user.id):
         raise NotFoundError("There is no such order.")
     return order
 
@@ -143,12 +143,15 @@ def pay(order_id: str, how: str, *, processor_id: str | None = None, payment_id:
         with _changing(order_id) as (order, details):
             order.processor_id = order.processor_id or processor_id
             order.payment_id = order.payment_id or payment_id
+            # A Stripe order that was marked by hand is still polled, to learn which payment its refunds will name.
+            if order.payment_id or order.via != processors.STRIPE:
+                order.next_poll_at = None
             if order.state == PAID:
                 _add(details, "already_paid", how)
                 return False
-            order.state, order.paid_at, order.next_poll_at = PAID, time.time(), None
+            order.state, order.paid_at = PAID, time.time()
             _add(details, "paid", how)
-            return ledger.post(order.user_id, order.amount, "payment", f"order:{order.id}", _label(order))
+            return ledger.post(order.user.id, order.amount, "payment", f"order:{order.id}", _label(order))
 
     return store.write(job)
 
@@ -163,11 +166,9 @@ def move(order_id: str, state: str, why: str, *, final: bool = False) -> None:
 
     def job() -> None:
         with _changing(order_id) as (order, details):
-            if order.state in (PAID, FAILED):
-                return
             if final:
                 order.next_poll_at = None
-            if order.state != state:
+            if order.state not in (state, PAID, FAILED):
                 order.state = state
                 _add(details, state, why)
 
@@ -211,7 +212,7 @@ def _settle_reversals(order: Order, details: Details, why: str) -> None:
     total = min(details.get("by_processor", 0) + details.get("by_operator", 0), order.amount)
     if step := total - order.reversed:
         order.reversed, details["reversals"] = total, details.get("reversals", 0) + 1
-        ledger.post(order.user_id, -step, "reversal", f"order:{order.id}:{details['reversals']}", _label(order))
+        ledger.post(order.user.id, -step, "reversal", f"order:{order.id}:{details['reversals']}", _label(order))
         _add(details, "reversed" if step > 0 else "restored", f"${money.show(abs(step))}, {why}")
 
 

@@ -1,5 +1,6 @@
 """Stripe Checkout. Its events repeat and come in any order, so each adds facts, and the facts decide the credit."""
 
+import importlib
 import json
 import re
 import time
@@ -24,6 +25,7 @@ EVENTS = (
     *stripe_reversals.EVENTS,
 )
 _TOLERANCE_SECONDS = 300
+_CALL_SECONDS = 3 * outbound.SECONDS  # with its one retry
 Json = dict[str, Any]
 
 
@@ -58,22 +60,23 @@ def receive(body: bytes, signature: str) -> None:
         named = re.search(rb'"client_reference_id":\s*"(\w+)"', body)
         why = "its signature is stale or does not match the webhook secret"
         raise orders.refuse(orders.get(named and named[1].decode()), why) from None
-    match wire.to_object(text):
-        case {"type": str(kind), "data": {"object": dict(subject)}} as event if kind in EVENTS:
+    if (event := wire.to_object(text)) is None:
+        raise NoticeError("it is not an event")
+    match event:
+        case {"type": str(kind), "data": {"object": dict(subject)}} if kind in EVENTS:
             if kind in stripe_reversals.EVENTS:
                 stripe_reversals.learn(kind, subject, event.get("created"))
             elif order := orders.get(subject.get("client_reference_id")):
-                if why := _mismatch(subject, order):
-                    raise orders.refuse(order, why)
+                if mismatch := _mismatch(subject, order):
+                    raise orders.refuse(order, mismatch)
                 _apply(subject, order, f"Stripe's {kind}", failed=kind.endswith("failed"))
-        case None:
-            raise NoticeError("it is not an event")
 
 
 def check(processor: Processor, order: Order) -> None:
     """Make good lost events: the payment's, or for a paid order, those of its refunds and disputes."""
     if not order.processor_id:
-        orders.move(order.id, orders.FAILED, "no payment page was made", final=True)
+        if order.created_at < time.time() - 2 * _CALL_SECONDS:  # else the call that makes it may be under way
+            orders.move(order.id, orders.FAILED, "no payment page was made", final=True)
     elif order.payment_id:
         asked_at = int(time.time())
         with _api(processor, order) as api:
@@ -127,7 +130,7 @@ def _api(processor: Processor, order: Order) -> Iterator[Any]:
         processor.key, base_addresses={"api": processor.url}, http_client=http, max_network_retries=1
     )
     try:
-        with tasks.deadline(3 * outbound.SECONDS):
+        with tasks.deadline(_CALL_SECONDS):
             yield client.v1
     except (stripe.APIConnectionError, TimeoutError):
         why = "the connection failed"
@@ -148,7 +151,7 @@ def _api(processor: Processor, order: Order) -> Iterator[Any]:
 def _package() -> Any:
     """It is large, so only a gateway that uses it loads it."""
     try:
-        import stripe
+        stripe: Any = tasks.offload(lambda: importlib.import_module("stripe"))
     except ImportError:
         raise ProcessorError(processors.STRIPE_MISSING) from None
     stripe.enable_telemetry = False
