@@ -58,7 +58,8 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
         listeners=_listeners({role: get(f"{role}_BIND") for role in (PROXY, CALLBACK, METRICS)}, port),
         public_url=inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL"),
         local_url=f"http://{local}",
-        cloudflared_url=get("CLOUDFLARED_URL") and inputs.url(get("CLOUDFLARED_URL"), "setting GATEWAY_CLOUDFLARED_URL"),
+        cloudflared_url=get("CLOUDFLARED_URL")
+        and inputs.url(get("CLOUDFLARED_URL"), "setting GATEWAY_CLOUDFLARED_URL"),
         catalog_url=environ.get("GATEWAY_CATALOG_URL", CATALOG_URL).strip(),
         ping_seconds=seconds("PING_SECONDS", "15"),
         hold_seconds=seconds("HOLD_SECONDS", "120"),

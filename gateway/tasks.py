@@ -13,6 +13,8 @@ import gevent.monkey
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+_native_ident = gevent.monkey.get_original("_thread", "get_ident")
+_LOOP_THREAD = _native_ident()
 
 
 def cooperative() -> bool:
@@ -43,7 +45,7 @@ def event() -> threading.Event:
 
 def offload(work: Callable[[], T]) -> T:
     """Run blocking or heavy work on a real thread, so that it stalls no stream."""
-    if not cooperative():
+    if not cooperative() or _native_ident() != _LOOP_THREAD:
         return work()
     done, value = gevent.get_hub().threadpool.apply(outcome_of, (work,))
     if done:

@@ -18,7 +18,7 @@ from gateway.relay.bill import Bill
 from gateway.relay.exchange import DATABASE_TROUBLE, Exchange
 from gateway.store.vault import WrongSecretError
 
-_STREAMING = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
+STREAMING = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
 _MAX_HEADER = 1500  # nginx gives all of a reply's headers 4 KB
 _WRITE_BYTES = 256 * 1024  # the client's time limit applies to each write
 
@@ -74,7 +74,7 @@ def of_exchange(exchange: Exchange, bill: Bill) -> Response:
         next(frames, None)
         return Response(first, headers=headers, content_type=exchange.media_type)
     media_type = exchange.media_type.replace("event-stream", "event-stream; charset=utf-8")
-    response = Response(_writes(first, frames), headers=headers + _STREAMING, content_type=media_type)
+    response = Response(_writes(first, frames), headers=headers + STREAMING, content_type=media_type)
     response.call_on_close(frames.close)  # also runs if the server never starts on the body
     return response
 

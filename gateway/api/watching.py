@@ -49,7 +49,7 @@ def probe() -> Response:
         time.sleep(PROBE_SECONDS)
         yield PROBE_ENDED
 
-    return Response(halves(), headers=replies._STREAMING, content_type="text/event-stream; charset=utf-8")
+    return Response(halves(), headers=replies.STREAMING, content_type="text/event-stream; charset=utf-8")
 
 
 def probe_token() -> str:

@@ -15,6 +15,7 @@ from gateway.cli.common import COUNT, Command, StorelessCommand
 from gateway.inputs import InputError
 from gateway.routing import describe, mappings, presets, providers
 from gateway.routing.table import RoutingTable
+from gateway.store import vault
 from models import Provider
 
 _first_model = common.combine(
@@ -40,6 +41,7 @@ def serve(bind: str | None, workers: str | None, **given: Any) -> None:
     }
     chosen = settings.load(environ)
     store.open_store(chosen)
+    vault.check()
     _set_up(given, ask=not Provider.select().exists())
     common.note(f"Serving on {chosen.public_url}, with data in {chosen.data_dir}")
     root = Path(gateway.__file__).parents[1]

@@ -25,7 +25,6 @@ from gateway.relay.dialing import Dialer
 from gateway.relay.orders import Order
 from gateway.routing import pool
 
-STATUS_PINGS = 3  # an unstreamed call keeps its real status for this many ping intervals: 45 s by default
 MAX_SECONDS = 4 * 3600  # a client's departure does not always cross a tunnel
 LEAVING_SECONDS = 2
 SETTLING_SECONDS = 30
@@ -45,7 +44,7 @@ class Exchange:
         self._dialer: Dialer | None = None
         self._attempt: Attempt | None = None
         self._ping_seconds = store.settings().ping_seconds
-        self._next_ping = time.monotonic() + self._ping_seconds * (1 if self._stream else STATUS_PINGS)
+        self._next_ping = time.monotonic() + (self._ping_seconds if self._stream else store.settings().status_seconds)
         self._give_up_at = time.monotonic() + MAX_SECONDS
         self._began = False  # the status and headers have gone
         self._owed = False  # the client has had content, or the upstream's work is otherwise to be paid for
