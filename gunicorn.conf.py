@@ -10,7 +10,10 @@ def _setting(name):
     return os.environ.get(f"GATEWAY_{name}", "").strip()
 
 
-bind = [_setting("BIND") or "127.0.0.1:8080", *filter(None, map(_setting, ["PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND"]))]
+bind = [
+    _setting("BIND") or "127.0.0.1:8080",
+    *filter(None, map(_setting, ["PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND"])),
+]
 workers = int(_setting("WORKERS") or os.cpu_count() or 1)
 worker_class = "gevent"
 worker_connections = 10_000
