@@ -55,7 +55,11 @@ def current(now: float, low_balance: int) -> list[Finding]:
 
 def in_ledger() -> list[Finding]:
     """Reads every entry."""
-    if not (wrong := ledger.verify()):
+    try:
+        wrong = ledger.verify()
+    except store.TROUBLE:
+        return [Finding(LEDGER, "unreadable", "ledger", "The ledger could not be read. Run `gateway ledger verify`.")]
+    if not wrong:
         return []
     names = ", ".join(account["user"][:40] for account in wrong[:5]) + (", ..." if len(wrong) > 5 else "")
     message = f"The ledger does not verify: the balance is not the sum of the entries for {names}."
