@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 import ssl
 import time
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,7 @@ from gateway.routing.targets import Key, Upstream
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _READ_BYTES = 16_384
+_WRITE_BYTES = 1024 * 1024  # the connect timeout applies to each write
 _MAX_ERROR_BYTES = 65_536
 _POOL_SIZE = 256  # idle connections kept for each host; more are opened when needed
 _COMMON = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "llm-gateway"}
@@ -31,6 +33,9 @@ _RELAYED = {
     ANTHROPIC: ("anthropic-version", "anthropic-beta"),
     RESPONSES: ("openai-beta", "x-codex-beta-features", "x-openai-internal-codex-responses-lite"),
 }
+# Without keep-alive probes, a NAT forgets a connection that is idle or waiting on a model, and tells neither end.
+_SOCKET_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+_SOCKET_OPTIONS += [(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)] if hasattr(socket, "TCP_KEEPIDLE") else []
 _BROKEN = (OSError, ValueError, urllib3.exceptions.HTTPError)
 
 
@@ -39,6 +44,7 @@ class _Adapter(HTTPAdapter):
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        pool["socket_options"] = _SOCKET_OPTIONS
         return host, {**pool, "ssl_context": _tls()} if host["scheme"] == "https" else pool
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
@@ -80,6 +86,8 @@ def send(
     request = requests.PreparedRequest()
     request.method, request.url, request.body = "GET" if body is None else "POST", url, body
     request.headers = CaseInsensitiveDict(headers if body is None else {**headers, "content-length": str(len(body))})
+    if body and len(body) > _WRITE_BYTES:
+        request.body = (body[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES))
     connect, idle = upstream.timeouts
     try:
         response = _adapter.send(

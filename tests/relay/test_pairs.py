@@ -82,6 +82,13 @@ def test_a_connection_to_the_upstream_is_used_again(hasty, vendor, stream):
     wait_until(reused, 10)
 
 
+def test_a_large_request_and_a_large_reply_pass_whole(gateway, vendor):
+    text = "".join(map(str, range(600_000)))
+    vendor.reply(Turn(text))
+    assert gateway.route(vendor, CHAT).conversation(MESSAGES).say(text).text == text
+    assert vendor.last.json["messages"][0]["content"] == text
+
+
 def test_a_stream_without_chunked_framing_is_read(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     vendor.reply(lambda request: Raw(*request.frames(Turn("a", "b")), chunked=False))

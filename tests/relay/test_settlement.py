@@ -1,10 +1,9 @@
 """The books are right however a request ends."""
 
+import re
 import signal
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from decimal import Decimal
 
 import pytest
@@ -12,13 +11,6 @@ import pytest
 from tests.support import CHAT, FORMATS, MESSAGES, STALL, Error, Raw, Turn, Usage, cost, events, wait_until
 
 from .sockets import only_log, open_request, read_until
-
-
-@contextmanager
-def write_lock(gateway):
-    with closing(sqlite3.connect(gateway.data_dir / "gateway.db", timeout=30)) as database:
-        database.execute("BEGIN IMMEDIATE")
-        yield
 
 
 def charges(route):
@@ -46,14 +38,9 @@ def test_f56_a_hold_is_renewed_while_its_worker_lives_and_released_after_a_crash
     gateway = start_gateway(GATEWAY_HOLD_SECONDS=1.5, GATEWAY_WORKERS=1)
     route = gateway.route(vendor, CHAT)
     vendor.reply(Turn("Hel", STALL))
-
-    def lease():
-        with closing(sqlite3.connect(gateway.data_dir / "gateway.db")) as database:
-            return database.execute("SELECT expires_at - created_at FROM holds").fetchone()[0]
-
     with open_request(route, {"stream": True}) as connection:
         read_until(connection, b"Hel")
-        wait_until(lambda: lease() > 3)
+        wait_until(lambda: gateway.sql("SELECT expires_at - created_at FROM holds")[0][0] > 3)
         gateway.kill()
     assert route.held() > 0
     gateway.start()
@@ -122,7 +109,7 @@ def test_f59_a_held_write_lock_delays_endings_but_loses_no_charge_and_stalls_no_
         read_until(bystander, b"first")
         replies = [pool.submit(lambda: list(events(route.post(CHAT, stream=True)))) for _ in range(200)]
         wait_until(lambda: len(vendor.requests) == 201, 60)
-        with write_lock(hasty):
+        with hasty.write_lock():
             may_end.set()
             for _ in range(20):  # two seconds of pings
                 read_until(bystander, b"ping")
@@ -136,13 +123,29 @@ def test_f59_a_held_write_lock_delays_endings_but_loses_no_charge_and_stalls_no_
 
 def test_f59_a_broken_database_gives_503_and_no_free_service(start_gateway, vendor):
     route = start_gateway(GATEWAY_WORKERS=1).route(vendor, CHAT)
-    with closing(sqlite3.connect(route.gateway.data_dir / "gateway.db", isolation_level=None)) as database:
-        for table in ("holds", "api_keys"):
-            database.execute(f"ALTER TABLE {table} RENAME TO away")
-            assert [route.post(client).status_code for client in FORMATS] == [503] * 4
-            database.execute(f"ALTER TABLE away RENAME TO {table}")
+    for table in ("holds", "api_keys"):
+        route.gateway.sql(f"ALTER TABLE {table} RENAME TO away")
+        assert [route.post(client).status_code for client in FORMATS] == [503] * 4
+        route.gateway.sql(f"ALTER TABLE away RENAME TO {table}")
     assert not vendor.requests
     assert route.post(CHAT).ok
+
+
+def test_f59_a_settlement_that_the_database_refuses_is_tried_until_it_is_taken(start_gateway, vendor):
+    route, may_end = start_gateway(GATEWAY_WORKERS=1).route(vendor, CHAT), threading.Event()
+    vendor.reply(Turn("Hel", may_end, "lo"), Turn("word " * 400, STALL))
+    with open_request(route, {"stream": True}) as staying:
+        read_until(staying, b"Hel")
+        with open_request(route, {"stream": True}) as leaving:
+            read_until(leaving, b"word")
+            route.gateway.sql("ALTER TABLE request_log RENAME TO away")
+        may_end.set()
+        wait_until(lambda: len(set(re.findall(r"Request (\w+) is not settled", route.gateway.log()))) == 2)
+        assert route.balance() == 100
+        route.gateway.sql("ALTER TABLE away RENAME TO request_log")
+        read_until(staying, b"[DONE]")
+    wait_until(lambda: route.held() == 0)
+    assert sorted(entry["output"] for entry in charges(route)) == [20, 500]
 
 
 def test_a_stop_lets_an_open_stream_finish_and_settle(start_gateway, vendor):
