@@ -44,8 +44,8 @@ class _Adapter(HTTPAdapter):
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
-        pool["socket_options"] = _SOCKET_OPTIONS
-        return host, {**pool, "ssl_context": _tls()} if host["scheme"] == "https" else pool
+        tls = {"ssl_context": _tls()} if host["scheme"] == "https" else {}
+        return host, {**pool, **tls, "socket_options": _SOCKET_OPTIONS}
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """The shared context verifies."""
@@ -87,7 +87,8 @@ def send(
     request.method, request.url, request.body = "GET" if body is None else "POST", url, body
     request.headers = CaseInsensitiveDict(headers if body is None else {**headers, "content-length": str(len(body))})
     if body and len(body) > _WRITE_BYTES:
-        request.body = (body[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES))
+        pieces = (body[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES))
+        request.body = pieces  # type: ignore[assignment]
     connect, idle = upstream.timeouts
     try:
         response = _adapter.send(
