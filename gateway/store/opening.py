@@ -33,7 +33,7 @@ def prepare(settings: Settings) -> None:
         try:
             migrate(settings)
         except connections.TROUBLE as error:
-            raise InputError(_cannot_open(settings, error)) from None
+            raise InputError(cannot_open(settings, error)) from None
         vault.open_vault(settings)
 
 
@@ -59,9 +59,10 @@ def migrate(settings: Settings) -> None:
         schema.apply(database)
 
 
-def backup_path(settings: Settings, reason: str) -> Path:
-    make_folder(settings.data_dir / BACKUPS)
-    return settings.data_dir / BACKUPS / f"{reason}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
+def backup_path(settings: Settings, reason: str, folder: Path | None = None) -> Path:
+    if folder is None:
+        make_folder(folder := settings.data_dir / BACKUPS)
+    return folder / f"{reason}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
 
 
 def announce_serving(settings: Settings, if_first: Callable[[], object]) -> None:
@@ -96,7 +97,7 @@ def _take(descriptor: int) -> bool:
     return True
 
 
-def _cannot_open(settings: Settings, error: Exception) -> str:
+def cannot_open(settings: Settings, error: Exception) -> str:
     said = " ".join(str(error).split())
     if settings.database_url:
         return f"Cannot use the database in GATEWAY_DATABASE_URL: {said}"

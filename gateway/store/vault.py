@@ -53,6 +53,10 @@ def fingerprint(secret: bytes) -> str:
     return hmac.digest(secret, b"fingerprint", "sha256").hex()[:16]
 
 
+def problem() -> str | None:
+    return _problem
+
+
 def check() -> None:
     if _problem:
         raise WrongSecretError(_problem)

@@ -1,0 +1,21 @@
+#!/bin/bash
+# The `gateway` command on a server: it runs with the service's settings, as the service's user.
+set -eu
+if ((EUID != 0)); then
+    echo "Run this with sudo." >&2
+    exit 1
+fi
+
+# Read as systemd reads them, not as a script: a URL may hold & or $.
+setting='^[[:space:]]*([A-Za-z_][A-Za-z0-9_]*)[[:space:]]*=[[:space:]]*(.*[^[:space:]])?[[:space:]]*$'
+for file in "{{config_dir}}/deployment.env" "{{config_dir}}/gateway.env"; do
+    while IFS= read -r line || [[ $line ]]; do
+        [[ $line =~ $setting ]] || continue
+        name=${BASH_REMATCH[1]} value=${BASH_REMATCH[2]}
+        if [[ $value == \"*\" || $value == \'*\' ]]; then value=${value:1:-1}; fi
+        export "$name=$value"
+    done <"$file"
+done
+
+HOME="{{data_dir}}" exec setpriv --reuid="{{user}}" --regid="$(id -g "{{user}}")" --clear-groups --no-new-privs \
+    "{{python}}" -P -m gateway "$@"

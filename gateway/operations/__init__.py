@@ -1,0 +1,1 @@
+"""Running the gateway in production: backups, checks, and the files for a server."""
