@@ -16,7 +16,8 @@ from gateway.inputs import InputError, NotFoundError
 from gateway.store import options
 from models import Setting
 
-GAP_SECONDS, IDLE_SECONDS, LEASE_SECONDS = 4, 600, 300
+GAP_SECONDS, MAX_GAP_SECONDS = 4, 30
+IDLE_SECONDS, LEASE_SECONDS = 600, 300
 VERIFY_SECONDS = 6 * 3600
 MAX_RETRY_SECONDS = 600
 # Trouble is news again only after this long out of sight. A bad key is tried, and set aside, every few minutes.
@@ -117,7 +118,10 @@ def check() -> None:
         try:
             wait = _round(now, config=marks[0])
         finally:
-            _move_timer(lease, _text(Timer(time.time() + GAP_SECONDS, time.time() + wait, marks)))
+            # On a busy gateway a round has more to read, so rounds come less often and keep to a small share of a core.
+            end = time.time()
+            gap = min(max(50 * (end - now), GAP_SECONDS), MAX_GAP_SECONDS)
+            _move_timer(lease, _text(Timer(end + gap, end + wait, marks)))
 
 
 def _round(now: float, config: int) -> float:

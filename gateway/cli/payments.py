@@ -1,12 +1,11 @@
 """`gateway payment`, `order` and `code`."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import click
 
 from gateway.accounts import users
-from gateway.billing import money
+from gateway.billing import money, reports
 from gateway.billing.payments import checkout, codes, orders, processors, stripe_checkout
 from gateway.billing.payments.processors import Processor
 from gateway.cli import common
@@ -213,7 +212,7 @@ def dated(value: Any, name: str = "") -> Any:
     if isinstance(value, dict):
         return {field: dated(inner, field) for field, inner in value.items()}
     is_time = value and name.rpartition("_")[2] == "at"
-    return datetime.fromtimestamp(value, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if is_time else value
+    return reports.timestamp(value) if is_time else value
 
 
 COMMANDS = (payment, order, code)
