@@ -3,11 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
-from gateway.protocol import wire
+from gateway.protocol import failures, wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
@@ -75,6 +75,12 @@ class Reader(ABC):
             if self.stop in ("stop", "tool_calls"):
                 self.stop = "tool_calls" if any(isinstance(block, Call) for block in self.blocks.done) else "stop"
         return self.stop
+
+    def refuse(self, body: Json) -> NoReturn:
+        """A whole reply is not an answer. Some hosts send any of their error envelopes under status 200."""
+        if any(body.get(name) for name in ("error", "message", "msg", "detail", "base_resp")):
+            raise failures.error_in(body)
+        raise failures.UpstreamError("server", "its reply holds no answer")
 
     def seal(self, data: Json) -> Seal:
         return Seal(self.issuer, data)

@@ -1,22 +1,41 @@
 """The event grammar: blocks follow one another, each as Start, any Deltas, End."""
 
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from gateway.protocol import wire
-from gateway.protocol.types import Block, Call, Citation, Cited, Delta, End, Event, Reasoning, Searched, Start, Text
+from gateway.protocol.types import (
+    Block,
+    Call,
+    Citation,
+    Cited,
+    Delta,
+    End,
+    Event,
+    Reasoning,
+    Searched,
+    Start,
+    Text,
+    Unknown,
+)
+
+# Only arguments with braces inside their strings look whole without being so. The limit keeps parsing linear.
+_MAX_FALSE_ENDS = 16
 
 
 class _Pending:
-    __slots__ = ("block", "closed", "pieces", "sent", "started")
+    __slots__ = ("block", "cited", "closed", "false_ends", "is_text", "pieces", "started")
 
     def __init__(self, block: Block) -> None:
         self.block = block
+        self.is_text = type(block) is Text
         self.pieces: list[str] = []
-        self.sent = 0
+        self.cited: list[Citation] = []  # to follow the block's end
+        self.false_ends: set[int] = set()  # numbers of pieces at which a call was found unfinished
         self.started = False
         self.closed = False
 
@@ -50,13 +69,12 @@ class Blocks:
         if not text:
             return
         pending = self._open[key]
-        if type(pending.block) is Text:
+        if pending.is_text:
             self.visible += len(text)
-        elif type(pending.block) is Call and not pending.pieces and text.isspace():
+        elif not pending.pieces and type(pending.block) is Call and text.isspace():
             return
         pending.pieces.append(text)
         if pending.started:
-            pending.sent += 1
             self._events.append(Delta(text))
         else:
             self._advance()
@@ -68,8 +86,15 @@ class Blocks:
         return key in self._open and bool(self._open[key].pieces)
 
     def is_complete_call(self, key: Hashable) -> bool:
-        pieces = self._open[key].pieces
-        return bool(pieces) and pieces[-1].rstrip().endswith("}") and wire.to_object("".join(pieces)) is not None
+        pieces, false_ends = self._open[key].pieces, self._open[key].false_ends
+        if not pieces or len(pieces) in false_ends or len(false_ends) >= _MAX_FALSE_ENDS:
+            return False
+        tail = "".join(piece[-64:] for piece in pieces[-8:])
+        if not tail.rstrip().endswith("}"):
+            return False
+        if wire.to_object("".join(pieces)) is None:
+            false_ends.add(len(pieces))
+        return len(pieces) not in false_ends
 
     def close(self, key: Hashable, *, cut: bool = False, **changes: Any) -> None:
         """A call with no arguments gets `{}`, unless the output limit cut it off before they began."""
@@ -93,7 +118,19 @@ class Blocks:
         self.open(key, block)
         self.close(key)
 
-    def note(self, event: Event) -> None:
+    def cite(self, citations: Iterable[Citation]) -> None:
+        """Sources for the text so far. Vendors' spans are not always inside it."""
+        kept = []
+        for citation in citations:
+            end = min(max(citation.end, 0), self.visible)
+            if citation.source.url:
+                kept.append(Citation(citation.source, min(max(citation.start, 0), end), end))
+        if self._queue:
+            self._queue[-1].cited += kept
+        elif kept:
+            self._events.append(Cited(tuple(kept)))
+
+    def note(self, event: Unknown) -> None:
         self._events.append(event)
 
     def take(self) -> list[Event]:
@@ -110,14 +147,15 @@ class Blocks:
             if not head.started and (head.pieces or _stands_alone(head.block)):
                 head.started = True
                 self._events.append(Start(head.block))
-            self._events += map(Delta, head.pieces[head.sent :])
-            head.sent = len(head.pieces)
+                self._events += map(Delta, head.pieces)
             if not head.closed:
                 return
             self._queue.popleft()
             if head.started:
                 self.done.append(_whole(head))
                 self._events.append(End(self.done[-1]))
+            if head.cited:
+                self._events.append(Cited(tuple(head.cited)))
 
 
 def _stands_alone(block: Block) -> bool:
@@ -129,6 +167,12 @@ def _whole(pending: _Pending) -> Block:
     if isinstance(block, Call):
         return replace(block, arguments=text)
     return block if isinstance(block, Searched) else replace(block, text=text)
+
+
+def locate(citation: Citation, starts: Sequence[int]) -> tuple[int, Citation]:
+    """Which of the texts that begin at `starts` a citation ends in, and the citation counted from there."""
+    index = max(bisect_left(starts, citation.end) - 1, 0)
+    return index, Citation(citation.source, max(citation.start - starts[index], 0), citation.end - starts[index])
 
 
 def fold(events: Iterable[Event]) -> tuple[list[Block], list[Citation]]:

@@ -9,6 +9,7 @@ Kind = Literal[
     "bad_request", "overflow", "too_large", "stale_state", "bad_key", "no_quota", "rate_limit", "no_model", "server"
 ]
 MAX_MESSAGE = 2000
+_REFUSED = (400, 415, 422)
 
 
 class UpstreamError(Exception):
@@ -41,6 +42,9 @@ _OVERFLOW = _any_of(
     "exceeds? (the )?(model's )?(maximum |available )?(context|model token limit)|prompt exceeds max length",
     r"input token count.{0,40}exceeds|range of input length|reduce the length of the (messages|input|prompt)",
     "longer than the (model's context|maximum model) length|exceeded max_(seq_len|prompt_tokens)",
+    "exceed context limit|max_new_tokens.{0,3} must be <=|too many (input )?tokens|larger than the model's context",
+    "input (length|tokens?).{0,30}exceed|more than.{0,20}max_seq_len|total length of all messages is too long",
+    "number of (prompt |input )?tokens.{0,60}(exceed|greater than)|too large for model with|超过最大长度|超长",
 )
 _NO_QUOTA = _any_of(
     "insufficient[_ ](user_)?(quota|balance|credits?|funds)|credit_balance_exhausted|billing_error|arrearage",
@@ -58,6 +62,12 @@ _STALE_STATE = _any_of(
     "thought.signature.{0,20}(not valid|invalid)|of type 'reasoning' was provided without",
 )
 _MODERATED = _any_of("moderation|flagged|content.(policy|filter)|safety|usage guidelines")
+# A complaint about the request can quote it. A customer must not get a key set aside by choosing the right words.
+_ABOUT_REQUEST = _any_of(
+    "(unknown|unrecognized|unexpected|unsupported) (name|field|key|param|request|value)|extra inputs",
+    r"input (should|tag)|invalid (value|type|schema|json)|^[\w-]+(\[\d+\]|\.\w+)\S*:",
+)
+_QUOTED = re.compile(r"(?<!\w)(['\"`]).*\1", re.DOTALL)
 _NO_MODEL = _any_of("model_not_found|model (does )?not exist|not a valid model|invalid model")
 # Status for errors that arrive inside a 200 with no number of their own.
 _STATUS_OF_WORDS = (
@@ -83,20 +93,43 @@ def error_in(payload: Any, status: int | None = None, retry_after: float | None 
     if isinstance(payload, list) and payload:
         payload = payload[0]
     outer = payload if isinstance(payload, dict) else {"message": payload}
-    error = outer["error"] if isinstance(outer.get("error"), dict) else outer
-    said = error.get("message") or error.get("error") or error.get("detail") or error
+    error = next((outer[name] for name in ("error", "base_resp") if isinstance(outer.get(name), dict)), outer)
+    if wrapped := _wrapped_in(error):
+        error = {**error, **wrapped}
+    said = next(filter(None, map(error.get, ("message", "error", "detail", "msg", "status_msg"))), error)
     message = (said if isinstance(said, str) else wire.to_text(said))[:MAX_MESSAGE]
-    labels = " ".join(str(error.get(name, ""))[:MAX_MESSAGE] for name in ("code", "type", "status", "details"))
+    details = wire.to_text(error.get("details"))[: 4 * MAX_MESSAGE]
+    words = [str(error.get(name, ""))[:100] for name in ("code", "type", "status")]
+    labels = " ".join([*words, *re.findall(r'"(?:reason|error_code)":"(\w+)"', details)])
     status = status or _status_in(error, labels)
     code, param = error.get("code"), error.get("param")
+    delay = re.search(r'"retryDelay":"(\d{1,9}(?:\.\d+)?)s"', details)
+    own_words = message
+    if status in _REFUSED and _ABOUT_REQUEST.search(message):
+        own_words = ""
+    elif status in _REFUSED or status == 404:
+        own_words = _QUOTED.sub("", message)
     return UpstreamError(
-        _kind(status, f"{labels} {message}"),
+        _kind(status, f"{labels} {message}", f"{labels} {own_words}"),
         message,
         status=status,
         code=code[:100] if isinstance(code, str) else None,
         param=param[:200] if isinstance(param, str) else None,
-        retry_after=retry_after if retry_after is not None else _retry_delay(labels),
+        retry_after=float(delay[1]) if retry_after is None and delay else retry_after,
     )
+
+
+def _wrapped_in(error: wire.Json) -> wire.Json:
+    """OpenRouter says only "Provider returned error", and Vertex may quote a whole envelope as its message."""
+    raw = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
+    text = raw or error.get("message")
+    if not isinstance(text, str):
+        return {}
+    inner = wire.to_object(text) or {}
+    found = inner.get("error") if isinstance(inner.get("error"), dict) else inner
+    if found and isinstance(found.get("message"), str):
+        return {name: found[name] for name in ("message", "type", "param") if found.get(name)}
+    return {"message": raw} if raw else {}
 
 
 def _status_in(error: wire.Json, labels: str) -> int:
@@ -106,8 +139,8 @@ def _status_in(error: wire.Json, labels: str) -> int:
     return next((status for words, status in _STATUS_OF_WORDS if words.search(labels)), 500)
 
 
-def _kind(status: int, said: str) -> Kind:
-    if status == 402 or _NO_QUOTA.search(said):
+def _kind(status: int, said: str, own_words: str) -> Kind:
+    if status == 402 or _NO_QUOTA.search(own_words):
         return "no_quota"
     if status == 429:
         # A prompt above the per-minute token limit: no wait will cure it.
@@ -116,17 +149,12 @@ def _kind(status: int, said: str) -> Kind:
         return "overflow"
     if status == 403 and _MODERATED.search(said):
         return "bad_request"
-    if status == 404 or _NO_MODEL.search(said):
+    if status == 404 or _NO_MODEL.search(own_words):
         return "no_model"
-    if status in (401, 403) or _BAD_KEY.search(said):
+    if status in (401, 403) or _BAD_KEY.search(own_words):
         return "bad_key"
     if status == 413:
         return "too_large"
-    if status in (400, 415, 422):
+    if status in _REFUSED:
         return "stale_state" if _STALE_STATE.search(said) else "bad_request"
     return "server"
-
-
-def _retry_delay(labels: str) -> float | None:
-    found = re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", labels)
-    return float(found[1]) if found else None

@@ -1,12 +1,15 @@
 """What OpenAI's two formats have in common."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from gateway.protocol import fields, schema
 from gateway.protocol.errors import OVERFLOW, GatewayError
-from gateway.protocol.types import Citation, Media, ModelCard, Output, Result, Source, Text, Tool
+from gateway.protocol.types import Citation, Media, ModelCard, Output, Result, Source, Text, Tool, Usage
+from gateway.protocol.usage import Reported, count, report
 from gateway.protocol.wire import Json, present
 
+_OVERFLOW_WORDS = "Your input exceeds the context window of this model."
 _ERRORS = {
     401: ("authentication_error", "invalid_api_key"),
     402: ("insufficient_quota", "insufficient_quota"),
@@ -14,6 +17,7 @@ _ERRORS = {
     404: ("invalid_request_error", "not_found"),
     429: ("rate_limit_error", "rate_limit_exceeded"),
 }
+_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
 _AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/x-wav": "wav", "audio/wave": "wav"}
 
 
@@ -23,7 +27,7 @@ def error_body(error: GatewayError) -> Json:
     if error.status >= 500:
         kind = code = "server_error"
     elif error.code == OVERFLOW:
-        code, message = OVERFLOW, f"Your input exceeds the context window of this model. {message}"
+        code, message = OVERFLOW, f"{_OVERFLOW_WORDS} {message.removeprefix(_OVERFLOW_WORDS).lstrip()}"
     else:
         code = error.code or code
     return {"error": {"message": message, "type": kind, "param": error.param, "code": code}}
@@ -87,11 +91,59 @@ def result_text(result: Result) -> str:
     return f"Error: {text}" if result.error and "error" not in text[:40].lower() else text
 
 
-def read_citation(annotation: Json, offset: int) -> Citation:
-    start, end = (offset + int(annotation.get(key) or 0) for key in ("start_index", "end_index"))
-    return Citation(Source(str(annotation.get("url") or ""), str(annotation.get("title") or "")), start, end)
+def read_source(page: Json) -> Source:
+    return Source(str(page.get("url") or ""), str(page.get("title") or ""))
 
 
-def write_citation(citation: Citation, offset: int = 0) -> Json:
-    span = {"start_index": max(citation.start - offset, 0), "end_index": max(citation.end - offset, 0)}
+def read_citation(annotation: Json, offset: int = 0) -> Citation:
+    start, end = (offset + (count(annotation.get(key)) or 0) for key in ("start_index", "end_index"))
+    return Citation(read_source(annotation), start, end)
+
+
+def write_citation(citation: Citation) -> Json:
+    span = {"start_index": citation.start, "end_index": citation.end}
     return {"url": citation.source.url, "title": citation.source.title, **span}
+
+
+def read_usage(counts: Json, tier: Any, searches: Any = None) -> Reported:
+    """Either format's usage, since hosts mix their names. `searches` stands in where the host counts none."""
+    cache = _details(counts, "prompt_tokens_details", "input_tokens_details")
+    made = _details(counts, "completion_tokens_details", "output_tokens_details")
+    tools = _details(counts, "server_tool_use_details", "server_side_tool_usage_details", "server_tool_use")
+    prompt = count(counts.get("prompt_tokens", counts.get("input_tokens")))
+    output: Any = counts.get("completion_tokens", counts.get("output_tokens"))
+    reasoning = made.get("reasoning_tokens") or counts.get("reasoning_tokens")
+    total = count(counts.get("total_tokens"))
+    if prompt is not None and total and output is None:
+        output = total - prompt
+    elif prompt is not None and total and count(output) is not None and total > prompt + output:
+        # xAI and Gemini's Chat endpoint count reasoning only in the total.
+        reasoning, output = reasoning or total - prompt - output, total - prompt
+    return report(
+        prompt,
+        output,
+        read=cache.get("cached_tokens") or next((counts[name] for name in _CACHE_READS if counts.get(name)), 0),
+        written=cache.get("cache_write_tokens") or counts.get("cache_creation_input_tokens"),
+        long=_details(cache, "cache_write_tokens_details").get("ttl_12h_tokens"),
+        reasoning=reasoning,
+        searches=tools.get("web_search_requests", tools.get("web_search_calls", searches)),
+        tier=tier or counts.get("service_tier"),
+    )
+
+
+def write_usage(usage: Usage, given: Any, prompt: str, output: str) -> Json:
+    """The standard fields under a format's names, over whatever else a relayed upstream reported."""
+    given = given if type(given) is dict else {}
+    cache = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.written}
+    return {
+        **given,
+        prompt: usage.prompt,
+        output: usage.output,
+        "total_tokens": usage.prompt + usage.output,
+        f"{prompt}_details": _details(given, f"{prompt}_details") | cache,
+        f"{output}_details": _details(given, f"{output}_details") | {"reasoning_tokens": usage.reasoning},
+    }
+
+
+def _details(counts: Json, *names: str) -> Json:
+    return next((counts[name] for name in names if counts.get(name) and type(counts[name]) is dict), {})

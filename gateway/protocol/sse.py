@@ -7,7 +7,9 @@ from gateway.protocol.failures import UpstreamError
 
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 DONE = b"[DONE]"
+HOLE = "\0"  # stands for the text of a delta; see `around`
 _OTHER_FIELDS = (b"event", b"id", b"retry", b":")
+_CR, _LF = b"\r\n"  # as numbers, for which `in` is several times faster
 
 
 class Parser:
@@ -15,65 +17,85 @@ class Parser:
 
     def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
         self._limit = limit
-        self._partial: list[bytes] = []
-        self._data: list[bytes] = []
-        self._stray: list[bytes] = []
-        self._size = 0
-        self._stray_size = 0
+        self._partial = bytearray()
         self._after_cr = False
+        self._head = b""  # what stood before the data of the last plain event: its name, or nothing
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if not chunk:
-            return []
-        if self._after_cr and chunk.startswith(b"\n"):
-            chunk = chunk[1:]
-        self._after_cr = chunk.endswith(b"\r")
-        if b"\r" in chunk:
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, rest = chunk.split(b"\n")
-        if lines and self._partial:
-            self._size -= sum(map(len, self._partial))
-            lines[0] = b"".join([*self._partial, lines[0]])
-            self._partial = []
+        if self._after_cr or _CR in chunk:
+            chunk = self._with_line_feeds(chunk)
+        if self._partial:
+            self._partial += chunk
+            if self._partial.find(b"\n\n", -len(chunk) - 1) < 0:
+                self._check_size(self._partial)
+                return []
+            chunk, self._partial = bytes(self._partial), bytearray()
+        frames = chunk.split(b"\n\n")
+        if len(chunk) > self._limit:
+            self._check_size(max(frames, key=len))
+        self._partial += frames.pop()
         events = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[6:] if line.startswith(b"data: ") else line[5:])
-                self._size += len(line)
-            elif not line:
-                self._check_size()
-                if data := b"\n".join(self._data):
-                    events.append(data)
-                self._data, self._size = [], 0
-            elif not line.startswith(_OTHER_FIELDS):
-                self._stray.append(line)
-                self._stray_size += len(line)
-        if rest:
-            self._partial.append(rest)
-            self._size += len(rest)
-        self._check_size()
+        for frame in frames:
+            head, _, data = frame.partition(b"data: ")
+            if head == self._head and data and _LF not in data:
+                events.append(data)
+            else:
+                events += _read_lines(frame)
+                if not head or (head.startswith(b"event:") and head.find(_LF) == len(head) - 1):
+                    self._head = head
         return events
 
     def close(self) -> list[bytes]:
-        """A last event that lacks its blank line, and the bare JSON with which Gemini reports a late error."""
-        events = self.feed(b"\r\n\r\n")
-        stray = b"".join(self._stray)
-        return [*events, stray] if stray.lstrip().startswith(b"{") else events
+        """A last event that lacks its blank line."""
+        return _read_lines(bytes(self._partial))
 
-    def _check_size(self) -> None:
-        if self._size + self._stray_size > self._limit:
+    def _with_line_feeds(self, chunk: bytes) -> bytes:
+        if not chunk:
+            return chunk
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk[-1] == _CR
+        # For bytes, unlike str, `splitlines` knows just the three endings.
+        return b"\n".join((rest + b".").splitlines())[:-1]
+
+    def _check_size(self, event: bytes | bytearray) -> None:
+        if len(event) > self._limit:
             raise UpstreamError("server", f"a stream event is larger than {self._limit:,} bytes")
 
 
+def _read_lines(frame: bytes) -> list[bytes]:
+    """An event's data, and a late error: Gemini's is bare JSON, and llama.cpp's has a field of its own."""
+    data, stray = [], []
+    for line in frame.split(b"\n"):
+        if line.startswith(b"data:"):
+            data.append(line[5:].removeprefix(b" "))
+        elif line.startswith(b"error: {"):
+            stray.append(b'{"error":%s}' % line[6:])
+        elif not line.startswith(_OTHER_FIELDS):
+            stray.append(line)
+    error = b"".join(stray).lstrip()
+    return [event for event in (b"\n".join(data), error.startswith(b"{") and error) if event]
+
+
+def encode(value: Any) -> bytes:
+    text = wire.dumps(value)
+    if text.isascii():
+        return text
+    # Legal as they are, but clients that split with Python's splitlines would break the event here.
+    return (
+        text.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029").replace(b"\xc2\x85", b"\\u0085")
+    )
+
+
 def data(payload: Any) -> bytes:
-    text = wire.dumps(payload)
-    if not text.isascii():
-        # Legal as they are, but clients that split with Python's splitlines would break the event here.
-        text = text.replace(b"\xe2\x80\xa8", b"\\u2028").replace(b"\xe2\x80\xa9", b"\\u2029")
-        text = text.replace(b"\xc2\x85", b"\\u0085")
-    return b"data: %s\n\n" % text
+    return b"data: %s\n\n" % encode(payload)
 
 
 def named(payload: wire.Json) -> bytes:
     """An event whose name is its payload's type."""
-    return b"event: %s\n%s" % (wire.dumps(payload["type"])[1:-1], data(payload))
+    return b"event: %s\ndata: %s\n\n" % (wire.dumps(payload["type"])[1:-1], encode(payload))
+
+
+def around(frame: bytes) -> tuple[bytes, bytes]:
+    """What comes before and after a frame's last HOLE. A block's deltas share it, so only their text is encoded."""
+    before, _, after = frame.rpartition(b'"\\u0000"')
+    return before, after

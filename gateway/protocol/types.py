@@ -206,7 +206,7 @@ class Start(Struct, frozen=True):
     block: Block
 
 
-class Delta(Struct, frozen=True):
+class Delta(Struct, frozen=True, gc=False):
     """More text, reasoning or call arguments for the open block."""
 
     text: str
@@ -219,7 +219,7 @@ class End(Struct, frozen=True):
 
 
 class Cited(Struct, frozen=True):
-    """Sources for text already sent. Vendors give them inside a block or after it."""
+    """Sources for text already sent. They come between blocks, as soon after that text as the vendor allows."""
 
     citations: tuple[Citation, ...]
 

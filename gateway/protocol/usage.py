@@ -24,6 +24,7 @@ class Reported(Struct, frozen=True):
     output_known: bool = False
     clamped: bool = False
     unlisted: Usage | None = None  # tokens that the vendor charges for but leaves out of its totals
+    tier: str | None = None  # the service tier at which the vendor says that it served
 
 
 class Estimate(Struct, frozen=True):
@@ -39,14 +40,24 @@ def count(value: Any, high: int = MAX_COUNT) -> int | None:
 def merge_counts(into: wire.Json, latest: wire.Json) -> None:
     """Streams repeat running totals: the latest value of each counter wins, and null changes nothing."""
     for name, value in latest.items():
-        if isinstance(value, dict) and isinstance(into.get(name), dict):
+        if type(value) is dict:
+            if type(into.get(name)) is not dict:
+                into[name] = {}
             merge_counts(into[name], value)
         elif value is not None:
-            into[name] = dict(value) if isinstance(value, dict) else value
+            into[name] = value
 
 
 def report(
-    prompt: Any, output: Any, *, read: Any = 0, written: Any = 0, long: Any = 0, reasoning: Any = 0, searches: Any = 0
+    prompt: Any,
+    output: Any,
+    *,
+    read: Any = 0,
+    written: Any = 0,
+    long: Any = 0,
+    reasoning: Any = 0,
+    searches: Any = 0,
+    tier: Any = None,
 ) -> Reported:
     """Buckets from totals and their subsets. Subsets are clamped, since vendors' are not always subsets."""
     total, out = count(prompt) or 0, count(output)
@@ -65,9 +76,9 @@ def report(
     # Some hosts fill in zeros when they count nothing.
     blank = not total and not out
     prompt_known = count(prompt) is not None and not blank
-    return Reported(
-        usage, prompt_known, out is not None and not blank, (read or 0, written or 0) != (cache_read, cache_write)
-    )
+    clamped = (read or 0, written or 0) != (cache_read, cache_write)
+    served = tier[:40].lower() if isinstance(tier, str) and tier else None
+    return Reported(usage, prompt_known, out is not None and not blank, clamped, tier=served)
 
 
 def add(first: Usage, second: Usage) -> Usage:

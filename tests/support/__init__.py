@@ -15,6 +15,7 @@ Each module's docstring is its manual:
     vendor      the scripted vendor; `render` writes its replies and `strict` holds what it refuses
     deployment  a running gateway, its commands and its log
     clients     the official SDKs behind one interface, and plain HTTP
+    pipe        a reply through the codecs alone, with no socket; `grammar` checks what comes out
 """
 
 from .clients import WEATHER, Conversation, Event, Result, Tool, events, hello, post

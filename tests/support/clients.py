@@ -58,6 +58,7 @@ class Result:
     stop: str | None = None  # as in Turn; None if the reply had no end
     model: str | None = None
     error: str | None = None
+    code: Any = None  # the error's, where the SDK has one
     status: int | None = None
     headers: Any = None
     native: Any = None  # the SDK's own object; for Gemini, the list of chunks
@@ -69,12 +70,14 @@ class StreamFailed(Exception):
 
 class Conversation:
     def __init__(self, format, url, key, model, *, system=None, tools=(), stream=False, check=True, **options):
+        transport = options.pop("transport", None)
         self.format, self.model, self.system, self.tools = format, model, system, tools
         self.stream, self.check, self.options = stream, check, options
         self.history, self.last = [], None
         # Loopback needs no certificates, which are slow to load, and idle connections would delay a shutdown.
         http = httpx2.Client(
             verify=_NO_TLS,
+            transport=transport,
             trust_env=False,
             timeout=TIMEOUT,
             limits=httpx2.Limits(max_keepalive_connections=0),
@@ -117,7 +120,7 @@ class Conversation:
         except (openai.APIError, anthropic.APIError, genai.errors.APIError, httpx2.HTTPError, StreamFailed) as error:
             if self.check:
                 raise
-            result.error = str(error)
+            result.error, result.code = str(error), getattr(error, "code", None)
         result.stop = STOPS.get(result.stop, result.stop)
         if result.stop == "end" and result.calls and self.format in (RESPONSES, GEMINI):
             result.stop = "tool"  # these two formats have no word for it

@@ -1,5 +1,6 @@
 """A Messages reply into events."""
 
+from functools import reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from gateway.protocol import failures, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Cited, Reasoning, Searched, Source, Stop, Text, Unknown, Usage
+from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text, Unknown
 from gateway.protocol.usage import Reported, count
 from gateway.protocol.wire import Json
 
@@ -18,152 +19,181 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refusal",
 }
 _UNLISTED = ("compaction", "advisor_message")
+_PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_TEXT_OF = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+class _Open:
+    """A block as it began, and what its deltas have added beside the text that streams."""
+
+    def __init__(self, block: Json, start: int) -> None:
+        self.block = block
+        self.start = start
+        self.streams = ""  # the type of delta that feeds it
+        self.citations: list[Json] = list(block.get("citations") or ())
+        self.signature: list[str] = [block.get("signature") or ""]
+        self.input: list[str] = []
 
 
 class MessagesReader(Reader):
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
-        self._open: dict[Any, Json] = {}  # each open block, with what its deltas have added
-        self._searches: dict[str, Json] = {}
+        self._open: dict[Any, _Open] = {}
+        self._latest: Any = None
+        self._blank_call: _Open | None = None
+        self._uses: dict[str, Json] = {}  # searches that await their results
+        self._searches = 0
 
     def feed(self, payload: Json) -> None:
         match payload.get("type"):
             case "content_block_delta":
-                self._delta(payload["index"], payload["delta"])
+                block, delta = self._open[payload["index"]], payload["delta"]
+                if delta["type"] == block.streams:
+                    self.blocks.feed(block, delta.get(_TEXT_OF[block.streams]) or "")
+                else:
+                    self._add(block, delta)
             case "content_block_start":
                 self._start(payload["index"], payload["content_block"])
             case "content_block_stop":
                 self._stop(payload["index"])
             case "message_start":
-                usage.merge_counts(self.counts, payload["message"].get("usage") or {})
+                # A call made from inside code execution comes whole, here.
+                self._message(payload["message"])
             case "message_delta":
                 self._finish(payload.get("delta") or {}, payload.get("usage") or {})
             case "message_stop":
-                self._finish({} if self.stop else {"stop_reason": "end_turn"}, {})
-                self.ended = True
-            case "error" | None if payload.get("error"):
+                self._end()
+            case kind if kind == "error" or (kind is None and payload.get("error")):
                 raise failures.error_in(payload)
 
     def whole(self, body: Json) -> None:
-        if body.get("error"):
-            raise failures.error_in(body)
-        for index, block in enumerate(body["content"]):
-            self._start(index, block)
+        if body.get("error") or not isinstance(body.get("content"), list):
+            self.refuse(body)
+        body["stop_reason"] = body.get("stop_reason") or "end_turn"
+        self._message(body)
+        self._end()
+
+    def close(self) -> Stop | None:
+        for index in list(self._open) if self.stop else ():
             self._stop(index)
-        self._finish({**body, "stop_reason": body.get("stop_reason") or "end_turn"}, body.get("usage") or {})
-        body["stop_reason"] = "tool_use" if self._calls_end_it(body) else body.get("stop_reason")
-        self.ended = True
+        return super().close()
 
     def reported(self) -> Reported:
-        reported = _report(self.counts)
+        reported = _report(self.counts, self._searches)
         # Compaction and advisor passes are charged, yet left out of the totals.
         extras = [_report(step).usage for step in self.counts.get("iterations") or () if step.get("type") in _UNLISTED]
-        total = Usage()
-        for extra in extras:
-            total = usage.add(total, extra)
-        return replace(reported, unlisted=total) if extras else reported
+        return replace(reported, unlisted=reduce(usage.add, extras)) if extras else reported
 
-    def _start(self, index: Any, block: Json) -> None:
-        self.blocks.close_all()
-        self._open[index] = {**block, "start": self.blocks.visible, "citations": list(block.get("citations") or ())}
-        match block["type"]:
-            case "text":
-                self.blocks.open(index, Text(""))
-                self.blocks.feed(index, block.get("text") or "")
-            case "thinking":
-                self.blocks.open(index, Reasoning())
-                self.blocks.feed(index, block.get("thinking") or "")
+    def _message(self, message: Json) -> None:
+        for block in message.get("content") or ():
+            self._start(None, block)
+            self._stop(None)
+        self._finish(message, message.get("usage") or {})
+
+    def _start(self, index: Any, given: Json) -> None:
+        # Hosts forget to stop a block, and interleave calls.
+        self._stop(index)
+        if (last := self._open.get(self._latest)) and last.block["type"] != "tool_use":
+            self._stop(self._latest)
+        self.blocks.close(self._blank_call)
+        block = self._open[index] = _Open(given, self.blocks.visible)
+        self._latest = index
+        match kind := given["type"]:
+            case "text" | "thinking":
+                block.streams, given[kind] = f"{kind}_delta", given.get(kind) or ""
+                self.blocks.open(block, Text("") if kind == "text" else Reasoning())
+                self.blocks.feed(block, given[kind])
             case "tool_use":
-                call = self.calls.admit(block.get("id"), block["name"])
-                block["id"], block["name"] = call.id, call.name
-                self.blocks.open(index, call)
+                call = self.calls.admit(given.get("id"), given["name"])
+                given |= {"id": call.id, "name": call.name, "input": given.get("input") or {}}
+                block.streams = "input_json_delta"
+                self.blocks.open(block, call)
             case "redacted_thinking" | "web_search_tool_result":
                 pass
-            case "server_tool_use" if block.get("name") == "web_search":
+            case "server_tool_use" if given.get("name") == "web_search":
                 pass
-            case other:
-                self.blocks.note(Unknown(other))
+            case _:
+                self.blocks.note(Unknown(str(kind)))
 
-    def _delta(self, index: Any, delta: Json) -> None:
-        block = self._open[index]
+    def _add(self, block: _Open, delta: Json) -> None:
         match delta["type"]:
-            case "text_delta" if index in self.blocks:
-                self.blocks.feed(index, delta["text"])
-            case "thinking_delta":
-                self.blocks.feed(index, delta.get("thinking") or "")
-            case "input_json_delta" if index in self.blocks:
-                self.blocks.feed(index, delta["partial_json"])
-            case "input_json_delta":
-                block.setdefault("json", []).append(delta["partial_json"])
             case "signature_delta":
-                block["signature"] = (block.get("signature") or "") + delta["signature"]
+                block.signature.append(delta["signature"])
             case "citations_delta":
-                block["citations"].append(delta["citation"])
+                block.citations.append(delta["citation"])
+            case kind if kind in _TEXT_OF and block.streams:
+                raise TypeError("a delta does not suit its block")  # skipping it would leave a hole in the answer
+            case "input_json_delta":
+                block.input.append(delta["partial_json"])
 
     def _stop(self, index: Any) -> None:
         block = self._open.pop(index, None)
         if block is None:
             return
-        start, citations, pieces = block.pop("start"), block.pop("citations"), block.pop("json", None)
-        match block["type"]:
+        given = block.block
+        match given["type"]:
             case "text":
-                sources = [Source(c["url"], c.get("title") or "") for c in citations if c.get("url")]
-                if sources:
-                    self.blocks.note(Cited(tuple(Citation(s, start, self.blocks.visible) for s in sources)))
-                if len(sources) < len(citations):
+                self.blocks.close(block)
+                sources = [_source(citation) for citation in block.citations]
+                self.blocks.cite(Citation(source, block.start, self.blocks.visible) for source in sources)
+                if not all(source.url for source in sources):
                     self.blocks.note(Unknown("citations"))
-                self.blocks.close(index)
             case "thinking":
-                block = {
-                    "type": "thinking",
-                    "thinking": self.blocks.text_of(index),
-                    "signature": block.get("signature") or "",
-                }
-                self.signatures.append(block["signature"] or block["thinking"])
-                self.blocks.close(index, seal=self.seal({"blocks": [block]}))
+                text, signature = self.blocks.text_of(block), "".join(block.signature)
+                self.signatures.append(signature or text)
+                whole = {"type": "thinking", "thinking": text, "signature": signature}
+                self.blocks.close(block, seal=self.seal({"blocks": [whole]}) if text or signature else None)
             case "redacted_thinking":
-                self.signatures.append(block["data"])
-                self.blocks.add(Reasoning("", self.seal({"blocks": [block]})))
+                self.signatures.append(str(given["data"]))
+                self.blocks.add(Reasoning("", self.seal({"blocks": [given]})))
+            case "tool_use" if self.blocks.has_text(block):
+                self.blocks.close(block)
+            case "tool_use" if arguments := given["input"]:
+                self.blocks.feed(block, arguments if isinstance(arguments, str) else wire.to_text(arguments))
+                self.blocks.close(block)
             case "tool_use":
-                if block.get("input") and index in self.blocks and not self.blocks.has_text(index):
-                    self.blocks.feed(index, wire.to_text(block["input"]))
-                # With no arguments it stays open: only the stop reason tells an empty call from a cut one.
-                if self.blocks.has_text(index):
-                    self.blocks.close(index)
-            case "server_tool_use" if block.get("name") == "web_search":
-                arguments = wire.to_object("".join(pieces or ())) or block.get("input") or {}
-                self._searches[block["id"]] = {**block, "input": arguments}
+                # It stays open: only what follows tells a call with no arguments from one that was cut off.
+                self.blocks.close(self._blank_call)
+                self._blank_call = block
+            case "server_tool_use" if given.get("name") == "web_search":
+                arguments = wire.to_object("".join(block.input)) or given.get("input") or {}
+                self._uses[given["id"]] = {**given, "input": arguments}
             case "web_search_tool_result":
-                self._searched(block)
+                self._searched(given)
 
     def _searched(self, result: Json) -> None:
-        use = self._searches.pop(result["tool_use_id"], None)
-        found = result["content"] if isinstance(result.get("content"), list) else []
-        sources = tuple(Source(page["url"], page.get("title") or "") for page in found if page.get("url"))
+        use = self._uses.pop(result["tool_use_id"], None)
+        found = isinstance(result.get("content"), list)  # otherwise it is an error, which is not charged
+        self._searches += found
+        sources = tuple(_source(page) for page in result["content"] if page.get("url")) if found else ()
         self.blocks.add(Searched(str(use["input"].get("query") or "") if use else "", sources))
         # A search made from inside code execution cannot be replayed without that code's own blocks.
         if use and (use.get("caller") or {}).get("type", "direct") == "direct":
             self.blocks.add(Reasoning("", self.seal({"blocks": [use, result]})))
 
-    def _finish(self, delta: Json, counts: Json) -> None:
-        usage.merge_counts(self.counts, counts)
-        if reason := delta.get("stop_reason"):
-            for index in list(self._open):
-                self._stop(index)
+    def _finish(self, ending: Json, counts: Json) -> None:
+        # Some hosts repeat the input counters here as zeros.
+        blank = self.counts and not any(map(counts.get, _PROMPT))
+        usage.merge_counts(self.counts, counts | dict.fromkeys(_PROMPT) if blank else counts)
+        if reason := ending.get("stop_reason"):
             self.stop = _STOPS.get(reason, "stop")
-            explanation = (delta.get("stop_details") or {}).get("explanation")
-            self.detail = reason if self.stop == "failed" else delta.get("stop_sequence") or explanation
-            if self._calls_end_it(delta):
-                delta["stop_reason"] = "tool_use"
+            self.detail = reason if self.stop == "failed" else None
+            if reason == "stop_sequence" and isinstance(ending.get("stop_sequence"), str):
+                self.detail = ending["stop_sequence"]
+            if reason == "end_turn" and self.calls.count:
+                ending["stop_reason"] = "tool_use"
 
-    def _calls_end_it(self, ending: Json) -> bool:
-        return ending.get("stop_reason") == "end_turn" and self.calls.count > 0
+    def _end(self) -> None:
+        self.stop, self.ended = self.stop or "stop", True
 
 
-def _report(counts: Json) -> Reported:
+def _source(page: Json) -> Source:
+    return Source(str(page.get("url") or ""), str(page.get("title") or ""))
+
+
+def _report(counts: Json, searches: int = 0) -> Reported:
     """Anthropic's input count leaves out the cache; the split by lifetime may lag behind the total."""
-    names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    fresh, read, written = counts.get(names[0]), counts.get(names[1], 0), counts.get(names[2], 0)
+    fresh, read, written = counts.get(_PROMPT[0], -1), counts.get(_PROMPT[1]) or 0, counts.get(_PROMPT[2]) or 0
     possible = all(count(value) is not None for value in (fresh, read, written))
     return usage.report(
         fresh + read + written if possible else None,
@@ -172,5 +202,6 @@ def _report(counts: Json) -> Reported:
         written=written,
         long=(counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
         reasoning=(counts.get("output_tokens_details") or {}).get("thinking_tokens"),
-        searches=(counts.get("server_tool_use") or {}).get("web_search_requests"),
+        searches=(counts.get("server_tool_use") or {}).get("web_search_requests", searches),
+        tier=counts.get("speed"),
     )

@@ -1,8 +1,9 @@
 """Events into a Messages reply."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from gateway.protocol import seals, sse, wire
+from gateway.protocol import events, seals, sse, wire
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, OVERLOADED, GatewayError, unavailable
 from gateway.protocol.types import (
@@ -25,6 +26,7 @@ from gateway.protocol.types import (
 from gateway.protocol.wire import Json
 
 OUR_SEARCH = "srvtoolu_gateway"  # marks search blocks that Anthropic did not issue
+_MAX_CITED = 150  # characters, as at Anthropic
 _REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "refusal": "refusal"}
 _ERRORS = {
     401: "authentication_error",
@@ -46,100 +48,127 @@ class MessagesWriter(Writer):
         super().__init__(reply)
         self._began = False
         self._index = -1
-        self._delta_kind = ("", "")
+        self._around = (b"", b"")  # the open block's deltas
+        self._thinking = False
         self._text_open = False  # a text block stays open for citations that follow it
+        self._texts: list[str] = []
+        self._starts = [0]  # of each text in the whole answer, and of the next
         self._refused = False
-        self._ending: Json | None = None  # a relay's message_delta
-        self._relayed_block: int | None = None
+        self._ending: Json = {}  # a relay's message_delta
+        self._places: dict[Any, int] = {}  # our index for each open block of a relay
+        self._unstopped: Any = None  # the upstream's index of one that the next block ends
 
     def write(self, event: Event) -> bytes:
+        if type(event) is Delta:
+            return sse.encode(event.text).join(self._around)
         match event:
-            case Delta(text):
-                return self._delta({"type": self._delta_kind[0], self._delta_kind[1]: text})
             case Start(Searched() as search):
                 return b"".join(self._start(block) + self._stop() for block in self._search_blocks(search, self._index))
             case Start(Text() | Reasoning() | Call() as block):
-                self._delta_kind = _DELTAS[type(block)]
-                self._refused |= isinstance(block, Text) and block.refusal
-                return self._start(_block(block, opening=True))
-            case End(Text()):
+                opening = self._start(_block(block, opening=True))
+                kind, field = _DELTAS[type(block)]
+                self._around = sse.around(self._delta({"type": kind, field: sse.HOLE}))
+                self._thinking = isinstance(block, Reasoning)
+                return opening
+            case End(Text() as text):
                 self._text_open = True
+                self._note(text)
             case End(Reasoning() as reasoning):
-                self._delta_kind = ("", "")
+                self._thinking = False
                 return self._delta({"type": "signature_delta", "signature": seals.wrap(reasoning)}) + self._stop()
             case End(Call()):
                 return self._stop()
-            case Cited(citations) if self._text_open or self._delta_kind == _DELTAS[Text]:
-                return b"".join(self._delta({"type": "citations_delta", "citation": _citation(c)}) for c in citations)
+            case Cited(citations):
+                # Sources that come after their text has stopped need a block to carry them.
+                opening = b"" if self._text_open else self._start({"type": "text", "text": ""})
+                self._text_open = True
+                cited = ({"type": "citations_delta", "citation": self._citation(c)[1]} for c in citations)
+                return opening + b"".join(map(self._delta, cited))
         return b""
 
     def relay(self, payload: Json) -> bytes:
         match payload.get("type"):
+            case "content_block_delta":
+                payload["index"] = self._places[payload["index"]]
+                return b"event: content_block_delta\ndata: %s\n\n" % sse.encode(payload)
+            case "content_block_start":
+                index = payload["index"]
+                before = self._begin() + self._stop_relayed(index) + self._stop_relayed(self._unstopped)
+                self._index = payload["index"] = self._places[index] = self._index + 1
+                self._unstopped = None if payload["content_block"]["type"] == "tool_use" else index
+                return before + sse.named(payload)
+            case "content_block_stop":
+                return self._stop_relayed(payload["index"], payload)
             case "message_start":
-                self._began = True
-                payload["message"]["model"] = self.model
-                payload["message"]["usage"] = payload["message"].get("usage") or _usage(Usage())
+                return self._begin(payload)
             case "message_delta":
-                earlier = self._ending or {"delta": {}}
-                self._ending = {**earlier, **payload, "delta": {**earlier["delta"], **(payload.get("delta") or {})}}
+                said = {name: value for name, value in (payload.get("delta") or {}).items() if value is not None}
+                self._ending |= {**payload, "delta": self._ending.get("delta", {}) | said}
                 return b""
             case "message_stop" | None:
                 return b""
-            case "content_block_start":
-                opening = self._begin() + self._stop_relayed()
-                self._relayed_block = payload["index"]
-                return opening + sse.named(payload)
-            case "content_block_stop":
-                self._relayed_block = None
         return sse.named(payload)
 
     def finish(self, finish: Finish) -> bytes:
-        ending = self._ending or {"type": "message_delta", "delta": self._stop_fields(finish)}
+        delta = self._stop_fields(finish) | self._ending.get("delta", {})
         # Some clients read the input count only here.
-        ending["usage"] = _usage(finish.usage, ending.get("usage") or {}) if self._ending else _usage(finish.usage)
-        closing = self._begin() + self._stop_text() + self._stop_relayed()
+        counts = _usage(finish.usage, self._ending.get("usage"))
+        ending = {"type": "message_delta", **self._ending, "delta": delta, "usage": counts}
+        closing = self._begin() + self._stop_text() + b"".join(map(self._stop_relayed, list(self._places)))
         return closing + sse.named(ending) + sse.named({"type": "message_stop"})
 
     def ping(self) -> bytes:
         # Claude Code stops counting pings after ten minutes, but counts an empty thinking delta.
-        thinking = self._delta_kind == _DELTAS[Reasoning]
-        return sse.named({"type": "ping"}) + (self.write(Delta("")) if thinking else b"")
+        return sse.named({"type": "ping"}) + (self.write(Delta("")) if self._thinking else b"")
 
     def fail(self, error: GatewayError) -> bytes:
         return sse.named(error_body(error))
 
     def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json:
         content: list[Json] = []
-        offset = 0
+        texts: list[Json] = []
         for block in blocks:
             if isinstance(block, Searched):
                 content += self._search_blocks(block, len(content))
             elif isinstance(block, Call) and wire.to_object(block.arguments) is None:
                 # Input must be an object, and an invented one could be run.
-                if finish.stop != "length":
+                if finish.stop == "tool_calls":
                     raise unavailable(f"The model called {block.name} with arguments that are not a JSON object.")
             else:
                 content.append(_block(block, opening=False))
             if isinstance(block, Text):
-                self._refused |= block.refusal
-                start, offset = offset, offset + len(block.text)
-                if cited := [c for c in citations if start <= c.start < offset]:
-                    content[-1]["citations"] = [
-                        _citation(c, block.text[c.start - start : c.end - start]) for c in cited
-                    ]
+                texts.append(content[-1])
+                self._note(block)
+        if citations and not texts:
+            content.append({"type": "text", "text": ""})
+            texts.append(content[-1])
+        for index, citation in map(self._citation, citations):
+            texts[index].setdefault("citations", []).append(citation)
         return {**self._message(), "content": content, **self._stop_fields(finish), "usage": _usage(finish.usage)}
 
     def relay_whole(self, body: Json, finish: Finish) -> Json:
-        return {**body, "model": self.model, "usage": body.get("usage") or _usage(finish.usage)}
+        return {**self._message(), **body, "model": self.model, "usage": _usage(finish.usage, body.get("usage"))}
 
     def _message(self) -> Json:
         return {"id": f"msg_{self.reply.id}", "type": "message", "role": "assistant", "model": self.model}
+
+    def _note(self, text: Text) -> None:
+        self._refused |= text.refusal
+        self._texts.append(text.text)
+        self._starts.append(self._starts[-1] + len(text.text))
+
+    def _citation(self, citation: Citation) -> tuple[int, Json]:
+        """Which text it belongs to, and its form here. This format has no spans, so it quotes the words instead."""
+        index, local = events.locate(citation, self._starts)
+        words = self._texts[index][local.start : min(local.end, local.start + _MAX_CITED)] if self._texts else ""
+        source = {"type": "web_search_result_location", "url": citation.source.url, "title": citation.source.title}
+        return index, {**source, "cited_text": words, "encrypted_index": seals.pack([])}
 
     def _stop_fields(self, finish: Finish) -> Json:
         stop = "refusal" if self._refused and finish.stop == "stop" else finish.stop
         if stop == "stop" and finish.detail:
             return {"stop_reason": "stop_sequence", "stop_sequence": finish.detail}
-        return {"stop_reason": _REASONS[stop], "stop_sequence": None}
+        return {"stop_reason": _REASONS.get(stop, finish.detail), "stop_sequence": None}
 
     def _search_blocks(self, search: Searched, position: int) -> list[Json]:
         use_id = f"{OUR_SEARCH}_{self.reply.id}_{position + 1}"
@@ -158,32 +187,28 @@ class MessagesWriter(Writer):
             {"type": "web_search_tool_result", "tool_use_id": use_id, "content": pages},
         ]
 
-    def _begin(self) -> bytes:
+    def _begin(self, relayed: Json | None = None) -> bytes:
         if self._began:
             return b""
         self._began = True
-        message: Json = {
-            **self._message(),
-            "content": [],
-            "stop_reason": None,
-            "stop_sequence": None,
-            "usage": _usage(Usage()),
-        }
-        return sse.named({"type": "message_start", "message": message})
+        given = relayed["message"] if relayed else {}
+        message = {**self._message(), "stop_reason": None, "stop_sequence": None, **given, "model": self.model}
+        message["content"] = given.get("content") or []
+        message["usage"] = {"input_tokens": 0, "output_tokens": 0} | (given.get("usage") or _usage(Usage()))
+        self._index = len(message["content"]) - 1
+        return sse.named({"type": "message_start", **(relayed or {}), "message": message})
 
     def _start(self, block: Json) -> bytes:
         before = self._begin() + self._stop_text()
         self._index += 1
         if block["type"] != "server_tool_use":
             return before + sse.named({"type": "content_block_start", "index": self._index, "content_block": block})
-        self._delta_kind = ("", "")
         opening = {"type": "content_block_start", "index": self._index, "content_block": {**block, "input": {}}}
         query = {"type": "input_json_delta", "partial_json": wire.to_text(block["input"])}
         return before + sse.named(opening) + self._delta(query)
 
     def _delta(self, delta: Json) -> bytes:
-        payload = {"type": "content_block_delta", "index": self._index, "delta": delta}
-        return b"event: content_block_delta\n" + sse.data(payload)
+        return sse.named({"type": "content_block_delta", "index": self._index, "delta": delta})
 
     def _stop(self) -> bytes:
         return sse.named({"type": "content_block_stop", "index": self._index})
@@ -192,10 +217,11 @@ class MessagesWriter(Writer):
         was_open, self._text_open = self._text_open, False
         return self._stop() if was_open else b""
 
-    def _stop_relayed(self) -> bytes:
+    def _stop_relayed(self, index: Any, payload: Json | None = None) -> bytes:
         """Claude Code ignores a block that is never stopped."""
-        index, self._relayed_block = self._relayed_block, None
-        return b"" if index is None else sse.named({"type": "content_block_stop", "index": index})
+        if index not in self._places:
+            return b""
+        return sse.named({"type": "content_block_stop", **(payload or {}), "index": self._places.pop(index)})
 
 
 def _block(block: Text | Reasoning | Call, *, opening: bool) -> Json:
@@ -211,16 +237,12 @@ def _block(block: Text | Reasoning | Call, *, opening: bool) -> Json:
     }
 
 
-def _citation(citation: Citation, text: str = "") -> Json:
-    source = {"url": citation.source.url, "title": citation.source.title}
-    return {"type": "web_search_result_location", **source, "cited_text": text, "encrypted_index": seals.pack([])}
-
-
 def _usage(usage: Usage, given: Json | None = None) -> Json:
     counts: Json = {**(given or {}), "input_tokens": usage.input, "output_tokens": usage.output}
-    for name, value in (("cache_read_input_tokens", usage.cache_read), ("cache_creation_input_tokens", usage.written)):
-        if value or given is None or given.get(name):
-            counts[name] = value
+    counts |= {"cache_read_input_tokens": usage.cache_read, "cache_creation_input_tokens": usage.written}
+    if usage.cache_write_long:
+        split = {"ephemeral_5m_input_tokens": usage.cache_write, "ephemeral_1h_input_tokens": usage.cache_write_long}
+        counts.setdefault("cache_creation", split)
     if usage.reasoning:
         counts.setdefault("output_tokens_details", {"thinking_tokens": usage.reasoning})
     if usage.searches:

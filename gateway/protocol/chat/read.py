@@ -1,26 +1,33 @@
 """A Chat reply into events. Each chunk is also mended into the textbook dialect, which is all that SDKs read."""
 
+from collections import deque
 from typing import Any
 
 from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Call, Citation, Cited, Reasoning, Source, Stop, Text, Unknown
-from gateway.protocol.usage import Reported, count
+from gateway.protocol.types import Citation, Reasoning, Source, Stop, Text, Unknown
+from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
 _STOPS: dict[str, Stop] = {
-    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(("content_filter", "sensitive", "refusal"), "refusal"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(("content_filter", "sensitive", "refusal", "safety"), "refusal"),
 }
-_FAILURES = ("error", "network_error", "insufficient_system_resource", "abort")
+_FAILURES = ("error", "network_error", "insufficient_system_resource", "abort", "malformed_function_call")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
+_DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_BESIDE_CHOICES = frozenset(("error", "usage", "x_groq", "search_results", "citations"))
+_UNTRANSLATED = ("audio", "images", "function_call", "executed_tools")
+_MAX_CHOICES = 128
 
 
 class _Call:
     def __init__(self, given_id: str) -> None:
         self.given_id = given_id
-        self.early = ""  # arguments that came before the name
+        self.early: list[str] = []  # arguments that came before the name
         self.index = -1  # counted over announced calls
 
 
@@ -32,135 +39,183 @@ class _Choice:
         self.blocks = blocks
         self.reason = ""
         self.began = False
-        self.announced = 0
-        self._prose = ""  # the key of the open text, refusal or reasoning block
-        self._state: Json = {}
-        self._reasoning_field = ""
+        self.citations: list[Citation] = []
+        self._announced = 0
+        self._prose = ""  # the field that feeds the open text, refusal or reasoning block, and that block's key
+        self._details: list[tuple[Json, list[str]]] = []  # OpenRouter's, each with its pieces of text
+        self._extra: Any = None
         self._by_index: dict[Any, _Call] = {}
         self._by_id: dict[str, _Call] = {}
         self._latest: _Call | None = None
-        self._unfinished: list[_Call] = []
+        self._unfinished: deque[_Call] = deque()
+        self._nameless: set[_Call] = set()
 
     def read(self, delta: Json, whole: bool) -> None:
+        if len(delta) == 1 and type(text := delta.get(self._prose)) is str and self._prose:
+            self.blocks.feed(self._prose, text)  # nearly every chunk
+            return
         if not self.began:
             self.began, delta["role"] = True, "assistant"
-        if isinstance(delta.get("content"), list):
-            _flatten_content(delta)
-        field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
-        if (thought := delta.get(field)) and isinstance(thought, str):
-            self._write("reasoning", thought)
-            self._reasoning_field = field
-        if delta.get("reasoning_details") or delta.get("extra_content"):
-            self._keep_state(delta)
+        elif "role" in delta:
+            del delta["role"]  # the SDK would join them
+        if type(delta.get("content")) is list:
+            self._flatten(delta)
+        else:
+            self._think(delta)
+        if delta.get("extra_content"):
+            self._extra = delta["extra_content"]
         if delta.get("content"):
-            self._write("text", delta["content"])
+            self._write("content", delta["content"])
         if delta.get("refusal"):
             self._write("refusal", delta["refusal"])
+        if delta.get("annotations"):
+            cited = [note["url_citation"] for note in delta["annotations"] if note.get("url_citation")]
+            self.citations += map(openai_shapes.read_citation, cited)
         if delta.get("tool_calls"):
-            mended = [self._fragment(fragment, whole) for fragment in delta["tool_calls"]]
-            delta["tool_calls"] = [fragment for fragment in mended if fragment]
-        if cited := [note["url_citation"] for note in delta.get("annotations") or () if "url_citation" in note]:
-            self.blocks.note(Cited(tuple(openai_shapes.read_citation(note, 0) for note in cited)))
-        for name in ("audio", "images", "function_call"):
+            delta["tool_calls"] = [mended for piece in delta["tool_calls"] if (mended := self._fragment(piece, whole))]
+        for name in _UNTRANSLATED:
             if delta.get(name):
                 self.blocks.note(Unknown(name))
 
-    def finish(self, reason: str, delta: Json, whole: bool) -> str:
-        """The one true reason. Calls with no arguments get theirs here, in the chunk that ends them."""
-        if _STOPS.get(reason) != "length":
-            for call in [call for call in self._unfinished if not self.blocks.has_text(call)]:
-                self.blocks.feed(call, "{}")
-                if whole:
-                    delta["tool_calls"][call.index].get("function", {})["arguments"] = "{}"
-                else:
-                    delta["tool_calls"] = [*(delta.get("tool_calls") or ()), _arguments(call.index, "{}")]
-        if reason in _STOPS:
-            self.reason = "length" if _STOPS[reason] == "length" else "content_filter"
+    def finish(self, entry: Json, whole: bool) -> None:
+        """Leave the one true reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
+        reason = entry["finish_reason"]
+        said = (self.reason, entry.get("native_finish_reason"), reason)
+        stop = next((_STOPS[word] for word in map(str.lower, map(str, said)) if word in _STOPS), None)
+        if stop:
+            self.reason = "length" if stop == "length" else "content_filter"
         else:
-            self.reason = "tool_calls" if self.announced else reason if reason == "function_call" else "stop"
-        return self.reason
+            self.reason = "tool_calls" if self._announced else reason if reason == "function_call" else "stop"
+        entry["finish_reason"] = self.reason
+        calls = (entry["message"].get("tool_calls") or []) if whole else []
+        for call in calls[:-1] if stop == "length" else calls:
+            if call["type"] == "function" and not call["function"]["arguments"].strip():
+                call["function"]["arguments"] = "{}"
 
     def close(self) -> None:
-        if self._prose == "reasoning":
-            self._end_prose()
-        if self._state:
-            self.blocks.add(Reasoning("", self.reader.seal(self._state)))
-            self._state = {}
-
-    def _write(self, kind: str, text: str) -> None:
-        if kind != self._prose:
-            self._make_way()
-            self.blocks.open(kind, Reasoning() if kind == "reasoning" else Text("", refusal=kind == "refusal"))
-            self._prose = kind
-        self.blocks.feed(kind, text)
-
-    def _make_way(self) -> None:
-        """Close what is finished, so that the next block need not wait."""
+        if self._nameless and self.reason != "length":
+            raise failures.UpstreamError("server", "a tool call came without a name")
         self._end_prose()
-        self.close()
-        while self._unfinished and self.blocks.is_complete_call(self._unfinished[0]):
-            self.blocks.close(self._unfinished.pop(0))
+        self._cite()
 
-    def _end_prose(self) -> None:
-        if self._prose == "reasoning":
-            state = {self._reasoning_field: self.blocks.text_of("reasoning")} if self._reasoning_field else {}
-            self.blocks.close("reasoning", seal=self.reader.seal(state | self._state))
-            self._state = {}
-        else:
-            self.blocks.close(self._prose)
-        self._prose = ""
+    def _think(self, delta: Json) -> None:
+        pieces = [self._detail(piece) for piece in delta["reasoning_details"]] if delta.get("reasoning_details") else ()
+        for field in _REASONING:
+            if (thought := delta.get(field)) and type(thought) is str:
+                return self._write(field, thought)
+        if any(pieces):
+            self._write(self._prose if self._prose in _REASONING else "reasoning_details", "".join(pieces))
+        return None
 
-    def _keep_state(self, delta: Json) -> None:
+    def _flatten(self, delta: Json) -> None:
+        """Mistral's array of thinking and text chunks."""
+        chunks = delta["content"]
+        thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
+        delta["content"] = "".join(chunk.get("text") or "" for chunk in chunks if chunk.get("type") == "text")
+        pieces = (t if isinstance(t, str) else "".join(piece.get("text") or "" for piece in t) for t in thoughts)
+        if thought := "".join(pieces):
+            delta["reasoning_content"] = thought
+        self._think(delta)
+
+    def _detail(self, piece: Json) -> str:
         """OpenRouter streams each of its details in pieces, and wants them back whole."""
-        for piece in delta.get("reasoning_details") or ():
-            details = self._state.setdefault("reasoning_details", [])
-            last = details[-1] if details else {}
-            key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type"))
-            if key and (last.get("type"), last.get("index")) == (piece["type"], piece.get("index")):
-                text = (last.get(key) or "") + (piece.get(key) or "")
-                last.update({name: value for name, value in piece.items() if value}, **{key: text})
-            else:
-                details.append(dict(piece))
-        if delta.get("extra_content"):
-            self._state["extra_content"] = delta["extra_content"]
+        key = _DETAIL_TEXTS.get(piece.get("type", ""))
+        text = (piece.get(key) or "") if key else ""
+        last, texts = self._details[-1] if self._details else ({}, [])
+        if key and (last.get("type"), last.get("index")) == (piece["type"], piece.get("index")):
+            last |= {name: value for name, value in piece.items() if value}
+            texts.append(text)
+        else:
+            self._details.append((dict(piece), [text]))
+        return text
+
+    def _write(self, field: str, text: str) -> None:
+        if field != self._prose:
+            self._make_way(keep_state=field not in ("content", "refusal"))
+            block = Text("", refusal=field == "refusal") if field in ("content", "refusal") else Reasoning()
+            self.blocks.open(field, block)
+            self._prose = field
+        self.blocks.feed(field, text)
+
+    def _make_way(self, keep_state: bool = False) -> None:
+        """Close what is finished, so that the next block need not wait."""
+        self._end_prose(keep_state)
+        while self._unfinished and self.blocks.is_complete_call(self._unfinished[0]):
+            self.blocks.close(self._unfinished.popleft())
+
+    def _end_prose(self, keep_state: bool = False) -> None:
+        """Opaque state seals the reasoning that it came with. With `keep_state`, that reasoning is yet to open."""
+        field, self._prose = self._prose, ""
+        state = {} if keep_state else self._take_state()
+        if field in ("", "content", "refusal"):
+            self.blocks.close(field)
+            if field:
+                self._cite()
+            if state:
+                self.blocks.add(Reasoning("", self.reader.seal(state)))
+        else:
+            shown = {field: self.blocks.text_of(field)} if field in _REASONING else {}
+            self.blocks.close(field, seal=self.reader.seal(shown | state))
+
+    def _take_state(self) -> Json:
+        for detail, texts in self._details:
+            if len(texts) > 1:
+                detail[_DETAIL_TEXTS[detail["type"]]] = "".join(texts)
+        details = [detail for detail, _ in self._details]
+        state = wire.present(reasoning_details=details or None, extra_content=self._extra)
+        self._details, self._extra = [], None
+        return state
+
+    def _cite(self) -> None:
+        self.blocks.cite(self.citations)
+        self.citations = []
 
     def _fragment(self, fragment: Json, whole: bool) -> Json | None:
-        kind = "custom" if fragment.get("custom") else "function"
-        spec, key = fragment.get(kind) or {}, "input" if kind == "custom" else "arguments"
-        text = spec.get(key) or ""
-        text = text if isinstance(text, str) else wire.to_text(text)
-        call = _Call(fragment.get("id") or "") if whole else self._call_of(fragment, spec.get("name"), text)
+        kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
+        spec = fragment.get(kind) or {}
+        name, text = spec.get("name"), spec.get(key) or ""
+        text = text if type(text) is str else wire.to_text(text)
+        call = _Call(fragment.get("id") or "") if whole else self._call_of(fragment, name, text)
+        if text == "null" and kind == "function" and not call.early and not self.blocks.has_text(call):
+            text = "{}"  # Groq's word for no arguments
         if call.index >= 0:
-            if call not in self.blocks and text.strip():
-                raise failures.UpstreamError("server", "more arguments came for a tool call that was complete")
             if call in self.blocks:
                 self.blocks.feed(call, text)
+            elif text.strip():
+                raise failures.UpstreamError("server", "more arguments came for a tool call that was complete")
+            if fragment.get("extra_content"):
+                self._extra = self._extra or fragment["extra_content"]
             return {"index": call.index, kind: {key: text}} if text else None
-        call.early += text
-        if not spec.get("name"):
+        if text:
+            call.early.append(text)
+        if not name:
+            if text or call.given_id:
+                self._nameless.add(call)
             return None
+        self._nameless.discard(call)
         self._make_way()
         if fragment.get("extra_content"):
             self.blocks.add(Reasoning("", self.reader.seal({"call": fragment["extra_content"]})))
-        admitted: Call = self.reader.calls.admit(call.given_id, spec["name"])
-        call.index, self.announced = self.announced, self.announced + 1
+        admitted, text = self.reader.calls.admit(call.given_id, name), "".join(call.early)
+        call.index, self._announced = self._announced, self._announced + 1
         self._unfinished.append(call)
         self.blocks.open(call, admitted)
-        self.blocks.feed(call, call.early)
-        fragment |= {"id": admitted.id, "type": kind, kind: {**spec, "name": admitted.name, key: call.early}}
+        self.blocks.feed(call, text)
+        fragment |= {"id": admitted.id, "type": kind, kind: {**spec, "name": admitted.name, key: text}}
         return fragment if whole else fragment | {"index": call.index}
 
     def _call_of(self, fragment: Json, name: str | None, text: str) -> _Call:
         """A new id opens a new call. Otherwise the index decides, and with neither it is the latest call."""
         given_id, index = fragment.get("id") or "", fragment.get("index")
         call = self._latest if index is None else self._by_index.get(index)
-        if given_id and call and call.given_id != given_id:
-            call = self._by_id.get(given_id) if call.given_id else call
+        if given_id and call and call.given_id and call.given_id != given_id:
+            # Some hosts make up an id for every piece of the arguments.
+            goes_on = text and not name and not self._is_complete(call)
+            call = self._by_id.get(given_id) or (call if goes_on else None)
         elif call is None and not name:
             call = self._by_id.get(given_id)
         # Gemini's Chat endpoint sends whole calls, with blank ids and one index.
-        opens_again = name and text.lstrip().startswith("{") and call and call.index >= 0
-        if call is None or (opens_again and (call not in self.blocks or self.blocks.is_complete_call(call))):
+        if call is None or (name and text.lstrip().startswith("{") and self._is_complete(call)):
             call = _Call(given_id)
         call.given_id = call.given_id or given_id
         self._latest = self._by_index[index] = call
@@ -168,91 +223,72 @@ class _Choice:
             self._by_id[given_id] = call
         return call
 
+    def _is_complete(self, call: _Call) -> bool:
+        return call.index >= 0 and (call not in self.blocks or self.blocks.is_complete_call(call))
+
 
 class ChatReader(Reader):
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
         self._choices = {0: _Choice(self, self.blocks)}
         self._sources: list[Any] = []
+        self._tier: Any = None
 
-    def feed(self, payload: Json) -> None:
-        self._read(payload, "delta")
+    def feed(self, payload: Json, key: str = "delta") -> None:
+        if not _BESIDE_CHOICES.isdisjoint(payload) or "choices" not in payload:
+            self._read_beside(payload)
+        for entry in payload.get("choices") or ():
+            index = entry["index"] = entry.get("index") or 0
+            choice = self._choices.get(index) or self._add_choice(index)
+            delta = entry[key] = entry.get(key) or {}
+            reason = entry["finish_reason"] = entry.get("finish_reason") or None
+            if entry.get("error") or (reason and str(reason).lower() in _FAILURES):
+                raise failures.error_in(entry if entry.get("error") else f"generation ended with {reason}")
+            choice.read(delta, key == "message")
+            if index and choice.blocks.take():
+                self.blocks.note(Unknown("choices"))
+            if reason or key == "message":
+                choice.finish(entry, key == "message")
+                self._tier = payload.get("service_tier") or self._tier
+                if all(other.reason for other in self._choices.values()):
+                    self.stop = _STOPS.get(self._choices[0].reason, "stop")
 
     def whole(self, body: Json) -> None:
-        self._read(body, "message")
+        if not body.get("choices"):
+            self.refuse(body)
+        self.feed(body, "message")
         self.ended = True
 
     def on_done(self) -> None:
         self.ended = True
         if self.stop is None and self._choices[0].began:
-            self.stop = "stop"
+            self.stop = _STOPS.get(self._choices[0].reason, "stop")
 
     def close(self) -> Stop | None:
         if self.stop is not None:
-            self._choices[0].close()
-            if self._sources:
-                # Perplexity lists its sources once, for the whole answer.
-                found = (
-                    Source(s["url"], s.get("title") or "") if isinstance(s, dict) else Source(s) for s in self._sources
-                )
-                self.blocks.note(
-                    Cited(tuple(Citation(source, 0, self.blocks.visible) for source in found if source.url))
-                )
+            first = self._choices[0]
+            if not first.citations:
+                # Perplexity and xAI list their sources once, for the whole answer.
+                found = (openai_shapes.read_source(s) if isinstance(s, dict) else Source(str(s)) for s in self._sources)
+                first.citations = [Citation(source, 0, self.blocks.visible) for source in found]
+            first.close()
         return super().close()
 
     def reported(self) -> Reported:
-        counts = self.counts
-        cache, details = counts.get("prompt_tokens_details") or {}, counts.get("completion_tokens_details") or {}
-        prompt, output = count(counts.get("prompt_tokens")), count(counts.get("completion_tokens"))
-        # xAI and Gemini's Chat endpoint count reasoning only in the total.
-        hidden = 0
-        if prompt is not None and output is not None:
-            hidden = max((count(counts.get("total_tokens")) or 0) - prompt - output, 0)
-            output += hidden
-        aliases = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
-        return usage.report(
-            prompt,
-            output,
-            read=cache.get("cached_tokens") or next((counts[name] for name in aliases if counts.get(name)), 0),
-            written=cache.get("cache_write_tokens") or counts.get("cache_creation_input_tokens"),
-            long=(cache.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens"),
-            reasoning=details.get("reasoning_tokens") or counts.get("reasoning_tokens") or hidden,
-            searches=(counts.get("server_tool_use_details") or {}).get("web_search_requests"),
-        )
+        return openai_shapes.read_usage(self.counts, self._tier)
 
-    def _read(self, payload: Json, key: str) -> None:
-        if payload.get("error") or payload.get("object") == "error":
-            raise failures.error_in(payload)
-        whole = key == "message"
-        if counts := payload.get("usage") or (payload.get("x_groq") or {}).get("usage"):
+    def _read_beside(self, payload: Json) -> None:
+        groq = payload.get("x_groq") or {}
+        if payload.get("error") or payload.get("object") == "error" or groq.get("error"):
+            raise failures.error_in(groq if groq.get("error") else payload)
+        counts = payload.get("usage") or groq.get("usage")
+        # A chunk of zeros after the real figures is a placeholder.
+        if counts and (counts.get("total_tokens") != 0 or counts.get("prompt_tokens") or not self.counts):
             usage.merge_counts(self.counts, counts)
-            payload["usage"] = counts
+            payload["usage"], self._tier = counts, payload.get("service_tier") or self._tier
         self._sources = payload.get("search_results") or payload.get("citations") or self._sources
-        for entry in payload.get("choices") or ():
-            index = entry["index"] = entry.get("index") or 0
-            reason = entry.get("finish_reason") or ("stop" if whole else None)
-            if entry.get("error") or reason in _FAILURES:
-                raise failures.error_in(entry if entry.get("error") else f"generation ended with {reason}")
-            if index not in self._choices:
-                self._choices[index] = _Choice(self, Blocks())
-            choice, delta = self._choices[index], entry.get(key) or {}
-            choice.read(delta, whole)
-            entry[key], entry["finish_reason"] = delta, reason and choice.finish(reason, delta, whole)
-            if index and choice.blocks.take():
-                self.blocks.note(Unknown("choices"))
-            if reason and all(other.reason for other in self._choices.values()):
-                self.stop = _STOPS.get(self._choices[0].reason, "stop")
 
-
-def _arguments(index: int, text: str) -> Json:
-    return {"index": index, "function": {"arguments": text}}
-
-
-def _flatten_content(delta: Json) -> None:
-    """Mistral's array of thinking and text chunks."""
-    chunks = delta["content"]
-    thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
-    delta["content"] = "".join(chunk.get("text") or "" for chunk in chunks if chunk.get("type") == "text")
-    if thoughts:
-        pieces = (t if isinstance(t, str) else "".join(piece.get("text") or "" for piece in t) for t in thoughts)
-        delta["reasoning_content"] = "".join(pieces)
+    def _add_choice(self, index: int) -> _Choice:
+        if index not in range(_MAX_CHOICES):
+            raise ValueError("a choice's index is out of range")
+        return self._choices.setdefault(index, _Choice(self, Blocks()))

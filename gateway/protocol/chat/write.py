@@ -36,67 +36,74 @@ class ChatWriter(Writer):
             "model": self.model,
         }
         self._began = False
-        self._field = ""  # where the open block's text goes; empty for a call
-        self._streams_call = False
+        self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, if it streams
         self._calls = 0
+        # By choice. The SDK cannot join two lists of annotations, so they go out together, at the end.
+        self._annotations: dict[int, list[Json]] = {}
         self._endings: dict[int, Json] = {}  # a relay's finishing chunk for each choice
         self._usage_chunk: Json = {}
         self._argued: dict[tuple[int, int], bool] = {}  # whether each relayed call has had arguments
 
     def write(self, event: Event) -> bytes:
+        if type(event) is Delta:
+            return sse.encode(event.text).join(self._around) if self._around else b""
         match event:
-            case Delta(text) if self._field:
-                return self._chunk({self._field: text})
-            case Delta(text) if self._streams_call:
-                return self._chunk({"tool_calls": [{"index": self._calls, "function": {"arguments": text}}]})
+            case Start(Call(kind="custom" | "raw")):
+                self._around = None  # free text must be unwrapped from its JSON, so it waits until it is whole
             case Start(Call() as call):
-                # Free text must be unwrapped from its JSON, so such a call waits until it is whole.
-                self._field, self._streams_call = "", call.kind not in ("custom", "raw")
-                if self._streams_call:
-                    return self._chunk({"tool_calls": [{"index": self._calls, **_call(call)}]})
-            case Start(block):
-                self._field = _field_of(block)
+                opening = self._chunk({"tool_calls": [{"index": self._calls, **_call(call)}]})
+                self._around = sse.around(self._chunk(_arguments(self._calls, sse.HOLE)))
+                return opening
+            case Start(Text() | Reasoning() as block):
+                opening = b"" if self._began else self._chunk({"content": ""})
+                self._around = sse.around(self._chunk({_field_of(block): sse.HOLE}))
+                return opening
             case End(Call() as call):
                 self._calls += 1
-                if not self._streams_call:
+                if not self._around:
                     return self._chunk({"tool_calls": [{"index": self._calls - 1, **_call(call)}]})
             case Cited(citations):
-                return self._chunk({"annotations": _annotations(citations)})
+                self._annotations.setdefault(0, []).extend(_annotations(citations))
         return b""
 
     def relay(self, payload: Json) -> bytes:
         payload["model"], payload["object"] = self.model, "chat.completion.chunk"
-        if payload.get("id"):
-            self._head["id"] = payload["id"]
-        counts = payload.pop("usage", None)
-        choices = payload.get("choices") or []
-        if counts:
-            self._usage_chunk = {**(self._head if choices else payload), "usage": counts}
-        passed = []
+        choices = payload.get("choices")
+        if choices and not self._began:
+            self._began, self._head["id"] = True, payload.get("id") or self._head["id"]
+        payload["id"] = self._head["id"]
+        if counts := payload.pop("usage", None):
+            self._usage_chunk = {**({} if choices else payload), "usage": counts}
+        if not choices:
+            return b""
+        ends = False
         for choice in choices:
-            self._began = True
-            for call in choice["delta"].get("tool_calls") or ():
-                slot = (choice["index"], call["index"])
-                self._argued[slot] = self._argued.get(slot) or "custom" in call or bool(call["function"]["arguments"])
+            delta = choice["delta"]
+            if delta.get("annotations"):
+                self._annotations.setdefault(choice["index"], []).extend(delta.pop("annotations"))
+            if delta.get("tool_calls"):
+                self._note_arguments(choice["index"], delta["tool_calls"])
+            if "logprobs" in choice and type(choice["logprobs"]) is not dict:
+                choice["logprobs"] = None  # Together's is a number, on which the SDK fails
             if choice["finish_reason"]:
                 self._endings[choice["index"]] = {**payload, "choices": [{**choice, "delta": {}, "logprobs": None}]}
-                if not any(choice["delta"].values()):
-                    continue
-            passed.append({**choice, "finish_reason": None})
-        return sse.data({**payload, "choices": passed}) if passed else b""
+                choice["finish_reason"], ends = None, True
+        return b"" if ends and not any(any(choice["delta"].values()) for choice in choices) else sse.data(payload)
 
     def finish(self, finish: Finish) -> bytes:
-        if self._endings:
-            if finish.stop == "tool_calls" and 0 in self._endings:
-                self._endings[0]["choices"][0]["finish_reason"] = "tool_calls"  # a call may follow an early "stop"
-            frames = [sse.data(ending) for ending in self._endings.values()]
-        else:
-            blank = [index for (_, index), argued in self._argued.items() if not argued]
-            frames = [self._chunk({"tool_calls": [{"index": i, "function": {"arguments": "{}"}}]}) for i in blank]
+        frames = [self._chunk({"annotations": notes}, index=index) for index, notes in self._annotations.items()]
+        slots = list(self._argued)
+        for slot in slots[:-1] if finish.stop == "length" else slots:
+            if not self._argued[slot]:
+                frames.append(self._chunk(_arguments(slot[1], "{}"), index=slot[0]))
+        if 0 not in self._endings:
             frames.append(self._chunk({}, _REASONS.get(finish.stop, finish.stop)))
+        elif finish.stop == "tool_calls":
+            self._endings[0]["choices"][0]["finish_reason"] = "tool_calls"  # a call may follow an early "stop"
+        frames += map(sse.data, self._endings.values())
         if self.reply.request.wants_usage:
-            counts = _usage(finish.usage, self._usage_chunk.get("usage") or {})
-            frames.append(sse.data({**self._head, **self._usage_chunk, "choices": [], "usage": counts}))
+            counts = _usage(finish.usage, self._usage_chunk.get("usage"))
+            frames.append(sse.data({**self._usage_chunk, **self._head, "choices": [], "usage": counts}))
         return b"".join([*frames, _DONE])
 
     def ping(self) -> bytes:
@@ -107,11 +114,13 @@ class ChatWriter(Writer):
 
     def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json:
         message: Json = {"role": "assistant", "content": None, "refusal": None}
+        texts: dict[str, list[str]] = {}
         for block in blocks:
             if isinstance(block, Call):
                 message.setdefault("tool_calls", []).append(_call(block))
             elif isinstance(block, Text | Reasoning) and block.text:
-                message[_field_of(block)] = (message.get(_field_of(block)) or "") + block.text
+                texts.setdefault(_field_of(block), []).append(block.text)
+        message |= {field: "".join(pieces) for field, pieces in texts.items()}
         if citations:
             message["annotations"] = _annotations(citations)
         if message["content"] is None and not message["refusal"] and "tool_calls" not in message:
@@ -122,15 +131,24 @@ class ChatWriter(Writer):
             "finish_reason": _REASONS.get(finish.stop, finish.stop),
             "logprobs": None,
         }
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(finish.usage, {})}
+        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(finish.usage)}
 
     def relay_whole(self, body: Json, finish: Finish) -> Json:
-        return {**body, "model": self.model, "usage": _usage(finish.usage, body.get("usage") or {})}
+        return {**body, "model": self.model, "usage": _usage(finish.usage, body.get("usage"))}
 
-    def _chunk(self, delta: Json, reason: str | None = None) -> bytes:
+    def _note_arguments(self, choice: int, fragments: list[Json]) -> None:
+        for call in fragments:
+            if not self._argued.get(slot := (choice, call["index"])):
+                self._argued[slot] = "custom" in call or bool(call["function"]["arguments"].strip())
+
+    def _chunk(self, delta: Json, reason: str | None = None, index: int = 0) -> bytes:
         if not self._began:
             self._began, delta = True, {"role": "assistant", **delta}
-        return sse.data({**self._head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
+        return sse.data({**self._head, "choices": [{"index": index, "delta": delta, "finish_reason": reason}]})
+
+
+def _arguments(index: int, text: str) -> Json:
+    return {"tool_calls": [{"index": index, "function": {"arguments": text}}]}
 
 
 def _field_of(block: Block) -> str:
@@ -148,16 +166,5 @@ def _annotations(citations: Sequence[Citation]) -> list[Json]:
     return [{"type": "url_citation", "url_citation": openai_shapes.write_citation(c)} for c in citations]
 
 
-def _usage(usage: Usage, given: Json) -> Json:
-    """The standard fields, over whatever else a relayed upstream reported."""
-    counts = {**given, "prompt_tokens": usage.prompt, "completion_tokens": usage.output}
-    counts["total_tokens"] = usage.prompt + usage.output
-    details = {
-        "prompt_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.written},
-        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
-    }
-    for name, ours in details.items():
-        theirs = given.get(name) or {}
-        if merged := theirs | {key: value for key, value in ours.items() if value or key in theirs or not given}:
-            counts[name] = merged
-    return counts
+def _usage(usage: Usage, given: Json | None = None) -> Json:
+    return openai_shapes.write_usage(usage, given, "prompt_tokens", "completion_tokens")

@@ -1,14 +1,21 @@
 """A Gemini reply into events. A whole reply is read as a stream of one chunk."""
 
+import re
+from typing import Any
+
 from gateway.protocol import failures, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.gemini.decode import standard_base64
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Cited, Reasoning, Searched, Source, Stop, Text, Unknown
+from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text, Unknown
 from gateway.protocol.usage import Reported, count
 from gateway.protocol.wire import Json
 
 _REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_", "MODEL_ARMOR", "LANGUAGE")
+_PROMPT, _OUTPUT = ("promptTokenCount", "toolUsePromptTokenCount"), ("candidatesTokenCount", "thoughtsTokenCount")
+_TEXT_FIELDS = ("text", "thought", "thoughtSignature")
+_TRAILING = bytes(range(0x80, 0xC0))  # in UTF-8, the bytes that do not begin a character
+_STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"]([^'\"]*)['\"]\]")  # of a JSON path
 _STOPS: dict[str, Stop] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
@@ -16,85 +23,120 @@ class GeminiReader(Reader):
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
         self._prose = ""  # the key of the open text or thought block
-        self._grounding: Json = {}
-        self._queries = 0
         self._late_signature: Json = {}  # one that came in the middle of the text, and waits for its end
+        self._arguments: Json = {}  # of the open call
+        self._partial: dict[str, list[Any]] = {}  # and their pieces by JSON path, where Vertex streams them
+        self._latest: Json = {}  # the last chunk's usage
+        self._pages: list[Json] = []
+        self._supports: dict[bytes, Json] = {}
+        self._queries: dict[str, None] = {}
 
     def feed(self, payload: Json) -> None:
         if payload.get("error"):
             raise failures.error_in(payload)
-        usage.merge_counts(self.counts, payload.get("usageMetadata") or {})
-        if blocked := (payload.get("promptFeedback") or {}).get("blockReason"):
-            self.stop, self.detail = "refusal", blocked
+        if counts := payload.get("usageMetadata"):
+            self._latest = counts
+            self.counts |= wire.present(**counts) if None in counts.values() else counts
+        if "promptFeedback" in payload and (blocked := (payload["promptFeedback"] or {}).get("blockReason")):
+            self.stop, self.detail = "refusal", str(blocked)
         for candidate in payload.get("candidates") or ():
             if candidate.get("index"):
                 self.blocks.note(Unknown("candidates"))
                 continue
             for part in (candidate.get("content") or {}).get("parts") or ():
-                self._part(part)
-            self._grounding |= {
-                key: value for key, value in (candidate.get("groundingMetadata") or {}).items() if value
-            }
-            self._queries = len([query for query in self._grounding.get("webSearchQueries") or () if query])
+                if len(part) == 1 and self._prose == "text" and part.get("text"):
+                    self.blocks.feed("text", part["text"])  # nearly every chunk
+                else:
+                    self._part(part)
+            if candidate.get("groundingMetadata"):
+                self._note_grounding(candidate["groundingMetadata"])
+            if candidate.get("citationMetadata"):
+                self.blocks.note(Unknown("citationMetadata"))
             reason = candidate.get("finishReason")
-            if reason and reason != "FINISH_REASON_UNSPECIFIED":
+            # Hosts that copy the format put STOP on every chunk, so it never replaces another reason.
+            if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.stop in (None, "stop"):
                 self.stop = _STOPS.get(reason) or ("refusal" if reason.startswith(_REFUSALS) else "failed")
                 self.detail = None if reason in _STOPS else reason
 
     def whole(self, body: Json) -> None:
         self.feed(body)
-        if self.stop is None and self.blocks.so_far():
-            self.stop = "stop"
-        self.ended = True
+        if self.stop is None and not self.blocks.so_far():
+            self.refuse(body)
+        self.stop, self.ended = self.stop or "stop", True
 
     def close(self) -> Stop | None:
-        if self.stop is not None and self._grounding:
-            self._ground()
+        if self.stop == "stop":
+            self._end_call()
         if self.stop is not None:
+            sources = [Source(str(web.get("uri") or ""), str(web.get("title") or "")) for web in self._pages]
+            self.blocks.cite(self._citations(sources))
             self._end_prose()
+            found = tuple(source for source in sources if source.url)
+            if len(found) < len(sources):
+                self.blocks.note(Unknown("groundingChunks"))
+            for position, query in enumerate(self._queries):
+                self.blocks.add(Searched(query, () if position else found))
+            self.blocks.close("call", cut=True)
         return super().close()
 
     def reported(self) -> Reported:
-        counts = self.counts
-        if "promptTokenCount" not in counts:
-            return Reported()
+        # Zero counts are left out, so one that is missing has fallen to zero if the total says so.
+        latest = [count(self._latest.get(name)) or 0 for name in (*_PROMPT, *_OUTPUT)]
+        counts = self._latest if 0 < sum(latest) == self._latest.get("totalTokenCount") else self.counts
 
         def total(*names: str) -> int | None:
-            """Zero counts are left out."""
-            values = [count(counts.get(name, 0)) for name in names]
-            return None if None in values else sum(filter(None, values))
+            values = [count(counts.get(name) or 0) for name in names]
+            return None if None in values or "promptTokenCount" not in counts else sum(filter(None, values))
 
         return usage.report(
-            total("promptTokenCount", "toolUsePromptTokenCount"),
-            total("candidatesTokenCount", "thoughtsTokenCount"),
+            total(*_PROMPT),
+            total(*_OUTPUT),
             read=counts.get("cachedContentTokenCount"),
             reasoning=counts.get("thoughtsTokenCount"),
-            searches=self._queries,
+            searches=len(self._queries),
+            tier=self.counts.get("serviceTier"),
         )
 
     def _part(self, part: Json) -> None:
         signature, text = part.get("thoughtSignature"), part.get("text") or ""
         if signature:
             self.signatures.append(standard_base64(signature))
-        if call := part.get("functionCall"):
+        if part.get("functionCall") is not None:
+            self._write("thought" if part.get("thought") else "text", text)
             self._sign(signature, "call")
+            self._call(part["functionCall"])
+        elif "toolCall" in part or "toolResponse" in part:
+            self._end_prose()
+            self.blocks.add(Reasoning("", self.seal({"part": dict(part)})))
+        elif other := [name for name, value in part.items() if value and name not in _TEXT_FIELDS and not text]:
+            self.blocks.note(Unknown(other[0]))
+        elif part.get("thought"):
+            self._write("thought", text)
+            self._sign(signature, "thought")
+        else:
+            self._sign(signature, "text")
+            self._write("text", text)
+
+    def _call(self, call: Json) -> None:
+        if "call" not in self.blocks or call.get("name"):
+            self._end_call()
             self._end_prose()
             admitted = self.calls.admit(call.get("id"), call["name"])
             call |= {"name": admitted.name, **({"id": admitted.id} if call.get("id") else {})}
             self.blocks.open("call", admitted)
-            self.blocks.feed("call", wire.to_text(call.get("args") or {}))
+            self._arguments = call.get("args") or {}
+        for piece in call.get("partialArgs") or ():
+            value = next((piece[name] for name in ("stringValue", "numberValue", "boolValue") if name in piece), None)
+            self._partial.setdefault(piece["jsonPath"], []).append(value)
+        if not call.get("willContinue"):
+            self._end_call()
+
+    def _end_call(self) -> None:
+        if "call" in self.blocks:
+            arguments = _assemble(self._partial) if self._partial else self._arguments
+            self.blocks.feed("call", arguments if isinstance(arguments, str) else wire.to_text(arguments))
             self.blocks.close("call")
-        elif "toolCall" in part or "toolResponse" in part:
-            self._end_prose()
-            self.blocks.add(Reasoning("", self.seal({"part": dict(part)})))
-        elif part.get("thought"):
-            self._write("thought", text)
-            self._sign(signature, "thought")
-        elif "text" in part or part.keys() <= {"thoughtSignature"}:
-            self._sign(signature, "text")
-            self._write("text", text)
-        else:
-            self.blocks.note(Unknown(next(key for key in part if key != "thoughtSignature")))
+            self._partial = {}
 
     def _write(self, kind: str, text: str) -> None:
         if text and kind != self._prose:
@@ -126,25 +168,42 @@ class GeminiReader(Reader):
             self.blocks.add(Reasoning("", self.seal(self._late_signature)))
             self._late_signature = {}
 
-    def _ground(self) -> None:
-        """Sources come last, with spans counted in bytes."""
-        grounding, self._grounding = self._grounding, {}
+    def _note_grounding(self, grounding: Json) -> None:
+        """A later chunk may repeat the sources or add to them; supports count over all of them."""
         pages = [chunk.get("web") or {} for chunk in grounding.get("groundingChunks") or ()]
-        sources = [Source(page.get("uri") or "", page.get("title") or "") for page in pages]
-        answer = "".join(block.text for block in self.blocks.so_far() if isinstance(block, Text)).encode(
-            errors="replace"
-        )
-        citations = []
-        for support in grounding.get("groundingSupports") or ():
-            segment = support.get("segment") or {}
-            start, end = (
-                len(answer[: segment.get(key, 0)].decode(errors="ignore")) for key in ("startIndex", "endIndex")
-            )
-            cited = [sources[i] for i in support.get("groundingChunkIndices") or () if i < len(sources)]
-            citations += [Citation(source, start, end) for source in cited if source.url]
-        if citations:
-            self.blocks.note(Cited(tuple(citations)))
-        self._end_prose()
-        found = tuple(source for source in sources if source.url)
-        for position, query in enumerate(filter(None, grounding.get("webSearchQueries") or ())):
-            self.blocks.add(Searched(str(query), () if position else found))
+        self._pages += pages[len(self._pages) :] if pages[:1] == self._pages[:1] else pages
+        self._supports |= {wire.dumps(support): support for support in grounding.get("groundingSupports") or ()}
+        self._queries |= {str(query): None for query in grounding.get("webSearchQueries") or () if query}
+
+    def _citations(self, sources: list[Source]) -> list[Citation]:
+        """Spans are counted in bytes."""
+        if not self._supports:
+            return []
+        answer = "".join(b.text for b in self.blocks.so_far() if isinstance(b, Text)).encode(errors="surrogatepass")
+        segments = [support.get("segment") or {} for support in self._supports.values()]
+        spans = [[count(segment.get(key)) or 0 for key in ("startIndex", "endIndex")] for segment in segments]
+        characters, last = {0: 0}, 0
+        for offset in sorted({offset for span in spans for offset in span}):
+            characters[offset], last = characters[last] + len(answer[last:offset].translate(None, _TRAILING)), offset
+        return [
+            Citation(sources[index], characters[start], characters[end])
+            for (start, end), support in zip(spans, self._supports.values(), strict=True)
+            for index in support.get("groundingChunkIndices") or ()
+            if index in range(len(sources))
+        ]
+
+
+def _assemble(partial: dict[str, list[Any]]) -> Json:
+    root: Json = {}
+    for path, values in partial.items():
+        steps = [int(index) if index else name or quoted for name, index, quoted in _STEP.findall(path)]
+        if not 0 < len(steps) < wire.MAX_DEPTH:
+            raise ValueError("an argument's path is empty or too deep")
+        value = "".join(filter(None, values)) if isinstance(values[0], str) else values[-1]
+        node: Any = root
+        children: list[Any] = [[] if type(step) is int else {} for step in steps[1:]]
+        for step, child in zip(steps, [*children, value], strict=True):
+            if type(node) is list and step == len(node):
+                node.append(child)
+            node = node[step] if type(node) is list else node.setdefault(step, child)
+    return root

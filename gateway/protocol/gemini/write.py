@@ -26,6 +26,7 @@ from gateway.protocol.types import (
 from gateway.protocol.wire import Json, present
 
 _REASONS = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
+_MAX_QUOTED = 2000  # characters of a cited span that are repeated beside its offsets
 _STATUSES = {
     401: "UNAUTHENTICATED",
     402: "RESOURCE_EXHAUSTED",
@@ -45,7 +46,10 @@ class GeminiWriter(Writer):
         if reply.as_array:
             self.media_type = "application/json"
         self._began = False
-        self._open: Block | None = None
+        self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, if it streams
+        self._marks: Json = {}  # what each of its parts has beside the text
+        self._sealed = False  # whether a block that no envelope describes yet has a seal
+        self._reason: str | None = None  # a relay's, taken from a chunk that proved not to be the last
         self._blocks: list[Block] = []
         self._carried = 0  # how many of the blocks an envelope already describes
         self._citations: list[Citation] = []
@@ -53,12 +57,16 @@ class GeminiWriter(Writer):
         self._ending: Json | None = None  # a relay's chunk with the finish reason
 
     def write(self, event: Event) -> bytes:
+        if type(event) is Delta:
+            if self._began and self._around:
+                return sse.encode(event.text).join(self._around)
+            return self._frame(self._chunk([{"text": event.text, **self._marks}])) if self._around else b""
         match event:
-            case Start(block):
-                self._open = block
-            case Delta(text) if not isinstance(self._open, Call):
-                part = {"text": text} if isinstance(self._open, Text) else {"text": text, "thought": True}
-                return self._frame(self._chunk([part]))
+            case Start(Text() | Reasoning() as block):
+                self._marks = {"thought": True} if isinstance(block, Reasoning) else {}
+                self._around = sse.around(self._framed(self._chunk([{"text": sse.HOLE, **self._marks}])))
+            case Start():
+                self._around = None
             case End(block) if call := self._ended(block):
                 return self._frame(self._chunk([call]))
             case Cited(citations):
@@ -67,20 +75,32 @@ class GeminiWriter(Writer):
 
     def relay(self, payload: Json) -> bytes:
         payload["modelVersion"] = self.model
-        candidates = payload.get("candidates") or ()
-        if self._ending is None and not any(candidate.get("finishReason") for candidate in candidates):
+        ends = "promptFeedback" in payload and (payload["promptFeedback"] or {}).get("blockReason")
+        for candidate in payload.get("candidates") or ():
+            ends = ends or candidate.get("finishReason")
+        if self._ending is None and not ends:
             return self._frame(payload)
         earlier, self._ending = self._ending, payload
-        return self._frame(earlier) if earlier else b""
+        if earlier is None:
+            return b""
+        if not payload.get("candidates"):
+            self._ending = earlier | {name: value for name, value in payload.items() if value}  # late usage
+            return b""
+        # More follows a reason, which must not reach the client before the last frame.
+        for candidate in earlier.get("candidates") or ():
+            if not candidate.get("index") and (reason := candidate.pop("finishReason", None)):
+                self._reason = reason if self._reason in (None, "STOP") else self._reason
+        return self._frame(earlier)
 
     def finish(self, finish: Finish) -> bytes:
-        blocked = self._began and self._open is None and self._ending is None  # a relayed `promptFeedback`
-        last = (
-            b""
-            if blocked
-            else self._frame(self.relay_whole(self._ending, finish) if self._ending else self._last([], finish))
-        )
-        return last + (b"]" if self.reply.as_array else b"")
+        last = self.relay_whole(self._ending, finish) if self._ending else self._last([], finish)
+        if self._reason:
+            first = next((candidate for candidate in last["candidates"] if not candidate.get("index")), None)
+            if first is None:
+                last["candidates"].insert(0, first := {"index": 0})
+            if self._reason != "STOP" or not first.get("finishReason"):
+                first["finishReason"] = self._reason
+        return self._frame(last) + (b"]" if self.reply.as_array else b"")
 
     def ping(self) -> bytes:
         return b"\n\n"  # a comment breaks Google's SDKs
@@ -108,6 +128,7 @@ class GeminiWriter(Writer):
             self._broken_call = True
             return None
         self._blocks.append(block)
+        self._sealed |= isinstance(block, Reasoning) and block.seal is not None
         if not isinstance(block, Call):
             return None
         return present(
@@ -115,10 +136,10 @@ class GeminiWriter(Writer):
         )
 
     def _envelope(self) -> str | None:
-        layout = seals.layout_of(self._blocks[self._carried :])
-        if not seals.seals_in(layout):
+        if not self._sealed:
             return None
-        self._carried = len(self._blocks)
+        layout = seals.layout_of(self._blocks[self._carried :])
+        self._carried, self._sealed = len(self._blocks), False
         return seals.pack(layout)
 
     def _last(self, parts: list[Json], finish: Finish) -> Json:
@@ -144,24 +165,33 @@ class GeminiWriter(Writer):
             pages.setdefault(source.url, source)
         positions = {url: position for position, url in enumerate(pages)}
         answer = "".join(block.text for block in self._blocks if isinstance(block, Text))
+        spans: dict[tuple[int, int], dict[int, None]] = {}
+        for citation in self._citations:
+            spans.setdefault((citation.start, citation.end), {})[positions[citation.source.url]] = None
+        in_bytes, last = {0: 0}, 0
+        for offset in sorted({offset for span in spans for offset in span}):
+            in_bytes[offset], last = in_bytes[last] + len(answer[last:offset].encode(errors="surrogatepass")), offset
         supports = []
-        for c in self._citations:
-            start, end = (len(answer[:offset].encode(errors="replace")) for offset in (c.start, c.end))
-            segment = {"startIndex": start, "endIndex": end, "text": answer[c.start : c.end]}
-            supports.append({"segment": segment, "groundingChunkIndices": [positions[c.source.url]]})
+        for (start, end), cited in spans.items():
+            words = answer[start:end] if end - start <= _MAX_QUOTED else None
+            segment = present(startIndex=in_bytes[start], endIndex=in_bytes[end], text=words)
+            supports.append({"segment": segment, "groundingChunkIndices": list(cited)})
         return {
-            "webSearchQueries": [search.query for search in searches],
+            "webSearchQueries": [search.query for search in searches if search.query],
             "groundingChunks": [{"web": {"uri": page.url, "title": page.title or page.url}} for page in pages.values()],
             "groundingSupports": supports,
         }
 
     def _chunk(self, parts: list[Json], **more: object) -> Json:
         candidate = {"content": {"role": "model", "parts": parts}, "index": 0, **more}
-        return {"candidates": [candidate], "modelVersion": self.model, "responseId": self.reply.id}
+        return {"modelVersion": self.model, "responseId": self.reply.id, "candidates": [candidate]}
 
     def _frame(self, payload: Json) -> bytes:
-        first, self._began = not self._began, True
-        return (b"[" if first else b",\r\n") + wire.dumps(payload) if self.reply.as_array else sse.data(payload)
+        frame, first, self._began = self._framed(payload), not self._began, True
+        return b"[" + frame[1:] if first and self.reply.as_array else frame
+
+    def _framed(self, payload: Json) -> bytes:
+        return (b",\r\n%s" if self.reply.as_array else b"data: %s\n\n") % sse.encode(payload)
 
 
 def _usage(usage: Usage) -> Json:

@@ -2,17 +2,36 @@
 
 from typing import Any
 
-from gateway.protocol import failures, openai_shapes, usage
+from msgspec.structs import replace
+
+from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Call, Cited, Reasoning, Searched, Source, Text, Unknown
+from gateway.protocol.types import Call, Reasoning, Searched, Stop, Text, Unknown
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
-_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
-_TEXT_DELTAS = {"response.output_text.delta": False, "response.refusal.delta": True}
-_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled", "response.done")
+_REASONING_DELTAS = (
+    "response.reasoning_summary_text.delta",
+    "response.reasoning_text.delta",
+    "response.reasoning.delta",
+)
 _CALLS = ("function_call", "custom_tool_call")
+
+
+class _Item:
+    """What has been read of one output item. Its block's key is the item itself."""
+
+    def __init__(self, kind: Any, item_id: Any) -> None:
+        self.kind = kind
+        self.id = item_id
+        self.done = False
+        self.call: Call | None = None
+        self.section: Any = None  # the part that the open block is fed from
+        self.start = 0  # where a message begins in the whole answer
+        self.sent = 0  # and how many of its characters have come
+        self.arguments = ""  # a call's, where its finished item left them out
 
 
 class ResponsesReader(Reader):
@@ -20,135 +39,163 @@ class ResponsesReader(Reader):
 
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
-        self._calls: dict[Any, Call] = {}
-        self._finished: dict[Any, Any] = {}  # the id of each finished item, by its index
-        self._text_starts: dict[tuple[Any, Any], int] = {}
-        self._summary_at: dict[Any, Any] = {}
+        self._items: list[_Item] = []
+        self._at: dict[Any, _Item] = {}  # the latest at each index, since some hosts give all items the same one
         self._searches = 0
         self._counted_searches: Any = None
+        self._tier: Any = None
 
     def feed(self, payload: Json) -> None:
-        kind, index = payload.get("type"), payload.get("output_index", 0)
-        if kind in _TEXT_DELTAS:
-            self._text(index, payload.get("content_index", 0), payload["delta"], _TEXT_DELTAS[kind])
+        kind, index = payload.get("type"), payload.get("output_index")
+        if kind == "response.output_text.delta" or kind == "response.refusal.delta":
+            item = self._open(index, "message", payload.get("item_id"))
+            self._text(item, payload.get("content_index") or 0, payload["delta"], kind == "response.refusal.delta")
         elif kind in _REASONING_DELTAS:
-            self._reasoning(index, (kind, payload.get("summary_index")), payload["delta"])
-        elif kind == "response.function_call_arguments.delta" and index in self.blocks:
-            self.blocks.feed(index, payload["delta"])
-        elif kind == "response.output_item.added":
-            self._added(index, payload["item"])
-        elif kind == "response.output_item.done":
-            self._done(index, payload["item"])
+            item = self._open(index, "reasoning", payload.get("item_id"))
+            self._reasoning(item, (kind, payload.get("summary_index")), payload["delta"])
+        elif kind == "response.function_call_arguments.delta" or kind == "response.function_call_arguments.done":
+            item = self._open(index, "function_call", payload.get("item_id"))
+            if item.call and "delta" in payload:
+                self.blocks.feed(item, payload["delta"])
+            elif item.call:
+                self._complete(item, payload.get("arguments") or "")
+        elif kind == "response.output_item.added" and (given := payload.get("item")):
+            self._name(self._new(index, given.get("type"), given.get("id")), given)
+        elif kind == "response.output_item.done" and (given := payload.get("item")):
+            last = self._at.get(index)
+            repeated = last and last.done and (last.kind, last.id) == (given.get("type"), given.get("id"))
+            self._done(last if last and repeated else self._open(index, given.get("type"), None), given)
         elif kind in _ENDINGS:
-            self.whole({"status": kind.partition(".")[2], **payload["response"]})
-        elif kind == "error" or (kind is None and payload.get("error")):
+            payload["response"].setdefault("status", kind.partition(".")[2])
+            self._final(payload["response"])
+        elif kind == "error" or (kind in (None, "response.error") and payload.get("error")):
             raise failures.error_in(payload)
 
     def whole(self, body: Json) -> None:
-        usage.merge_counts(self.counts, body.get("usage") or {})
-        status = body.get("status") or "completed"
-        if body.get("error") or status not in ("completed", "incomplete", "done"):
-            raise failures.error_in(body if body.get("error") else f"the response's status is {status}")
-        # Some hosts number the final list differently from their events, so a streamed item is found by its id.
-        streamed = {item_id: index for index, item_id in self._finished.items() if item_id}
-        for position, item in enumerate(body.get("output") or ()):
-            in_place = self._finished.get(position, position) == item.get("id")
-            self._done(position if in_place else streamed.get(item.get("id"), position), item)
-        self._counted_searches = ((body.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
-        reason = (body.get("incomplete_details") or {}).get("reason")
-        self.stop = "stop" if status != "incomplete" else "refusal" if reason == "content_filter" else "length"
-        self.ended = True
+        if not isinstance(body.get("output"), list) and body.get("status") != "incomplete":
+            self.refuse(body)
+        self._final(body)
 
     def reported(self) -> Reported:
-        counts = self.counts
-        cache = counts.get("input_tokens_details") or {}
-        searches = (
-            self._counted_searches,
-            (counts.get("server_side_tool_usage_details") or {}).get("web_search_calls"),
-            (counts.get("server_tool_use_details") or {}).get("web_search_requests"),
-            self._searches,
-        )
-        return usage.report(
-            counts.get("input_tokens"),
-            counts.get("output_tokens"),
-            read=cache.get("cached_tokens"),
-            written=cache.get("cache_write_tokens"),
-            long=(cache.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens"),
-            reasoning=(counts.get("output_tokens_details") or {}).get("reasoning_tokens"),
-            searches=next(found for found in searches if found is not None),
-        )
+        counted = self._counted_searches
+        return openai_shapes.read_usage(self.counts, self._tier, self._searches if counted is None else counted)
 
-    def _text(self, index: Any, position: Any, text: str, refusal: bool) -> None:
-        key = (index, position)
-        if key not in self.blocks:
-            self.blocks.close((index, position - 1))
-            self._text_starts.setdefault(key, self.blocks.visible)
-            self.blocks.open(key, Text("", refusal=refusal))
-        self.blocks.feed(key, text)
+    def _final(self, response: Json) -> None:
+        usage.merge_counts(self.counts, response.get("usage") or {})
+        status = response.get("status") or "completed"
+        if response.get("error") or status not in ("completed", "incomplete", "done"):
+            raise failures.error_in(response if response.get("error") else f"the response's status is {status}")
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        stop: Stop = "stop" if status != "incomplete" else "refusal" if reason == "content_filter" else "length"
+        output = response.get("output") or []
+        # Hosts number the final list differently from their events, and some change the ids as well.
+        listed = {(given.get("type"), given.get("id")) for given in output}
+        waiting: dict[Any, list[_Item]] = {}
+        for item in reversed(self._items):
+            waiting.setdefault((item.kind, item.id) if (item.kind, item.id) in listed else item.kind, []).append(item)
+        for given in output:
+            kind = given.get("type")
+            streamed = waiting.get((kind, given.get("id"))) or waiting.get(kind)
+            if stop == "length" and given is output[-1] and kind in _CALLS and not given.get("status"):
+                given["status"] = "incomplete"
+            self._done(streamed.pop() if streamed else _Item(kind, given.get("id")), given)
+        self._counted_searches = ((response.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
+        self.stop, self.ended, self._tier = stop, True, response.get("service_tier")
 
-    def _reasoning(self, index: Any, section: Any, text: str) -> None:
-        if index not in self.blocks:
-            self.blocks.open(index, Reasoning())
-        if self._summary_at.setdefault(index, section) != section:
-            self._summary_at[index], text = section, "\n\n" + text
-        self.blocks.feed(index, text)
+    def _open(self, index: Any, kind: Any, item_id: Any) -> _Item:
+        item = self._at.get(index)
+        return item if item and item.kind == kind and not item.done else self._new(index, kind, item_id)
 
-    def _added(self, index: Any, item: Json) -> None:
-        if item.get("type") not in _CALLS or not item.get("name"):
+    def _new(self, index: Any, kind: Any, item_id: Any) -> _Item:
+        item = self._at[index] = _Item(kind, item_id)
+        self._items.append(item)
+        return item
+
+    def _text(self, item: _Item, section: Any, text: str, refusal: bool) -> None:
+        if section != item.section:
+            item.section, item.start = section, item.start if item.sent else self.blocks.visible
+            self.blocks.open(item, Text("", refusal=refusal))
+        self.blocks.feed(item, text)
+        item.sent += len(text)
+
+    def _reasoning(self, item: _Item, section: Any, text: str) -> None:
+        if item.section is None:
+            self.blocks.open(item, Reasoning())
+        elif section != item.section and self.blocks.has_text(item):
+            text = "\n\n" + text
+        item.section = section
+        self.blocks.feed(item, text)
+
+    def _name(self, item: _Item, given: Json) -> None:
+        if item.kind not in _CALLS or not (item.call or given.get("name")):
             return
-        if index not in self._calls:
-            self._calls[index] = self.calls.admit(item.get("call_id"), item["name"])
-            self.blocks.open(index, self._calls[index])
-        item["call_id"], item["name"] = self._calls[index].id, self._calls[index].name
+        if item.call is None:
+            item.call = self.calls.admit(given.get("call_id"), given["name"])
+            # Only a relay declares tools in these forms, and its client needs its calls in them.
+            form = {"namespace": str(given["namespace"])} if given.get("namespace") else {}
+            self.blocks.open(item, replace(item.call, **form, **({"kind": "custom"} if "custom" in item.kind else {})))
+        given["call_id"], given["name"] = item.call.id, item.call.name
+        if item.kind == "function_call" and type(given.get("arguments")) is not str:
+            given["arguments"] = wire.to_text(given["arguments"]) if given.get("arguments") else ""
 
-    def _done(self, index: Any, item: Json) -> None:
-        self._added(index, item)
-        if item.get("type") == "function_call" and not item.get("arguments") and item.get("status") != "incomplete":
-            item["arguments"] = self.blocks.text_of(index) or "{}"
-        if index in self._finished:
+    def _complete(self, item: _Item, whole: str) -> None:
+        """Send what the deltas left out of the item's open block."""
+        sent = self.blocks.text_of(item)
+        self.blocks.feed(item, whole[len(sent) :] if whole.startswith(sent) else "")
+
+    def _done(self, item: _Item, given: Json) -> None:
+        self._name(item, given)
+        cut = given.get("status") == "incomplete"
+        if item.call and item.kind == "function_call" and not given["arguments"].strip():
+            item.arguments = given["arguments"] = item.arguments or self.blocks.text_of(item) or ("" if cut else "{}")
+        if given.get("encrypted_content"):
+            self.signatures.append(str(given["encrypted_content"]))  # the final list's copy may differ
+        if item.done:
             return
-        self._finished[index] = item.get("id")
-        match item.get("type"):
+        item.done, item.id = True, given.get("id")
+        match item.kind:
             case "message":
-                self._message(index, item)
+                self._message(item, given)
             case "function_call" | "custom_tool_call":
-                sent, whole = self.blocks.text_of(index), item.get("arguments") or item.get("input") or ""
-                self.blocks.feed(index, whole[len(sent) :] if whole.startswith(sent) else "")
-                self.blocks.close(index, cut=item.get("status") == "incomplete")
+                if item.call is None:
+                    raise failures.UpstreamError("server", "a tool call came without a name")
+                custom = item.kind == "custom_tool_call"
+                self._complete(item, wire.to_text({"input": given.get("input")}) if custom else given["arguments"])
+                self.blocks.close(item, cut=cut)
             case "reasoning":
-                if index not in self.blocks:
-                    parts = item.get("summary") or item.get("content") or ()
-                    self._reasoning(index, None, "\n\n".join(part.get("text") or "" for part in parts))
-                if item.get("encrypted_content"):
-                    self.signatures.append(item["encrypted_content"])
-                replayable = item.get("encrypted_content") or item.get("content")
-                self.blocks.close(index, seal=self.seal({"item": dict(item)}) if replayable else None)
+                if not self.blocks.has_text(item):
+                    parts = given.get("summary") or given.get("content") or ()
+                    self._reasoning(item, (), "\n\n".join(part.get("text") or "" for part in parts))
+                replayable = given.get("encrypted_content") or given.get("content")
+                self.blocks.close(item, seal=self.seal({"item": dict(given)}) if replayable else None)
             case "web_search_call":
-                self._searched(item)
+                self._searched(given)
             case other:
                 self.blocks.note(Unknown(str(other)))
 
-    def _message(self, index: Any, item: Json) -> None:
-        for position, part in enumerate(item.get("content") or ()):
-            key, refusal = (index, position), part.get("type") == "refusal"
-            if key not in self._text_starts:
-                self._text(index, position, part.get("refusal" if refusal else "text") or "", refusal)
+    def _message(self, item: _Item, given: Json) -> None:
+        parts = given.get("content") or []
+        parts = [{"text": parts}] if isinstance(parts, str) else parts
+        # A host may stream other parts than it lists, so what is missing is the text beyond all that was sent.
+        sent, offset, citations = item.sent, item.start if item.sent else self.blocks.visible, []
+        for section, part in enumerate(parts):
+            refusal = part.get("type") == "refusal"
+            text = part.get("refusal" if refusal else "text") or ""
+            if len(text) > sent:
+                self._text(item, section, text[max(sent, 0) :], refusal)
             notes = part.get("annotations") or []
-            cited = [
-                openai_shapes.read_citation(n, self._text_starts[key]) for n in notes if n.get("type") == "url_citation"
-            ]
-            if cited:
-                self.blocks.note(Cited(tuple(cited)))
+            cited = [openai_shapes.read_citation(note, offset) for note in notes if note.get("type") == "url_citation"]
             if len(cited) < len(notes):
                 self.blocks.note(Unknown("annotations"))
-        for key in [key for key in self._text_starts if key[0] == index]:
-            self.blocks.close(key)
+            sent, offset = sent - len(text), offset + len(text)
+            citations += cited
+        self.blocks.close(item)
+        self.blocks.cite(citations)
 
-    def _searched(self, item: Json) -> None:
-        action = item.get("action") or {}
-        if action.get("type", "search") == "search":
-            self._searches += 1
+    def _searched(self, given: Json) -> None:
+        action = given.get("action") or {}
+        self._searches += action.get("type", "search") == "search" and given.get("status") != "failed"
         query = action.get("query") or next(iter(action.get("queries") or ()), "") or action.get("url") or ""
-        sources = tuple(Source(s["url"], s.get("title") or "") for s in action.get("sources") or () if s.get("url"))
+        sources = tuple(openai_shapes.read_source(page) for page in action.get("sources") or () if page.get("url"))
         self.blocks.add(Searched(str(query), sources))
-        self.blocks.add(Reasoning("", self.seal({"item": dict(item)})))
+        self.blocks.add(Reasoning("", self.seal({"item": dict(given)})))

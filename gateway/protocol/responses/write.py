@@ -1,8 +1,9 @@
 """Events into a Responses reply."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from gateway.protocol import fields, openai_shapes, seals, sse, wire
+from gateway.protocol import events, fields, openai_shapes, seals, sse, wire
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, GatewayError
 from gateway.protocol.types import (
@@ -25,6 +26,8 @@ from gateway.protocol.wire import Json, present
 
 OUR_ITEM = "_gateway"  # marks item ids that no vendor issued
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
+_SEARCH_STEPS = ("in_progress", "searching", "completed")
+_PARTS = {"response.output_text.delta": Text(""), "response.refusal.delta": Text("", refusal=True)}
 _ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
 
@@ -35,47 +38,61 @@ class ResponsesWriter(Writer):
         self._id = f"resp_{reply.id}"
         self._began = False
         self._sequence = -1
-        self._block: Block | None = None
         self._where: Json = {}  # what places an event in the open item
-        self._has_summary = False
-        self._ended_text: Text | None = None  # stays open for citations that follow it
-        self._citations: list[Citation] = []
-        self._offset = 0  # of the open text in the whole answer
+        self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, up to their number, if it streams
+        self._summary_due = False
+        self._texts: list[Text] = []  # the open message. It stays open for more text, and for citations
+        self._starts: list[int] = []  # of each message in the whole answer
+        self._length = 0
+        self._notes: list[list[Json]] = []  # each message's annotations
         self._ending: Json | None = None  # a relay's last event
+        self._added: dict[Any, Json] = {}  # a relay's items by index, as they were announced
+        self._parts: set[tuple[Any, Any]] = set()
+        self._done: set[Any] = set()
 
     def write(self, event: Event) -> bytes:
+        if type(event) is Delta:
+            if self._around is None:
+                return b""
+            opening = self._start_summary() if self._summary_due else b""
+            self._sequence += 1
+            before, after = self._around
+            return b"%s%s%s%s%d}\n\n" % (opening, before, sse.encode(event.text), after, self._sequence)
         match event:
-            case Delta(text):
-                return self._delta(text)
-            case Start(block):
+            case Start(block) if not self._continues(block):
                 return self._begin() + self._end_text() + self._start(block)
             case End(Text() as text):
-                self._ended_text = text
+                self._texts.append(text)
+                self._length += len(text.text)
             case End(block):
                 return self._end(block)
             case Cited(citations):
-                self._citations += citations
+                self._cite(citations)
         return b""
 
     def relay(self, payload: Json) -> bytes:
-        kind = payload.get("type")
+        kind, index = payload.get("type"), payload.get("output_index")
+        if kind in _PARTS and (index, payload.get("content_index")) in self._parts:
+            self._sequence = payload["sequence_number"] = self._sequence + 1  # nearly every event
+            return b"event: %s\ndata: %s\n\n" % (kind.encode(), sse.encode(payload))
         if kind is None or (kind == "response.created" and self._began):
             return b""
         if isinstance(response := payload.get("response"), dict):
-            if not self._began and kind == "response.created":
+            if kind == "response.created":
                 self._began, self._id = True, response.get("id") or self._id
+                response["output"] = []
             response |= {"id": self._id, "model": self.model}
         if kind in _ENDINGS:
             self._ending = payload
             return b""
-        if kind == "response.output_item.done":
-            self.output.append(payload["item"])
-        return self._begin() + self._frame(payload)
+        return self._begin() + self._left_out(kind, index, payload) + self._frame(payload)
 
     def finish(self, finish: Finish) -> bytes:
         closing = self._begin() + self._end_text()
         response = self.relay_whole(self._ending["response"], finish) if self._ending else self.finished(finish)
         response["output"] = response.get("output") or self.output
+        if self._ending and len(self.output) < len(response["output"]):
+            closing += self._finish_listed(response["output"])
         kind = "response.incomplete" if finish.stop in _INCOMPLETE else "response.completed"
         return closing + self._frame({**(self._ending or {}), "type": kind, "response": response})
 
@@ -97,18 +114,21 @@ class ResponsesWriter(Writer):
         return error.code == OVERFLOW
 
     def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json:
-        self._citations = list(citations)
         for block in blocks:
-            self.output.append(self._item(block, done=True))
+            if not self._continues(block):
+                self.output += [self._item(text, done=True) for text in self._take_text()]
+                self._note_start(block)
+            if isinstance(block, Text):
+                self.write(End(block))
+            else:
+                self.output.append(self._item(block, done=True))
+        self.output += [self._item(text, done=True) for text in self._take_text()]
+        self._cite(citations)
         return self.finished(finish)
 
     def relay_whole(self, body: Json, finish: Finish) -> Json:
-        given = body.get("usage") or {}
-        complete = all(
-            type(given.get(name)) is int and given[name] >= 0
-            for name in ("input_tokens", "output_tokens", "total_tokens")
-        )
-        return {**body, "model": self.model, "usage": given if complete else usage_field(finish.usage)}
+        status = "incomplete" if finish.stop in _INCOMPLETE else "completed"
+        return {**body, "status": status, "model": self.model, "usage": usage_field(finish.usage, body.get("usage"))}
 
     def finished(self, finish: Finish) -> Json:
         reason = _INCOMPLETE.get(finish.stop)
@@ -151,40 +171,89 @@ class ResponsesWriter(Writer):
         self._began = True
         return b"".join(self.event(kind, response=self._response("in_progress")) for kind in ("created", "in_progress"))
 
-    def _start(self, block: Block) -> bytes:
-        item = self._item(block, done=False)
-        self._block, self._has_summary = block, False
-        self._where = {"item_id": item["id"], "output_index": len(self.output)}
-        frames = self.event("output_item.added", output_index=len(self.output), item=item)
-        if isinstance(block, Text):
-            self._where["content_index"] = 0
-            frames += self.event("content_part.added", **self._where, part=_text_part(block, []))
+    def _left_out(self, kind: str, index: Any, payload: Json) -> bytes:
+        """The opening events that a relayed host omitted before this one. The SDK and Codex need them."""
+        frames = b""
+        if kind == "response.output_item.added" and payload.get("item"):
+            self._added[index] = payload["item"]
+        elif kind == "response.output_item.done" and payload.get("item"):
+            if index not in self._added:
+                frames = self._announce(index, payload["item"])
+            self._done.add(index)
+            self.output.append(payload["item"])
+        elif index is not None and (kind in _PARTS or kind == "response.content_part.added"):
+            where = {"item_id": payload.get("item_id"), "output_index": index}
+            if index not in self._added:
+                frames = self._announce(index, _message(where["item_id"], "in_progress", []))
+            self._parts.add((index, payload.setdefault("content_index", 0)))
+            if kind in _PARTS:
+                part = _text_part(_PARTS[kind], [])
+                frames += self.event("content_part.added", **where, content_index=payload["content_index"], part=part)
         return frames
 
-    def _delta(self, text: str) -> bytes:
-        block = self._block
+    def _announce(self, index: Any, item: Json) -> bytes:
+        self._added[index] = item
+        return self.event("output_item.added", output_index=index, item=item)
+
+    def _finish_listed(self, output: list[Json]) -> bytes:
+        """Codex takes items only from their done events, which some hosts leave to the final list."""
+        announced = {item.get("id"): index for index, item in self._added.items()}
+        finished = {item.get("id") for item in self.output}
+        frames = []
+        for position, item in enumerate(output):
+            index = announced.get(item.get("id"), position if position not in self._added else None)
+            if index is not None and index not in self._done and item.get("id") not in finished:
+                frames.append(self.relay({"type": "response.output_item.done", "output_index": index, "item": item}))
+        return b"".join(frames)
+
+    def _continues(self, block: Block) -> bool:
+        """Anthropic splits its text at every citation, and Codex would show each piece as a message."""
+        return isinstance(block, Text) and bool(self._texts) and self._texts[0].refusal == block.refusal
+
+    def _note_start(self, block: Block) -> None:
         if isinstance(block, Text):
-            if block.refusal:
-                return self.event("refusal.delta", **self._where, delta=text)
-            return self.event("output_text.delta", **self._where, delta=text, logprobs=[])
-        if isinstance(block, Call):
-            # The other kinds must be unwrapped from their JSON, so they wait until they are whole.
-            return (
-                self.event("function_call_arguments.delta", **self._where, delta=text)
-                if block.kind == "function"
-                else b""
-            )
-        opening = b""
-        if not self._has_summary:
-            self._has_summary, self._where["summary_index"] = True, 0
-            opening = self.event(
-                "reasoning_summary_part.added", **self._where, part={"type": "summary_text", "text": ""}
-            )
-        return opening + self.event("reasoning_summary_text.delta", **self._where, delta=text)
+            self._starts.append(self._length)
+            self._notes.append([])
+
+    def _take_text(self) -> list[Text]:
+        texts, self._texts = self._texts, []
+        return [Text("".join(text.text for text in texts), refusal=texts[0].refusal)] if texts else []
+
+    def _cite(self, citations: Sequence[Citation]) -> None:
+        """A message that is already done shows late citations in the final response, which shares its list."""
+        for citation in citations if self._starts else ():
+            index, local = events.locate(citation, self._starts)
+            self._notes[index].append({"type": "url_citation", **openai_shapes.write_citation(local)})
+
+    def _start(self, block: Block) -> bytes:
+        item = self._item(block, done=False)
+        self._note_start(block)
+        self._where = where = {"item_id": item["id"], "output_index": len(self.output)}
+        self._around, self._summary_due = None, isinstance(block, Reasoning)
+        frames = self.event("output_item.added", output_index=len(self.output), item=item)
+        if isinstance(block, Text):
+            where["content_index"] = 0
+            frames += self.event("content_part.added", **where, part=_text_part(block, []))
+            self._stream("refusal" if block.refusal else "output_text", {} if block.refusal else {"logprobs": []})
+        elif isinstance(block, Reasoning):
+            where["summary_index"] = 0
+            self._stream("reasoning_summary_text")
+        elif isinstance(block, Searched):
+            frames += b"".join(self.event(f"web_search_call.{step}", **where) for step in _SEARCH_STEPS)
+        elif block.kind == "function":  # the other kinds must be unwrapped from their JSON, so they wait
+            self._stream("function_call_arguments")
+        return frames
+
+    def _stream(self, name: str, more: Json | None = None) -> None:
+        payload = {"type": f"response.{name}.delta", **self._where, "delta": sse.HOLE, **(more or {})}
+        self._around = sse.around(sse.named(payload | {"sequence_number": 0}).removesuffix(b"0}\n\n"))
+
+    def _start_summary(self) -> bytes:
+        self._summary_due = False
+        return self.event("reasoning_summary_part.added", **self._where, part={"type": "summary_text", "text": ""})
 
     def _end_text(self) -> bytes:
-        text, self._ended_text = self._ended_text, None
-        return self._end(text) if text else b""
+        return b"".join(map(self._end, self._take_text()))
 
     def _end(self, block: Block) -> bytes:
         item, where, frames = self._item(block, done=True), self._where, []
@@ -199,7 +268,7 @@ class ResponsesWriter(Writer):
             else:
                 frames.append(self.event("output_text.done", **where, text=block.text, logprobs=[]))
             frames.append(self.event("content_part.done", **where, part=part))
-        elif isinstance(block, Reasoning) and self._has_summary:
+        elif isinstance(block, Reasoning) and block.text:
             frames.append(self.event("reasoning_summary_text.done", **where, text=block.text))
             frames.append(self.event("reasoning_summary_part.done", **where, part=item["summary"][0]))
         elif item["type"] == "function_call":
@@ -217,8 +286,7 @@ class ResponsesWriter(Writer):
         suffix = f"{OUR_ITEM}{self.reply.id}{len(self.output)}"
         status = "completed" if done else "in_progress"
         if isinstance(block, Text):
-            content = [_text_part(block, self._annotations(block))] if done else []
-            return {"id": f"msg{suffix}", "type": "message", "role": "assistant", "status": status, "content": content}
+            return _message(f"msg{suffix}", status, [_text_part(block, self._notes[-1])] if done else [])
         if isinstance(block, Reasoning):
             summary = [{"type": "summary_text", "text": block.text}] if block.text else []
             return present(
@@ -236,11 +304,9 @@ class ResponsesWriter(Writer):
             return {"id": f"ws{suffix}", "type": "web_search_call", "status": status, "action": action}
         return _call_item(block, suffix, done)
 
-    def _annotations(self, text: Text) -> list[Json]:
-        start, self._offset = self._offset, self._offset + len(text.text)
-        cited = [c for c in self._citations if c.start < self._offset]
-        self._citations = [c for c in self._citations if c.start >= self._offset]
-        return [{"type": "url_citation", **openai_shapes.write_citation(citation, start)} for citation in cited]
+
+def _message(item_id: Any, status: str, content: list[Json]) -> Json:
+    return {"id": item_id, "type": "message", "role": "assistant", "status": status, "content": content}
 
 
 def _text_part(text: Text, annotations: list[Json]) -> Json:
@@ -267,11 +333,5 @@ def _call_item(call: Call, suffix: str, done: bool) -> Json:
     return {"id": f"fc{suffix}", "type": "function_call", **named, "arguments": call.arguments}
 
 
-def usage_field(usage: Usage) -> Json:
-    return {
-        "input_tokens": usage.prompt,
-        "input_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.written},
-        "output_tokens": usage.output,
-        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
-        "total_tokens": usage.prompt + usage.output,
-    }
+def usage_field(usage: Usage, given: Json | None = None) -> Json:
+    return openai_shapes.write_usage(usage, given, "input_tokens", "output_tokens")

@@ -1,0 +1,139 @@
+"""An upstream's reply through the codecs to a client, with no socket or database, in the steps that an exchange takes.
+
+sent = pipe(CHAT, MESSAGES, frames(CHAT, Turn("Hel", "lo")))        each item is one network chunk
+sent.seen.text, sent.seen.stop                                      as read by `grammar`, which checks the order
+sent.by_sdk().text                                                  as read by the official SDK
+sent.usage, sent.estimated, sent.error                              what the gateway would charge or raise
+"""
+
+import json
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from types import SimpleNamespace
+
+import httpx2
+
+from gateway.protocol import events, translate, usage, wire
+from gateway.protocol.codec import Destination
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.profiles import Profile
+from gateway.protocol.types import Finish, Reply
+from gateway.relay import failover
+from gateway.relay.attempt import MALFORMED, Attempt
+
+from . import grammar
+from .clients import Conversation, hello
+from .render import render
+from .script import FORMATS, GEMINI, sse
+
+PAIRS = [(upstream, client) for upstream in FORMATS for client in FORMATS]
+TRANSLATED = [(upstream, client) for upstream, client in PAIRS if upstream != client]
+
+
+@dataclass
+class Sent:
+    client: str
+    stream: bool
+    as_array: bool
+    body: bytes = b""
+    error: GatewayError | None = None
+    usage: object = None
+    estimated: bool = False
+    tier: str | None = None
+    dropped: dict = field(default_factory=dict)
+
+    @cached_property
+    def seen(self):
+        assert self.body, f"nothing was sent: {self.error}"
+        return grammar.read(self.client, self.body, stream=self.stream, as_array=self.as_array)
+
+    def by_sdk(self):
+        talk, reply = _sdk(self.client)
+        reply.update(content=self.body, headers={"Content-Type": _MEDIA_TYPES[self.stream]})
+        talk.history, talk.stream = [], self.stream
+        return talk.say("Hi")
+
+
+_MEDIA_TYPES = {True: "text/event-stream", False: "application/json"}
+
+
+@cache
+def _sdk(format):
+    reply = {}
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, **reply))
+    return Conversation(format, "http://127.0.0.1", "key", "asked-for", check=False, transport=transport), reply
+
+
+def frames(format, turn, stream=True):
+    """A Turn as this format's chunks."""
+    asked = {"stream_options": {"include_usage": True}}
+    return render(turn, SimpleNamespace(format=format, stream=stream, model="served", json=asked, tools={})).steps
+
+
+def stream_of(*payloads):
+    return [sse(payload).encode() for payload in payloads]
+
+
+def whole(body):
+    return [json.dumps(body).encode()]
+
+
+class _Feed:
+    ended, error, data = False, None, b""
+
+    def take(self):
+        data, self.data = self.data, b""
+        return data
+
+
+def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
+    """`body` is laid over the client's smallest request."""
+    asked = {**hello(client), "model": "asked-for", "stream": stream, "stream_options": {"include_usage": True}}
+    asked |= body or {}
+    request = translate.parse(client, asked)
+    to = Destination(format=upstream, model="served", issuer="issuer", profile=Profile())
+    prepared = translate.prepare(request, asked, to, {}, "salt")
+    feed, candidate = _Feed(), SimpleNamespace(target=SimpleNamespace(format=upstream))
+    attempt = Attempt(candidate, prepared, feed, stream=stream, relay=prepared.relay)
+    writer = translate.CODECS[client].writer(Reply("0a1b", 1, request, as_array))
+    sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped), []
+
+    def render_new():
+        new, payloads, attempt.events, attempt.payloads = attempt.events, attempt.payloads, [], []
+        out.append(b"".join(map(writer.relay, payloads) if attempt.relay else map(writer.write, new)))
+
+    try:
+        for chunk in [*chunks, None]:
+            feed.data, feed.ended = chunk or b"", chunk is None
+            attempt.advance()
+            if stream and (attempt.has_content or attempt.complete):
+                render_new()
+            if attempt.error:
+                raise failover.for_client(attempt.error, "asked-for")
+            if attempt.complete:
+                break
+        finish = _count(sent, attempt.reader, request)
+        if stream:
+            out.append(writer.finish(finish))
+        elif attempt.relay:
+            out.append(wire.dumps(writer.relay_whole(attempt.payloads[0], finish)))
+        else:
+            out.append(wire.dumps(writer.whole(*events.fold(attempt.events), finish)))
+    except GatewayError as error:
+        sent.error = error
+    except MALFORMED:
+        sent.error = failover.for_client(attempt.malformed(), "asked-for")
+    if sent.error and stream and (any(out) or writer.streams_error(sent.error)):
+        out.append(writer.fail(sent.error))
+    sent.body = b"".join(out)
+    return sent
+
+
+def _count(sent, reader, request):
+    try:
+        reported = reader.reported()
+    except MALFORMED:
+        reported = usage.Reported()
+    shown, sent.estimated = usage.settle_counts(reported, usage.estimate_prompt(request), reader.blocks.so_far(), True)
+    sent.usage, sent.tier = usage.add(shown, reported.unlisted) if reported.unlisted else shown, reported.tier
+    return Finish(reader.stop, shown, reader.detail)
