@@ -56,7 +56,9 @@ def _body(most: int) -> bytes:
     try:
         with tasks.deadline(_UPLOAD_SECONDS):
             data = request.get_data()
-    except OSError:
+    except HTTPException:
+        raise
+    except Exception:  # each server has its own errors for broken chunks
         raise NoticeError("it did not arrive whole") from None
     if len(data) > most:
         raise RequestEntityTooLarge

@@ -1,7 +1,9 @@
 """Against a real gunicorn with two workers."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 import requests
@@ -60,6 +62,13 @@ def test_f61_of_many_customers_with_one_code_one_is_credited(tmp_path):
     outcomes = at_once([lambda user=user: redeem(user) for user in racers])
     assert outcomes.count("That code has been used.") == 7
     assert sum(users.find(user.name).balance for user in racers) == 5 * 10**9
+
+
+def test_a_callback_with_broken_chunks_is_refused_as_the_senders_fault(running):
+    with contextlib.closing(HTTPConnection(running.settings["GATEWAY_BIND"], timeout=60)) as connection:
+        connection.request("POST", "/pay/epay/notify", b"zz\r\n", {"Transfer-Encoding": "chunked"})
+        reply = connection.getresponse()
+        assert (reply.status, reply.read()) == (400, b"fail")
 
 
 def test_the_probe_tells_this_gateway_from_anything_else(running, tmp_path):

@@ -22,7 +22,7 @@ EPAY_METHODS = ("alipay", "wxpay")
 # Each has a hundred minor units at Stripe, which is not true of every currency.
 CURRENCIES = ("usd", "eur", "gbp", "cny", "hkd", "sgd", "aud", "cad", "chf", "nzd")
 CENT = money.NANO // 100
-STRIPE_MISSING = "Stripe needs its package: `pip install 'llm-gateway[stripe]'`."
+STRIPE_MISSING = 'Stripe needs its package. In the gateway\'s folder, run: .venv/bin/pip install ".[stripe]"'
 _MAX_ORDER_DOLLARS = 999_999
 _WECHAT = ("wechat", "wechatpay", "weixin", "wx")
 _PURPOSE = "payment settings"
