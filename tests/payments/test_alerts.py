@@ -151,6 +151,20 @@ def test_a_failed_delivery_is_retried_ever_more_slowly_even_after_the_trouble_ha
     assert watch.after(600) == [] and alerts.show()["error"] is None
 
 
+def test_of_two_workers_that_look_at_the_same_moment_one_sends(watch, monkeypatch):
+    def meanwhile(hook, batch):
+        with monkeypatch.context() as patch:
+            patch.setattr(webhook, "deliver", deliver)
+            patch.setattr(store, "rows", lambda sql, *values: glance if sql == rounds._GLANCE else read(sql, *values))
+            alerts.check()
+        deliver(hook, batch)
+
+    watch.rest(0)
+    deliver, read, glance = webhook.deliver, store.rows, store.rows(rounds._GLANCE)
+    monkeypatch.setattr(webhook, "deliver", meanwhile)
+    assert watch.kinds() == ["key_set_aside"]
+
+
 def test_another_worker_sends_nothing_until_the_first_ones_lease_runs_out(watch, monkeypatch):
     def meanwhile(hook, batch):
         monkeypatch.setattr(webhook, "deliver", deliver)

@@ -98,6 +98,14 @@ def test_f60_no_bad_notice_adds_credit_although_the_order_is_paid_at_epay(shop, 
     assert shop.balance() == "10"
 
 
+def test_f60_a_notice_cannot_pay_a_stripe_order_even_if_all_else_matches(shop, epay):
+    order = shop.order("stripe", "72")
+    notice = epay.pay(shop.order("epay").link) | {"out_trade_no": order.id, "pid": order.merchant}
+    processors.set_epay(merchant=order.merchant, confirm=False)
+    assert refused(shop.notify(epay.signed(notice)))
+    assert shop.balance() == "0"
+
+
 def test_f60_without_a_key_no_notice_works(shop, epay):
     notice = epay.pay(shop.order("epay").link)
     processors.remove("epay")
