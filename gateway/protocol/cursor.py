@@ -13,7 +13,7 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document")
 
 
 def departs(body: Json) -> bool:
-    if "messages" not in body:
+    if not body.get("messages"):
         return "input" in body
     choice = body.get("tool_choice")
     return (
@@ -26,8 +26,8 @@ def departs(body: Json) -> bool:
 
 def decode(body: Json) -> Request:
     """Such a request is always translated, and answered as Chat."""
-    request = _mixed(body) if "messages" in body else _responses_shaped(body)
-    nested = {tool["custom"].get("name") for tool, _ in objects(body, "tools") if isinstance(tool.get("custom"), dict)}
+    request = _mixed(body) if body.get("messages") else _responses_shaped(body)
+    nested = {fields.string(fields.section(tool, "custom", at), "name", at) for tool, at in objects(body, "tools")}
     # Cursor takes a free-text call as a function call whose arguments are the raw text.
     raw = {tool.name for tool in request.tools if tool.kind == "custom"} - nested
     tools = tuple(replace(tool, kind="raw") if tool.name in raw else tool for tool in request.tools)
@@ -41,12 +41,20 @@ def decode(body: Json) -> Request:
 
 
 def _responses_shaped(body: Json) -> Request:
-    tools = [{**tool, **fields.section(tool, "function", where)} for tool, where in objects(body, "tools")]
+    tools = [_flat(tool, where) for tool, where in objects(body, "tools")]
     limit = body.get("max_output_tokens") or body.get("max_completion_tokens") or body.get("max_tokens")
-    chat_only = ("stream_options", "max_completion_tokens", "max_tokens")
+    chat_only = ("messages", "stream_options", "max_completion_tokens", "max_tokens", "reasoning_effort")
     kept = {key: value for key, value in body.items() if key not in chat_only}
+    if isinstance(body.get("tool_choice"), dict):
+        kept["tool_choice"] = _flat(body["tool_choice"], "tool_choice")
+    if body.get("reasoning_effort"):
+        kept["reasoning"] = {"effort": body["reasoning_effort"], **fields.section(body, "reasoning")}
     request = responses.CODEC.decode({**kept, "tools": tools, "max_output_tokens": limit})
     return replace(request, wants_usage=bool(fields.section(body, "stream_options").get("include_usage")))
+
+
+def _flat(tool: Json, where: str) -> Json:
+    return {**tool, **fields.section(tool, "function", where), **fields.section(tool, "custom", where)}
 
 
 def _mixed(body: Json) -> Request:
@@ -92,7 +100,7 @@ def _nested_tools(body: Json) -> Iterator[Json]:
 
 def _is_anthropic(message: Json) -> bool:
     content = message.get("content")
-    return isinstance(content, list) and any(
+    return type(content) is list and any(
         isinstance(block, dict) and block.get("type") in _ANTHROPIC_BLOCKS for block in content
     )
 

@@ -4,7 +4,7 @@ import mimetypes
 from collections.abc import Iterator, Set
 from typing import Any, TypeVar
 
-from gateway.protocol import wire
+from gateway.protocol import stored, wire
 from gateway.protocol.errors import invalid
 from gateway.protocol.types import CacheMark, Media, Tool, ToolKind
 from gateway.protocol.wire import Json
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 MAX_TOKENS = 100_000_000
 MAX_CHOICES = 128
-MAX_MODEL_NAME = 256
+MAX_NAME = 256
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SAMPLING_RANGES = {
     "temperature": (0, 2),
@@ -86,7 +86,8 @@ def need(obj: Json, key: str, kind: type[T], where: str = "") -> T:
 
 
 def string(obj: Json, key: str, where: str = "") -> str:
-    return get(obj, key, str, where) or ""
+    value = obj.get(key)
+    return value if type(value) is str else get(obj, key, str, where) or ""
 
 
 def section(obj: Json, key: str, where: str = "") -> Json:
@@ -135,10 +136,18 @@ def effort(obj: Json, key: str, where: str = "") -> str | None:
     return string(obj, key, where).strip().lower() or None
 
 
+def namespace(obj: Json, key: str, where: str) -> str:
+    """Bounded, because it is repeated in the name of each of its tools."""
+    name = string(obj, key, where)
+    if len(name) > MAX_NAME:
+        raise invalid(path(where, key), f"must be at most {MAX_NAME} characters long")
+    return name
+
+
 def model_name(name: str) -> str:
     name = name.strip()
-    if not name or len(name) > MAX_MODEL_NAME or not name.isprintable():
-        raise invalid("model", f"must be a name of 1 to {MAX_MODEL_NAME} printable characters")
+    if not name or len(name) > MAX_NAME or not name.isprintable():
+        raise invalid("model", f"must be a name of 1 to {MAX_NAME} printable characters")
     return name
 
 
@@ -152,6 +161,7 @@ def cache_mark(obj: Json, where: str) -> CacheMark:
 def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media:
     """Media given as a data URL or an ordinary one. The gateway never fetches it."""
     if link[:5].lower() != "data:":
+        stored.refuse_link(link, where)
         return Media(mimetypes.guess_type(link.partition("?")[0][-20:])[0] or default_mime, url=link, **more)
     head, _, data = link[5:].partition(",")
     if not head.lower().endswith(";base64") or not data:
@@ -164,9 +174,9 @@ def media_type(text: str) -> str:
 
 
 def file_media(data: str, name: str, where: str, cache: CacheMark) -> Media:
-    """OpenAI's `file_data`: a data URL, or bare base64 whose type the file's name gives."""
+    """OpenAI's `file_data`: a URL, or bare base64 whose type the file's name gives."""
     mime = mimetypes.guess_type(name[-20:])[0] or "application/pdf"
-    if data[:5].lower() == "data:":
+    if ":" in data[:24]:
         return linked_media(data, mime, where, name=name, cache=cache)
     return Media(mime, data=data, name=name, cache=cache)
 

@@ -60,6 +60,8 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, relay
         if forced or not (request.tools or search or (relay and request.hosted)):
             raise invalid("tools", f"{', '.join(lost)[:200]}: {why}")
         dropped.update((f"tools.{name}", None) for name in lost)
+    if choice and choice.mode == "hosted" and not relay and (not search or choice.names not in ((), ("web_search",))):
+        raise invalid("tool_choice", "it forces a vendor tool that the request does not declare")
     if search is None and to.always_search and able and to.may_search:
         search = WebSearch()
     return request if search is request.search else replace(request, search=search)
@@ -94,7 +96,8 @@ def _tools_forbid_thinking(request: Request, to: Destination, active: bool, stri
         if profile.thinks == "always":
             raise invalid("tools", f"{to.model} takes tools only if the operator sets its format to openai_responses")
         return True
-    if request.tool_choice is None or request.tool_choice.mode not in ("required", "hosted"):
+    choice = request.tool_choice
+    if choice is None or choice.mode not in ("required", "hosted") or (choice.mode == "required" and not request.tools):
         return False
     conflict = active and (strict_budget or profile.forced_tools == "unless_thinking")
     if profile.forced_tools == "never" or (conflict and profile.thinks == "always"):
@@ -124,7 +127,7 @@ def _fit_sampling(asked: dict[str, float], thinking: bool, profile: Profile, dro
         refused = set(asked) - {"seed"}
     if not profile.penalties:
         refused |= {"frequency_penalty", "presence_penalty"}
-    if profile.top_k is False:
+    if profile.top_k is False or asked.get("top_k", 1) < 1:  # below 1, it is some hosts' way to say "no limit"
         refused.add("top_k")
     if not profile.temperature_with_top_p and "temperature" in asked:
         refused.add("top_p")

@@ -3,38 +3,49 @@ turn's repair never depends on later turns, so prefix caches and signatures stay
 
 import base64
 from collections import deque
+from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.protocol import schema, wire
+from gateway.protocol import marks, wire
 from gateway.protocol.codec import Codec, Destination, Dropped
 from gateway.protocol.errors import invalid
 from gateway.protocol.names import ToolNames, UpstreamIds
+from gateway.protocol.seals import FOREIGN_REASONING
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Tool, ToolChoice
 
 NO_RESULT = "No result was recorded for this call."
 EMPTY_TURN = "(no content)"
 CONTINUE = "Continue."
-MAX_CACHE_MARKS = 4
+_STAND_IN = (Text(NO_RESULT),)
 
 
-class _Turn:
-    def __init__(self, role: str) -> None:
-        self.role = role
-        self.parts: list[Part] = []
-        self.results: list[Result] = []  # of an assistant turn: one for each call, in order
+class _Turn(Struct):
+    role: Literal["system", "user", "assistant"]
+    parts: list[Part]
+    results: list[Result] = []  # of an assistant turn: one for each call, in order
 
 
-def repair(request: Request, to: Destination, codec: Codec, names: ToolNames, dropped: Dropped) -> Request:
+def repair(
+    request: Request, to: Destination, codec: Codec, names: ToolNames, dropped: Dropped, *, aside: bool = False
+) -> Request:
     """Afterwards the leading instructions are in `system`, no turn is empty, each call has a legal id and
-    name, and the user turn after it begins with its result."""
-    leading = next((i for i, message in enumerate(request.messages) if message.role != "system"), 0)
-    system = [part for message in request.messages[:leading] for part in message.parts]
-    turns = _pair(request.messages[leading:], to, names, dropped)
-    messages = _join(turns, to, codec, dropped)
+    name, and the user turn after it begins with its result.
+
+    With `aside`, the last message is the gateway's own. It stays apart, so that all before it is as ever.
+    """
+    given, ours = (request.messages[:-1], request.messages[-1:]) if aside else (request.messages, ())
+    leading = next((i for i, message in enumerate(given) if message.role != "system"), 0)
+    system = [part for message in given[:leading] for part in message.parts]
+    turns = _join(_pair(given[leading:], to, names, dropped))
+    # Media that the model cannot take is an error only in the user's newest words. Elsewhere it would lock the
+    # user out of the conversation.
+    newest = next((turn for turn in reversed(turns) if turn.role != "system" and not aside), None)
+    messages = [_message(turn, to, codec, dropped, turn is newest) for turn in turns]
     if not messages or (codec.opens_with_user and messages[0].role != "user"):
         messages.insert(0, Message("user", (Text(EMPTY_TURN),)))
-    if messages[-1].role == "assistant" and not to.profile.prefill:
+    if messages[-1].role == "assistant" and not to.profile.prefill and not aside:
         dropped["assistant prefill"] = None
         messages.append(Message("user", (Text(CONTINUE),)))
     tools, choice = _tools(request, names)
@@ -45,7 +56,10 @@ def repair(request: Request, to: Destination, codec: Codec, names: ToolNames, dr
         tools=tools,
         tool_choice=choice,
     )
-    return _cache_marks(request, to, dropped)
+    if any(isinstance(part, Media) for part in system):
+        dropped["system attachment"] = None
+    request = marks.place(request, to.profile, dropped)
+    return replace(request, messages=request.messages + ours) if aside else request
 
 
 def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, dropped: Dropped) -> list[_Turn]:
@@ -56,72 +70,66 @@ def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, drop
     for message in messages:
         role = "user" if message.role == "system" and not to.profile.late_system else message.role
         if not turns or turns[-1].role != role:
-            turns.append(_Turn(role))
+            turns.append(_Turn(role, []))
         turn = turns[-1]
+        sealed = unsealed = False
         for part in message.parts:
-            if isinstance(part, Text):
+            if type(part) is Text:
                 if part.text and not part.text.isspace():
                     turn.parts.append(part)
-            elif isinstance(part, Call):
-                if not waiting.get(part.id) or waiting[part.id][0][0] is not turn:
-                    waiting[part.id] = deque()
-                waiting[part.id].append((turn, len(turn.results)))
-                call = Call(
-                    ids.assign(part.id), names.upstream(part.name, part.namespace), part.arguments, cache=part.cache
-                )
-                turn.parts.append(call if call.arguments.strip() else replace(call, arguments="{}"))
-                turn.results.append(Result(call.id, (Text(NO_RESULT),)))
-            elif isinstance(part, Result):
-                if waiting.get(part.id):
-                    caller, index = waiting[part.id].popleft()
-                    caller.results[index] = replace(part, id=caller.results[index].id)
+            elif type(part) is Call:
+                queue = waiting.get(part.id)
+                if not queue or queue[0][0] is not turn:
+                    queue = waiting[part.id] = deque()
+                queue.append((turn, len(turn.results)))
+                call_id, name = ids.assign(part.id), names.upstream(part.name, part.namespace)
+                turn.parts.append(Call(call_id, name, part.arguments.strip() or "{}", cache=part.cache))
+                turn.results.append(Result(call_id, _STAND_IN))
+            elif type(part) is Result:
+                if queue := waiting.get(part.id):
+                    caller, index = queue.popleft()
+                    caller.results[index] = Result(caller.results[index].id, part.parts, part.error, part.cache)
                 else:
-                    turn.parts += [
-                        Text(f"Result of the earlier tool call {part.id}:"),
-                        *filter(_has_content, part.parts),
-                    ]
-            elif isinstance(part, Reasoning) and (to.forget or not part.seal or part.seal.issuer != to.issuer):
-                if to.profile.reasoning_field and part.text:
-                    turn.parts.append(Reasoning(part.text))
-                elif part.seal or not any(isinstance(other, Reasoning) and other.seal for other in message.parts):
-                    dropped["reasoning from another model"] = None
-            else:
+                    turn.parts.append(Text(f"Result of the earlier tool call {part.id}:"))
+                    turn.parts += [inner for inner in part.parts if isinstance(inner, Media) or inner.text.strip()]
+            elif type(part) is not Reasoning or (part.seal and part.seal.issuer == to.issuer and not to.forget):
                 turn.parts.append(part)
+                sealed |= type(part) is Reasoning
+            elif to.profile.reasoning_field and part.text:
+                turn.parts.append(Reasoning(part.text))
+            elif part.seal:
+                dropped[FOREIGN_REASONING] = None
+            else:
+                unsealed = True
+        if unsealed and not sealed:  # beside a seal, it is only the client's copy of what the seal holds
+            dropped[FOREIGN_REASONING] = None
     return turns
 
 
-def _join(turns: list[_Turn], to: Destination, codec: Codec, dropped: Dropped) -> list[Message]:
-    joined: list[tuple[str, list[Part]]] = []
-
-    def add(role: str, parts: list[Part]) -> None:
-        if joined and joined[-1][0] == role:
-            joined[-1][1].extend(parts)
-        else:
-            joined.append((role, parts))
-
+def _join(turns: list[_Turn]) -> list[_Turn]:
+    """Put results straight after their calls, leave out empty turns, and merge the neighbours that this makes."""
+    joined: list[_Turn] = []
     for turn in turns:
-        if turn.role == "user" or any(not isinstance(part, Reasoning) for part in turn.parts):
-            add(turn.role, turn.parts)
+        if turn.role != "user" and all(type(part) is Reasoning for part in turn.parts):
+            continue
+        if joined and joined[-1].role == turn.role:
+            joined[-1].parts += turn.parts
+        elif turn.parts or not joined or joined[-1].role != "system":
+            joined.append(turn)
         if turn.results:
-            add("user", list(turn.results))
-
-    messages = []
-    for index, (role, parts) in enumerate(joined):
-        # Media that the model cannot take is an error only in the user's newest words. Elsewhere it would
-        # lock the user out of the conversation.
-        newest = index == len(joined) - 1 and bool(parts) and not isinstance(parts[0], Result)
-        fitted = [_fit_part(part, role, to, codec, dropped, newest) for part in parts] or [Text(EMPTY_TURN)]
-        messages.append(Message(role, tuple(fitted)))  # type: ignore[arg-type]
-    return messages
+            joined.append(_Turn("user", list(turn.results)))
+    return joined
 
 
-def _fit_part(part: Part, role: str, to: Destination, codec: Codec, dropped: Dropped, newest: bool) -> Part:
-    if isinstance(part, Media):
-        return _fit_media(part, role, to, codec, dropped, newest)
-    if isinstance(part, Result) and not (len(part.parts) == 1 and isinstance(part.parts[0], Text)):
-        inner = (p if isinstance(p, Text) else _fit_media(p, role, to, codec, dropped, False) for p in part.parts)
-        return replace(part, parts=tuple(inner))
-    return part
+def _message(turn: _Turn, to: Destination, codec: Codec, dropped: Dropped, is_newest: bool) -> Message:
+    parts = turn.parts or [Text(EMPTY_TURN)]
+    for index, part in enumerate(parts):
+        if type(part) is Media:
+            parts[index] = _fit_media(part, turn.role, to, codec, dropped, is_newest and type(parts[0]) is not Result)
+        elif type(part) is Result and Media in map(type, part.parts):
+            inner = (p if isinstance(p, Text) else _fit_media(p, "user", to, codec, dropped, False) for p in part.parts)
+            parts[index] = replace(part, parts=tuple(inner))
+    return Message(turn.role, tuple(parts))
 
 
 def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: Dropped, newest: bool) -> Text | Media:
@@ -141,15 +149,11 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
     return Text(f"[{what} left out: this model cannot read it]", media.cache)
 
 
-def _has_content(part: Text | Media) -> bool:
-    return isinstance(part, Media) or bool(part.text.strip())
-
-
 def _tools(request: Request, names: ToolNames) -> tuple[tuple[Tool, ...], ToolChoice | None]:
     tools: dict[str, Tool] = {}
     for tool in request.tools:
         name = names.upstream(tool.name, tool.namespace)
-        tools[name] = Tool(name, tool.description, schema.object_root(tool.schema), tool.strict, cache=tool.cache)
+        tools[name] = Tool(name, tool.description, tool.schema, tool.strict, cache=tool.cache)
     choice = request.tool_choice
     if choice and choice.names and choice.mode != "hosted":
         chosen = tuple(names.upstream(name, choice.namespace) for name in choice.names)
@@ -159,22 +163,3 @@ def _tools(request: Request, names: ToolNames) -> tuple[tuple[Tool, ...], ToolCh
             return tuple(tools.values()), ToolChoice("required", chosen)
         return tuple(tools[name] for name in dict.fromkeys(chosen)), ToolChoice(choice.mode)
     return tuple(tools.values()), choice
-
-
-def _cache_marks(request: Request, to: Destination, dropped: Dropped) -> Request:
-    """Keep the client's last four marks; with none, mark the end of the instructions and of the conversation."""
-    groups: list[list] = [list(request.tools), list(request.system), *(list(m.parts) for m in request.messages)]
-    marked = [(group, i) for group in groups for i, item in enumerate(group) if getattr(item, "cache", "")]
-    if not to.profile.cache_marks:
-        if marked:
-            dropped["cache_control"] = None
-        return request
-    for group, index in marked[:-MAX_CACHE_MARKS]:
-        dropped["cache_control"] = None
-        group[index] = replace(group[index], cache="")
-    if not marked and to.profile.auto_cache:
-        for group in (groups[1] or groups[0], groups[-1]):
-            if group and not isinstance(group[-1], Reasoning):
-                group[-1] = replace(group[-1], cache="default")
-    messages = (Message(m.role, tuple(parts)) for m, parts in zip(request.messages, groups[2:], strict=True))
-    return replace(request, tools=tuple(groups[0]), system=tuple(groups[1]), messages=tuple(messages))

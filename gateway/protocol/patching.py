@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from gateway.protocol import seals
+from gateway.protocol import schema, seals
 from gateway.protocol.codec import Destination, Dropped, Memory
 from gateway.protocol.names import UpstreamIds, legal_name
 from gateway.protocol.types import Request
@@ -61,10 +61,24 @@ def call_ids(slots: Iterable[tuple[Json, str, bool]], to: Destination) -> None:
         in_calls = is_call
 
 
-def tool_names(holders: Iterable[Json], rule: re.Pattern[str]) -> None:
+def tool_names(holders: Iterable[Json], rule: re.Pattern[str], key: str = "name") -> None:
     for holder in holders:
-        if isinstance(holder.get("name"), str):
-            holder["name"] = legal_name(holder["name"], rule)
+        if isinstance(holder.get(key), str):
+            holder[key] = legal_name(holder[key], rule)
+
+
+def no_empty_tools(body: Json) -> None:
+    if not body.get("tools"):
+        for name in ("tools", "tool_choice", "parallel_tool_calls"):
+            body.pop(name, None)
+
+
+def schemas(specs: Iterable[Json], key: str, *, required: bool = False) -> None:
+    """Mend only a schema that the vendor would refuse."""
+    for spec in specs:
+        given = spec.get(key)
+        if (given or required) and not schema.has_object_root(given or {}):
+            spec[key] = schema.object_root(given)
 
 
 def is_foreign(signature: str, to: Destination, memory: Memory) -> bool:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from gateway.protocol import wire
 from gateway.protocol.wire import Json
 
 _MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLES = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _COMBINERS = ("anyOf", "oneOf", "allOf")
-_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+_COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}
 _OPENAPI_KEYWORDS = {
     *("type", "format", "title", "description", "nullable", "enum", "items", "properties", "required", "anyOf"),
     *("minimum", "maximum", "pattern", "default", "example", "propertyOrdering", *_COUNTS),
@@ -17,21 +18,49 @@ _OPENAPI_KEYWORDS = {
 _SNAKE_KEYWORDS = {
     "".join(f"_{c.lower()}" if c.isupper() else c for c in name): name
     for name in (*_COUNTS, "anyOf", "propertyOrdering", "additionalProperties")
-}
+} | {"ref": "$ref", "defs": "$defs"}
 _MAX_REF_DEPTH = 4
-_MAX_REFS = 500  # references can multiply without recursing
+_MAX_NESTING = 50
+_MAX_GROWTH = 8
+
+
+class _References:
+    """Inlines local references. They can multiply without recursing, so a schema may grow only so much."""
+
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._bytes_left = _MAX_GROWTH * len(wire.dumps(root))
+
+    def resolve(self, schema: Json) -> Json:
+        if "$ref" not in schema:
+            return schema
+        ref, target = str(schema["$ref"]), {"type": "object"}
+        if ref.startswith("#") and self._bytes_left > 0:
+            found = self._root
+            for step in ref.split("/")[1:]:
+                found = _dict(found.get(step.replace("~1", "/").replace("~0", "~")))
+            self._bytes_left -= len(wire.dumps(found))
+            target = found or target
+        return {**target, **{key: value for key, value in schema.items() if key != "$ref"}}
+
+
+def has_object_root(schema: Json) -> bool:
+    return schema.get("type") == "object" and schema.keys().isdisjoint(_COMBINERS)
 
 
 def object_root(schema: Json | None) -> Json:
     """A tool's schema with the plain object at its root that OpenAI and Anthropic demand."""
     schema = schema or {}
-    if schema.get("type") == "object" and "properties" in schema and not any(key in schema for key in _COMBINERS):
+    if has_object_root(schema) and "properties" in schema:
         return schema
-    root = {**_resolved(schema, schema), "type": "object"}
+    references = _References(schema)
+    root = {**references.resolve(schema), "type": "object"}
     properties = dict(_dict(root.get("properties")))
     required = _names(root.get("required"))
     for combiner in _COMBINERS:
-        branches = [_resolved(branch, schema) for branch in _list(root.pop(combiner, None)) if isinstance(branch, dict)]
+        branches = [
+            references.resolve(branch) for branch in _list(root.pop(combiner, None)) if isinstance(branch, dict)
+        ]
         options: dict[str, list[Any]] = {}
         for branch in branches:
             for name, option in _dict(branch.get("properties")).items():
@@ -52,14 +81,18 @@ def from_openapi(schema: Json) -> Json:
     """Gemini's OpenAPI subset as JSON Schema."""
     node = _each_child({_SNAKE_KEYWORDS.get(key, key): value for key, value in schema.items()}, from_openapi)
     node.pop("propertyOrdering", None)
-    for key in _COUNTS:
+    if isinstance(schema.get("ref"), str):
+        node["$ref"] = schema["ref"].replace("#/defs/", "#/$defs/")
+    for key in node.keys() & _COUNTS:
         # Protocol buffers write 64-bit integers as strings.
-        if isinstance(node.get(key), str) and node[key].isdecimal() and len(node[key]) < 20:
+        if isinstance(node[key], str) and node[key].isdecimal() and len(node[key]) < 20:
             node[key] = int(node[key])
     if isinstance(node.get("type"), str):
         node["type"] = node["type"].lower()
         if node["type"] == "type_unspecified":
             del node["type"]
+    elif isinstance(node.get("type"), list):
+        node["type"] = [name.lower() for name in _names(node["type"])]
     if node.pop("nullable", None) is True:
         if isinstance(node.get("type"), str) and node["type"] != "null":
             node["type"] = [node["type"], "null"]
@@ -72,15 +105,13 @@ def from_openapi(schema: Json) -> Json:
 
 def to_openapi(root: Json) -> Json:
     """JSON Schema cut down to Gemini's OpenAPI subset, for hosts that take nothing else."""
-    refs_left = _MAX_REFS
+    references = _References(root)
 
     def convert(schema: Json, depth: int, nesting: int) -> Json:
-        nonlocal refs_left
+        if nesting > _MAX_NESTING or ("$ref" in schema and depth >= _MAX_REF_DEPTH):
+            return {"type": "object"}
         if "$ref" in schema:
-            refs_left -= 1
-            if depth >= _MAX_REF_DEPTH or refs_left < 0 or nesting > 50:
-                return {"type": "object"}
-            return convert(_resolved(schema, root), depth + 1, nesting)
+            return convert(references.resolve(schema), depth + 1, nesting)
         node = dict(schema)
         if "const" in node:
             node["enum"] = [node["const"]]
@@ -89,8 +120,10 @@ def to_openapi(root: Json) -> Json:
         if "oneOf" in node or "allOf" in node:
             node.setdefault("anyOf", node.get("oneOf") or node.get("allOf"))
         node = {key: value for key, value in node.items() if key in _OPENAPI_KEYWORDS}
-        if not all(isinstance(value, str) for value in _list(node.get("enum"))):
-            del node["enum"]
+        if "enum" in node:
+            node["enum"] = [value for value in _list(node["enum"]) if value is not None]
+            if not node["enum"] or node["enum"] != _names(node["enum"]):
+                del node["enum"]
         if isinstance(node.get("type"), list):
             node.setdefault("anyOf", [{"type": name} for name in node.pop("type")])
         return _fold_null(_each_child(node, lambda child: convert(child, depth, nesting + 1)))
@@ -132,6 +165,8 @@ def _fold_null(node: Json) -> Json:
 def _each_child(schema: Json, change: Callable[[Json], Json]) -> Json:
     node = dict(schema)
     for key, value in schema.items():
+        if type(value) is str:
+            continue
         if key in _MAPS and isinstance(value, dict):
             node[key] = {name: change(child) if isinstance(child, dict) else child for name, child in value.items()}
         elif key in _LISTS and isinstance(value, list):
@@ -139,17 +174,6 @@ def _each_child(schema: Json, change: Callable[[Json], Json]) -> Json:
         elif key in _SINGLES and isinstance(value, dict):
             node[key] = change(value)
     return node
-
-
-def _resolved(schema: Json, root: Json) -> Json:
-    """One local `$ref` replaced by what it points to."""
-    ref = schema.get("$ref")
-    if ref is None:
-        return schema
-    target: Any = root if isinstance(ref, str) and ref.startswith("#") else {}
-    for step in str(ref).split("/")[1:]:
-        target = _dict(target).get(step.replace("~1", "/").replace("~0", "~"))
-    return {**_dict(target), **{key: value for key, value in schema.items() if key != "$ref"}}
 
 
 def _dict(value: Any) -> Json:

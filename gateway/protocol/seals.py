@@ -14,6 +14,7 @@ from gateway.protocol.types import Block, Call, Part, Reasoning, Seal, Text
 
 Layout = list[Any]
 
+FOREIGN_REASONING = "reasoning from another model"  # its name among what was dropped
 _MAGIC = b"gwseal"
 _PREFIX = base64.b64encode(_MAGIC).decode()
 _CALL = "call"
@@ -67,7 +68,8 @@ def restore(layout: Layout, parts: Sequence[Part]) -> tuple[Part, ...]:
     calls = (part for part in parts if isinstance(part, Call))
     restored: list[Part] = [part for part in parts if not isinstance(part, Text | Call)]
     # Text that the client changed no longer splits at the old offsets, so it stays in one piece.
-    intact = sum(entry for entry in layout if type(entry) is int) == len(text) and not any(t.cache for t in texts)
+    lengths = [entry for entry in layout if type(entry) is int]
+    intact = sum(lengths) == len(text) and min(lengths, default=0) >= 0 and not any(part.cache for part in texts)
     offset = 0
     for entry in layout:
         if seal := _seal(entry):

@@ -10,6 +10,7 @@ from gateway.protocol.types import Thinking
 BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 8192, "xhigh": 16384, "max": 32768}
 ANSWER_ROOM = 1024
 _BUDGET_FORMS = ("budget", "enable_thinking", "openrouter")
+_HOST_SWITCHES = ("switch", "enable_thinking", "openrouter")  # a host takes these for any of its models
 _EFFORT_FORMS = ("effort", "level", "adaptive", "openrouter")
 
 
@@ -41,11 +42,16 @@ def translate(thinking: Thinking, profile: Profile, codec: Codec) -> Thinking:
         if profile.thinks != "always":
             # A model that thinks only on request needs no switch, and an unknown one might refuse it.
             needed = profile.thinks == "by_default" or (thinking.effort == "none" and "none" in efforts)
+            needed |= forms[0] in _HOST_SWITCHES
             effort = "none" if "none" in efforts else None if forms != ("effort",) else efforts[0]
             return Thinking(on=False, effort=effort, forms=forms if needed else ())
         thinking = Thinking(True, "minimal", profile.min_budget if forms[0] == "budget" else None, visible=False)
     if thinking.on is None and thinking.effort is None:
         return Thinking(visible=thinking.visible, forms=forms if is_active(thinking, profile) else ())
+    if thinking.on is None and codec.needs_limit and profile.thinks == "on_request":
+        # On Anthropic, effort has a meaning without thinking, and does not turn it on.
+        effort = _nearest(thinking.effort or "", efforts) if "effort" in forms else None
+        return Thinking(effort=effort, forms=("effort",) if effort else ())
 
     by_budget = forms[0] == "budget" or (thinking.budget is not None and any(f in _BUDGET_FORMS for f in forms))
     if by_budget and thinking.budget is None and thinking.effort is None and "level" in codec.default_thinking:

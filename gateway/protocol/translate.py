@@ -61,8 +61,11 @@ def opening(request: Request) -> str:
     return wire.digest("\n".join(texts))
 
 
-def prepare(request: Request, body: Json, to: Destination, memory: Memory, salt: str) -> Prepared:
-    """`body` is the client's own, which a relay changes in place. `salt` makes new call ids unique."""
+def prepare(
+    request: Request, body: Json, to: Destination, memory: Memory, salt: str, *, aside: bool = False
+) -> Prepared:
+    """`body` is the client's own, which a relay changes in place. `salt` makes new call ids unique. With `aside`,
+    the last message is a question of the gateway's about the conversation before it."""
     codec, client = CODECS[to.format], CODECS[request.format]
     relay = is_relay(request, to.format)
     dropped: Dropped = {}
@@ -74,7 +77,7 @@ def prepare(request: Request, body: Json, to: Destination, memory: Memory, salt:
         dropped = dict.fromkeys(request.dropped)
         names = ToolNames(request.tools)
         whole = request if client.carries_state or not memory else _with_state(request, memory)
-        repaired = history.repair(whole, to, codec, names, dropped)
+        repaired = history.repair(whole, to, codec, names, dropped, aside=aside)
         body = codec.encode(fit.fit(repaired, to, codec, dropped, relay=False), to, dropped)
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
     calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)

@@ -39,15 +39,17 @@ def order(load: Callable[[], Json], user_id: int, *, compact_route: bool = False
 
     leading = list(takewhile(_is_instruction, _items(body)))
     kept = {"user": user_id, "instructions": body.get("instructions"), "leading": leading}
-    asking = orders.generation(
-        RESPONSES,
-        _summary_request(body, compact_route),
-        lambda: _summary_request(expand(load(), user_id), compact_route),
-    )
+
+    def reload() -> Json:
+        return _summary_request(expand(load(), user_id), compact_route)
+
+    asking = orders.generation(RESPONSES, _summary_request(body, compact_route), reload)
 
     def prepare(to: Destination, memory: Memory, salt: str) -> Prepared:
         limit = to.credit_limit or fit.wanted_limit(asking.request, to.profile, translate.CODECS[to.format])
-        return asking.prepare(replace(to, credit_limit=min(limit, MAX_SUMMARY_TOKENS)), memory, salt)
+        bounded = replace(to, credit_limit=min(limit, MAX_SUMMARY_TOKENS))
+        own = reload() if translate.is_relay(asking.request, to.format) else {}
+        return translate.prepare(asking.request, own, bounded, memory, salt, aside=True)
 
     writer = partial(_CheckpointWriter, kept=kept, compact_route=compact_route)
     return replace(asking, prepare=prepare, writer=writer, digests=True)

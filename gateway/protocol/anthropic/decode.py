@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gateway.protocol import fields, seals, wire
+from gateway.protocol import fields, seals, stored, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -25,7 +25,7 @@ from gateway.protocol.wire import Json
 
 SAMPLING = {name: name for name in ("temperature", "top_p", "top_k")}
 # Claude Code's first system block. It changes between prompts, which would spoil other vendors' caches.
-ATTRIBUTION = "x-anthropic-billing-header:"
+_ATTRIBUTION = "x-anthropic-billing-header:"
 _KNOWN = {
     *("model", "messages", "system", "stream", "tools", "tool_choice", "max_tokens", "stop_sequences", "thinking"),
     *("output_config", "output_format", "mcp_servers", *SAMPLING),
@@ -48,13 +48,11 @@ class _Reading(Notes):
 def decode(body: Json) -> Request:
     notes = _Reading()
     notes.drop_rest(body, _KNOWN)
-    for name in ("container", "thread", "resumption"):
-        if body.get(name):
-            raise stored_object(name)
+    stored.refuse_fields(body, ("container", "thread", "resumption"))
     if body.get("mcp_servers"):
         notes.hosted.append("mcp_servers")
     system = [part for part in _content(body, "system", "", notes) if isinstance(part, Text)]
-    system = [part for part in system if not part.text.startswith(ATTRIBUTION) or "\n" in part.text.strip()]
+    system = [Text(text, part.cache) for part in system if (text := without_attribution(part.text))]
     listed = list(objects(body, "messages"))
     if not listed:
         raise invalid("messages", "at least one message is required")
@@ -82,6 +80,10 @@ def decode(body: Json) -> Request:
         tier="fast" if get(body, "speed", str) == "fast" else None,
         **notes.as_fields(),
     )
+
+
+def without_attribution(text: str) -> str:
+    return text.partition("\n")[2].lstrip() if text.startswith(_ATTRIBUTION) else text
 
 
 def _message(message: Json, where: str, notes: _Reading, answered: bool) -> Message:
@@ -140,11 +142,12 @@ def _block(block: Json, where: str, role: str | None, notes: _Reading) -> Iterat
         yield from _content(block, "content", where, notes)
     elif kind == "compaction" and isinstance(block.get("content"), str):
         yield Text(block["content"], mark)
-    elif kind == "container_upload" or block.get("file_id"):
-        raise stored_object(f"{where}.file_id")
     elif role == "assistant" and kind.endswith(("_tool_use", "_tool_result")):
+        if kind == "web_fetch_tool_result":
+            stored.refuse_within(block, where)  # it holds a document; other results only name the files they made
         notes.drop(f"messages.{kind}", block)  # the trace of a vendor-run tool; the answer after it stays
     else:
+        stored.refuse_within(block, where)
         notes.block(where, f"a block of type {kind}", block)
 
 
@@ -219,6 +222,7 @@ def _tools(body: Json, notes: _Reading) -> tuple[tuple[Tool, ...], WebSearch | N
         elif kind.startswith(_SCHEMALESS_TOOLS):
             notes.block(where, f"the tool {kind}, whose schema only Claude knows,")
         else:
+            stored.refuse_within(spec, where)
             notes.hosted.append(kind)
     # Found tools go last, in the order found, so that the earlier ones stay a cached prefix.
     unfindable = vendor_searches_tools or not tools
@@ -238,7 +242,7 @@ def _tool_choice(choice: Json, tools: tuple[Tool, ...], search: WebSearch | None
         case "none":
             return ToolChoice("none")
         case "any":
-            return ToolChoice("required" if tools else "hosted")
+            return ToolChoice("hosted" if not tools and (search or notes.hosted) else "required")
         case "tool":
             name = need(choice, "name", str, "tool_choice")
             if (search or notes.hosted) and all(tool.name != name for tool in tools):

@@ -1,6 +1,6 @@
 """The neutral form into a Messages request."""
 
-from gateway.protocol import schema, wire
+from gateway.protocol import marks, schema, wire
 from gateway.protocol.codec import Destination, Dropped
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Text, Thinking, Tool, WebSearch
@@ -83,6 +83,7 @@ def sealed_blocks(data: Json) -> list[Json]:
 
 def _messages(messages: tuple[Message, ...]) -> list[Json]:
     encoded: list[Json] = []
+    was_system = False
     for index, message in enumerate(messages):
         role: str = message.role
         # A system message is legal only between a user's turn and the answer to it.
@@ -90,10 +91,11 @@ def _messages(messages: tuple[Message, ...]) -> list[Json]:
         if role == "system" and (messages[index - 1].role != "user" or before_user):
             role = "user"
         content = [block for part in message.parts for block in _blocks(part)]
-        if encoded and encoded[-1]["role"] == role:
+        if (was_system or message.role == "system") and encoded[-1]["role"] == role:
             encoded[-1]["content"] += content
         else:
             encoded.append({"role": role, "content": content})
+        was_system = message.role == "system"
     last = encoded[-1]["content"][-1]
     if encoded[-1]["role"] == "assistant" and last["type"] == "text":
         last["text"] = last["text"].rstrip()  # a prefill may not end in white space
@@ -114,7 +116,7 @@ def _blocks(part: Part) -> list[Json]:
             block["content"] = content or [{"type": "text", "text": "Error"}]
         if part.error:
             block["is_error"] = True
-    return [_marked(block, part.cache)]
+    return [marks.written(block, part.cache)]
 
 
 def _shown(part: Text | Media) -> Json:
@@ -126,12 +128,6 @@ def _shown(part: Text | Media) -> Json:
     if part.kind == "image":
         return {"type": "image", "source": source}
     return present(type="document", source=source, title=part.name or None)
-
-
-def _marked(block: Json, mark: str) -> Json:
-    if mark:
-        block["cache_control"] = present(type="ephemeral", ttl=mark if mark in ("5m", "1h") else None)
-    return block
 
 
 def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
@@ -157,10 +153,10 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
 
 
 def _tool(tool: Tool, may_be_strict: bool, profile: Profile) -> Json:
-    spec = present(name=tool.name, description=tool.description or None, input_schema=tool.schema)
+    spec = present(name=tool.name, description=tool.description or None, input_schema=schema.object_root(tool.schema))
     if tool.strict and may_be_strict:
-        spec |= {"input_schema": _enforced(tool.schema or {}, profile), "strict": True}
-    return _marked(spec, tool.cache)
+        spec |= {"input_schema": _enforced(spec["input_schema"], profile), "strict": True}
+    return marks.written(spec, tool.cache)
 
 
 def _enforced(json_schema: Json, profile: Profile) -> Json:

@@ -1,9 +1,9 @@
 """A Messages request for a Messages upstream: the client's own body, changed only where it must be."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gateway.protocol import patching, seals
+from gateway.protocol import marks, patching, seals
 from gateway.protocol.anthropic import decode, encode
 from gateway.protocol.anthropic.write import OUR_SEARCH
 from gateway.protocol.codec import Destination, Dropped, Memory
@@ -28,23 +28,30 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         _set_thinking(body, thinking, to)
     if to.profile.late_system is False:
         body["messages"] = list(_without_system_role(body["messages"]))
-    if not to.profile.attribution and isinstance(body.get("system"), list):
-        body["system"] = [b for b in body["system"] if not str(b.get("text")).startswith(decode.ATTRIBUTION)]
+    if not to.profile.attribution and body.get("system"):
+        patching.put(body, "system", _without_attribution(body["system"]) or None)
     if not to.profile.deferred_tools:
         _load_deferred(body, asked)
     if asked.search and not fitted.search:
         body["tools"] = [tool for tool in body["tools"] if not (tool.get("type") or "").startswith("web_search_")]
     elif fitted.search and not asked.search and all(tool.name != "web_search" for tool in asked.tools):
         body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
+    patching.no_empty_tools(body)
 
-    blocks = list(_blocks(body["messages"]))
+    blocks, tools = list(_blocks(body["messages"])), body.get("tools") or ()
+    inner = list(_blocks(block for block in blocks if block["type"] == "tool_result"))
+    if to.profile.cache_marks is False:
+        system = body["system"] if isinstance(body.get("system"), list) else ()
+        marks.remove((body, *tools, *system, *blocks, *inner), dropped)
+    patching.schemas((tool for tool in tools if tool.get("type") in (None, "custom")), "input_schema", required=True)
     keys = {"tool_use": "id", "tool_result": "tool_use_id"}
     patching.call_ids(((b, keys[b["type"]], b["type"] == "tool_use") for b in blocks if b["type"] in keys), to)
     calls = [block for block in blocks if block["type"] == "tool_use"]
-    patching.tool_names((*(body.get("tools") or ()), *calls, body.get("tool_choice") or {}), re.compile(TOOL_NAME))
+    patching.tool_names((*tools, *calls, body.get("tool_choice") or {}), re.compile(TOOL_NAME))
+    patching.tool_names(inner, re.compile(TOOL_NAME), "tool_name")
 
 
-def _blocks(messages: list[Json]) -> Iterator[Json]:
+def _blocks(messages: Iterable[Json]) -> Iterator[Json]:
     for message in messages:
         if isinstance(message.get("content"), list):
             yield from message["content"]
@@ -55,6 +62,8 @@ def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dro
     if message["role"] != "assistant" or not isinstance(message["content"], list):
         return False
     kept = []
+    # Claude's own cited answers have white space between the quotations.
+    cited = any("citations" in block for block in message["content"])
     for block in message["content"]:
         if block["type"] in _THINKING:
             signature = block.get("signature" if block["type"] == "thinking" else "data") or ""
@@ -64,13 +73,13 @@ def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dro
                 own = patching.own_state(signature, to)
                 kept += encode.sealed_blocks(own) if own else []
                 if not own:
-                    dropped["reasoning from another model"] = None
+                    dropped[seals.FOREIGN_REASONING] = None
                 continue
         elif str(block.get("id") or block.get("tool_use_id")).startswith(OUR_SEARCH):
             continue
         elif isinstance(block.get("citations"), list) and any(map(_is_our_citation, block["citations"])):
             block = {key: value for key, value in block.items() if key != "citations"}
-        if block["type"] != "text" or block["text"]:
+        if block["type"] != "text" or (block["text"] if cited else block["text"].strip()):
             kept.append(block)
     changed, message["content"] = kept != message["content"], kept
     return changed
@@ -108,6 +117,13 @@ def _set_thinking(body: Json, thinking: Thinking, to: Destination) -> None:
             del body["context_management"]
 
 
+def _without_attribution(system: str | list[Json]) -> str | list[Json]:
+    if isinstance(system, str):
+        return decode.without_attribution(system)
+    texts = (block for block in system if block["type"] == "text")
+    return [{**block, "text": text} for block in texts if (text := decode.without_attribution(block["text"]))]
+
+
 def _without_system_role(messages: list[Json]) -> Iterator[Json]:
     for message in messages:
         content = message.get("content")
@@ -119,7 +135,7 @@ def _without_system_role(messages: list[Json]) -> Iterator[Json]:
 
 def _load_deferred(body: Json, asked: Request) -> None:
     """For hosts that copy the format but not its tool search: declare the tools found so far, and say so in words."""
-    specs = {tool.get("name"): tool for tool in body.get("tools") or () if tool.get("defer_loading")}
+    specs = {str(tool.get("name")): tool for tool in body.get("tools") or () if tool.get("defer_loading")}
     if specs:
         found = [specs[tool.name] for tool in asked.tools if tool.name in specs]
         body["tools"] = [tool for tool in body["tools"] if not tool.get("defer_loading")] + found

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gateway.protocol import fields, openai_shapes, wire
+from gateway.protocol import fields, openai_shapes, seals, stored, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -26,6 +26,7 @@ from gateway.protocol.wire import Json
 
 SAMPLING = {name: name for name in fields.SAMPLING_RANGES}
 THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "enable_thinking", "thinking_budget")
+_STORED = ("previous_response_id", "conversation", "background", "cached_content", "cachedContent")
 _KNOWN = {
     *("model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "n", "stop"),
     *("max_tokens", "max_completion_tokens", "response_format", "web_search_options", "verbosity", "store"),
@@ -46,6 +47,9 @@ _MESSAGE_FIELDS = {
 def decode(body: Json) -> Request:
     notes = Notes()
     notes.drop_rest(body, _KNOWN)
+    stored.refuse_fields(body, _STORED)
+    for name in ("extra_body", "google"):
+        stored.refuse_within({name: body.get(name)}, name)  # where Gemini's Chat endpoint takes a cache
     messages = tuple(_message(message, where, notes) for message, where in objects(body, "messages"))
     if not messages:
         raise invalid("messages", "at least one message is required")
@@ -131,6 +135,7 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
     kind, mark = need(part, "type", str, where), fields.cache_mark(part, where)
     if kind in ("text", "refusal"):
         return Text(need(part, kind, str, where), mark)
+    stored.refuse_within(part, where)
     if kind == "image_url":
         image = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
         at = where + ".image_url"
@@ -139,16 +144,14 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
         )
     if kind == "input_audio":
         return openai_shapes.read_audio(part, where)
-    if part.get("file_id"):
-        raise stored_object(f"{where}.file_id")
     if kind == "file":
         file, at = need(part, "file", dict, where), where + ".file"
-        if file.get("file_id"):
-            raise stored_object(f"{at}.file_id")
         return fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, mark)
     if kind in ("thinking", "redacted_thinking"):
-        notes.drop("reasoning from another model", part)
+        notes.drop(seals.FOREIGN_REASONING, part)
     else:
+        link = part.get(kind)  # other hosts' video_url, audio_url and the like
+        stored.refuse_link(link.get("url") if isinstance(link, dict) else link, where)
         notes.block(where, f"content of type {kind}", part)
     return None
 
@@ -161,14 +164,21 @@ def _tools(body: Json, notes: Notes) -> Iterator[Tool]:
             yield openai_shapes.read_function(spec, where + ".function", cache=fields.cache_mark(tool, where))
         elif kind == "custom":
             yield fields.free_text_tool(need(tool, "custom", dict, where), where + ".custom")
-        elif "search" not in kind:
-            notes.hosted.append(kind)
+        else:
+            stored.refuse_within(tool, where)
+            notes.hosted += [] if is_search(tool) else [kind]
+
+
+def is_search(tool: Json) -> bool:
+    """The hosts that run a search declare it as web_search, web_search_premium, browser_search and the like."""
+    kind = str(tool.get("type"))
+    return "search" in kind and not kind.startswith(("file_", "tool_"))
 
 
 def _search(body: Json) -> WebSearch | None:
     options = get(body, "web_search_options", dict)
     if options is None:
-        offered = any("search" in string(tool, "type") for tool, _ in objects(body, "tools"))
+        offered = any(is_search(tool) for tool, _ in objects(body, "tools"))
         return WebSearch() if offered else None
     location = section(options, "user_location", "web_search_options")
     return WebSearch(location=get(location, "approximate", dict, "web_search_options.user_location"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gateway.protocol import openai_shapes, wire
+from gateway.protocol import marks, openai_shapes, schema, wire
 from gateway.protocol.codec import Destination, Dropped
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Thinking, Tool
@@ -21,6 +21,8 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     if request.tools:
         body["tools"] = [_tool(tool) for tool in request.tools]
         body |= present(tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
+    if request.search:
+        body["web_search_options"] = {}
     if request.limit is not None:
         body[profile.limit_field or "max_tokens"] = request.limit
     for name, value in request.sampling.items():
@@ -67,22 +69,22 @@ def thinking_fields(thinking: Thinking) -> Json:
 
 def add_reasoning(message: Json, parts: Iterable[Part], profile: Profile, has_tools: bool) -> None:
     """Give an assistant message the reasoning state that it lacks, in the fields in which it was issued."""
-    state: Json = {}
-    unsealed = ""
+    pieces: dict[str, list] = {}
+    texts = []
     calls = message.get("tool_calls") or []
     position = 0
     for part in parts:
         if isinstance(part, Call):
             position += 1
         elif isinstance(part, Reasoning) and not part.seal:
-            unsealed += part.text
+            texts.append(part.text)
         elif isinstance(part, Reasoning) and part.seal:
             for name, value in part.seal.data.items():
                 if name == "call" and position < len(calls):
                     calls[position].setdefault("extra_content", value)
                 elif name in REASONING_FIELDS:
-                    joins = isinstance(value, str | list) and type(state.get(name)) is type(value)
-                    state[name] = state[name] + value if joins else value
+                    pieces.setdefault(name, []).append(value)
+    state, unsealed = {name: _joined(values) for name, values in pieces.items()}, "".join(texts)
     if profile.reasoning_field == "":
         state = {name: value for name, value in state.items() if not isinstance(value, str)}
     message.update((name, value) for name, value in state.items() if not message.get(name))
@@ -92,6 +94,12 @@ def add_reasoning(message: Json, parts: Iterable[Part], profile: Profile, has_to
         message[field] = unsealed or stand_in
     if profile.call_signatures and calls and "extra_content" not in message:
         calls[0].setdefault("extra_content", _UNSIGNED_CALL)
+
+
+def _joined(values: list) -> object:
+    if all(isinstance(value, str) for value in values):
+        return "".join(values)
+    return [item for value in values for item in value] if all(type(v) is list for v in values) else values[-1]
 
 
 def _messages(message: Message, profile: Profile, has_tools: bool) -> Iterator[Json]:
@@ -135,11 +143,7 @@ def _content(parts: Sequence[Text | Media], profile: Profile) -> str | list[Json
     texts = [part.text for part in parts if isinstance(part, Text)]
     if not profile.cache_marks:
         return "\n\n".join(texts) if len(texts) == len(parts) else [_part(part) for part in parts]
-    return [_part(part) | _cache_control(part.cache) for part in parts]
-
-
-def _cache_control(mark: str) -> Json:
-    return {"cache_control": present(type="ephemeral", ttl=None if mark == "default" else mark)} if mark else {}
+    return [marks.written(_part(part), part.cache) for part in parts]
 
 
 def _part(part: Text | Media) -> Json:
@@ -155,13 +159,16 @@ def _part(part: Text | Media) -> Json:
 
 def _tool(tool: Tool) -> Json:
     spec = present(
-        name=tool.name, description=tool.description or None, parameters=tool.schema, strict=tool.strict or None
+        name=tool.name,
+        description=tool.description or None,
+        parameters=schema.object_root(tool.schema),
+        strict=tool.strict or None,
     )
     return {"type": "function", "function": spec}
 
 
 def _tool_choice(request: Request) -> str | Json | None:
     choice = request.tool_choice
-    if choice is None:
+    if choice is None or choice.mode == "hosted":
         return None
     return {"type": "function", "function": {"name": choice.names[0]}} if choice.names else choice.mode

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
-from gateway.protocol import patching, seals
+from gateway.protocol import marks, patching, seals
 from gateway.protocol.chat import decode, encode
 from gateway.protocol.codec import Destination, Dropped, Memory
-from gateway.protocol.types import Call, Reasoning, Request
+from gateway.protocol.types import Call, Request
 from gateway.protocol.wire import Json
 
 TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
@@ -33,19 +34,25 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         body.pop("stream_options", None)
     if asked.search and not fitted.search:
         body.pop("web_search_options", None)
-        body["tools"] = [tool for tool in body.get("tools") or () if "search" not in (tool.get("type") or "")]
-    if "tools" in body and not body["tools"]:
-        for name in ("tools", "tool_choice", "parallel_tool_calls"):
-            body.pop(name, None)
+        body["tools"] = [tool for tool in body.get("tools") or () if not decode.is_search(tool)]
+    patching.no_empty_tools(body)
 
+    opening = True
     for message, neutral in zip(body["messages"], asked.messages, strict=True):
-        if message["role"] == "developer" and not to.profile.developer_role:
+        opening &= neutral.role == "system"
+        if neutral.role == "system" and not opening and to.profile.late_system is False:
+            message["role"] = "user"
+        elif neutral.role == "system" and not to.profile.developer_role:
             message["role"] = "system"
-        elif message["role"] == "assistant":
+        elif neutral.role == "assistant":
             calls = [part for part in neutral.parts if isinstance(part, Call)]
             _restore_reasoning(message, calls, to, memory, bool(asked.tools))
-        if to.profile.cache_marks is False:
-            _remove_cache_marks(message, dropped)
+    if to.profile.cache_marks is False:
+        marks.remove(_markable(body), dropped)
+    elif to.profile.cache_marks and to.profile.auto_cache and not any("cache_control" in h for h in _markable(body)):
+        _add_cache_marks(body["messages"])
+    functions = (tool for tool in body.get("tools") or () if tool.get("type") in (None, "function"))
+    patching.schemas((tool["function"] for tool in functions), "parameters")
     patching.call_ids(_id_slots(body["messages"]), to)
     patching.tool_names(_named(body), re.compile(TOOL_NAME))
 
@@ -60,15 +67,23 @@ def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory
     if to.profile.reasoning_field == "" or (foreign and not to.profile.reasoning_field):
         message.pop("reasoning_content", None)
         message.pop("reasoning", None)
-    parts = seals.restore([] if foreign else layout, calls)
-    encode.add_reasoning(message, (p for p in parts if isinstance(p, Call | Reasoning)), to.profile, has_tools)
+    encode.add_reasoning(message, seals.restore(layout, calls) if layout and not foreign else (), to.profile, has_tools)
 
 
-def _remove_cache_marks(message: Json, dropped: Dropped) -> None:
-    content = message.get("content")
-    for holder in (message, *(content if isinstance(content, list) else ())):
-        if holder.pop("cache_control", None):
-            dropped["cache_control"] = None
+def _markable(body: Json) -> Iterator[Json]:
+    yield from (body, *(body.get("tools") or ()), *body["messages"])
+    for message in body["messages"]:
+        if isinstance(message.get("content"), list):
+            yield from message["content"]
+
+
+def _add_cache_marks(messages: list[Json]) -> None:
+    """Chat has no mark of its own, so a client that sets none has not chosen against them."""
+    leading = list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
+    for message in (*leading[-1:], messages[-1]):
+        if content := message.get("content"):
+            message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            marks.written(message["content"][-1], "default")
 
 
 def _id_slots(messages: list[Json]) -> Iterator[tuple[Json, str, bool]]:
@@ -81,6 +96,9 @@ def _id_slots(messages: list[Json]) -> Iterator[tuple[Json, str, bool]]:
 
 def _named(body: Json) -> Iterator[Json]:
     calls = [call for m in body["messages"] if m["role"] == "assistant" for call in m.get("tool_calls") or ()]
-    for holder in (*(body.get("tools") or ()), *calls, body.get("tool_choice")):
+    match choice := body.get("tool_choice"):
+        case {"type": "allowed_tools", "allowed_tools": {"tools": list(allowed)}}:
+            calls += allowed
+    for holder in (*(body.get("tools") or ()), *calls, choice):
         if isinstance(holder, dict) and isinstance(spec := holder.get("function") or holder.get("custom"), dict):
             yield spec

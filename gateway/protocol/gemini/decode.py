@@ -1,12 +1,11 @@
 """A Gemini request into the neutral form. The route puts `model` and `stream` into the body."""
 
-import re
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 
-from gateway.protocol import fields, schema, seals, wire
+from gateway.protocol import fields, schema, seals, stored, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, string
 from gateway.protocol.types import (
@@ -51,7 +50,6 @@ _CONFIG = {
     *("responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
 }
 _TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
-_STORED_URI = re.compile(r"(?!https?://)|https?://[^/]*generativelanguage\.googleapis\.com", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
@@ -62,6 +60,8 @@ def camel_key(key: str) -> str:
 
 def camel(obj: Json, where: str = "") -> Json:
     """Google takes either spelling of a field, even mixed in one body."""
+    if "_" not in "".join(obj):
+        return obj
     spelled = {camel_key(key) if "_" in key and len(key) < 64 else key: value for key, value in obj.items()}
     if len(spelled) < len(obj):
         raise invalid(where or "body", "a field is given in both of its spellings")
@@ -73,23 +73,23 @@ def standard_base64(text: str) -> str:
     return text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4)
 
 
-def is_stored_uri(uri: str) -> bool:
-    return bool(_STORED_URI.match(uri.strip()))
+def check_uri(uri: str, where: str) -> None:
+    """Google reads anything but a web address as one of the account's own files."""
+    stored.refuse_link(uri, where)
+    if not uri.strip()[:8].lower().startswith(("http://", "https://")):
+        raise stored_object(where)
 
 
 def decode(body: Json) -> Request:
     notes, body = Notes(), camel(body)
     notes.drop_rest(body, _KNOWN)
-    if body.get("cachedContent"):
-        raise stored_object("cachedContent")
+    stored.refuse_fields(body, ("cachedContent",))
     messages = list(_messages(body, notes))
     if not messages:
         raise invalid("contents", "at least one content is required")
     system = body.get("systemInstruction")
     system = {"parts": [{"text": system}]} if isinstance(system, str) else _section(body, "systemInstruction")
-    if parts := [
-        found for part, at in _objects(system, "parts", "systemInstruction") for found in _shown(part, at, notes)
-    ]:
+    if parts := [found for part, at in _parts(system, "systemInstruction") for found in _shown(part, at, notes)]:
         messages.insert(0, Message("system", tuple(parts)))
     config, at = _section(body, "generationConfig"), "generationConfig"
     notes.drop_rest(config, _CONFIG, "generationConfig.")
@@ -116,13 +116,22 @@ def decode(body: Json) -> Request:
 
 
 def _section(obj: Json, key: str, where: str = "") -> Json:
-    return camel(fields.section(obj, key, where), fields.path(where, key))
+    return camel(fields.section(obj, key, where), fields.path(where, key)) if key in obj else {}
 
 
-def _objects(obj: Json, key: str, where: str = "") -> Iterator[tuple[Json, str]]:
+def _objects(obj: Json, key: str, where: str = "") -> list[tuple[Json, str]]:
     """Google also takes a lone object where an array belongs."""
     holder = {key: [obj[key]]} if isinstance(obj.get(key), dict) else obj
-    return ((camel(item, at), at) for item, at in objects(holder, key, where))
+    return [(camel(item, at), at) for item, at in objects(holder, key, where)]
+
+
+def _parts(holder: Json, where: str) -> list[tuple[Json, str]]:
+    """A file is checked whatever else its part holds, since a relay passes on all of it."""
+    parts = _objects(holder, "parts", where)
+    for part, at in parts:
+        if "fileData" in part and (file := _section(part, "fileData", at)):
+            check_uri(need(file, "fileUri", str, at + ".fileData"), at + ".fileData.fileUri")
+    return parts
 
 
 def _messages(body: Json, notes: Notes) -> Iterator[Message]:
@@ -130,7 +139,7 @@ def _messages(body: Json, notes: Notes) -> Iterator[Message]:
     count = 0
     # A streamed chat sends each chunk back as a turn of its own.
     for role, run in groupby(_objects(body, "contents"), lambda content: _role(*content)):
-        parts = [part for content, where in run for part in _objects(content, "parts", where)]
+        parts = [part for content, where in run for part in _parts(content, where)]
         if role == "assistant":
             turn = _model_turn(parts, count, notes)
             calls = [part for part in turn if isinstance(part, Call)]
@@ -138,6 +147,10 @@ def _messages(body: Json, notes: Notes) -> Iterator[Message]:
             yield Message("assistant", turn)
         else:
             yield Message("system" if role == "system" else "user", tuple(_user_turn(parts, calls, notes)))
+
+
+def is_model(content: Json) -> bool:
+    return _role(content, "contents") == "assistant"
 
 
 def _role(content: Json, where: str) -> str:
@@ -151,11 +164,13 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
     turn: list[Part] = []
     layout: seals.Layout = []
     for part, where in parts:
-        signature = string(part, "thoughtSignature", where)
-        if seals.is_envelope(signature):
+        signature = string(part, "thoughtSignature", where) if "thoughtSignature" in part else ""
+        if signature and seals.is_envelope(signature):
             layout += seals.unpack(signature)
         elif signature:
             notes.signatures.append(standard_base64(signature))
+        if "functionResponse" in part:
+            _parts(_section(part, "functionResponse", where), where)  # out of place, but a relay passes it on
         if call := _section(part, "functionCall", where):
             at = where + ".functionCall"
             # A made-up id depends only on the call's place, so it is the same on every turn.
@@ -167,9 +182,9 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
         else:
             turn += _shown(part, where, notes)
     joined: list[Part] = []
-    for is_text, group in groupby(turn, lambda part: isinstance(part, Text)):
+    for kind, group in groupby(turn, type):
         run = list(group)
-        joined += [Text("".join(part.text for part in run if isinstance(part, Text)))] if is_text else run
+        joined += [Text("".join([part.text for part in run if isinstance(part, Text)]))] if kind is Text else run
     return seals.restore(layout, joined) if layout else tuple(joined)
 
 
@@ -191,9 +206,8 @@ def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -
             call_id = unanswered[name].popleft()
         value = fields.section(response, "response", at)
         plain = next(iter(value.values())) if len(value) == 1 and value.keys() <= {"output", "error"} else value
-        media = [
-            found for inner, inner_at in _objects(response, "parts", at) for found in _shown(inner, inner_at, notes)
-        ]
+        inner = _parts(response, at) if "parts" in response else ()
+        media = [found for one in inner for found in _shown(*one, notes)]
         text = Text(plain if isinstance(plain, str) else wire.to_text(plain))
         yield Result(call_id or name, (text, *media), error=bool(value.get("error")) and "output" not in value)
 
@@ -203,10 +217,7 @@ def _shown(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
         at = where + ".inlineData"
         yield Media(fields.media_type(need(blob, "mimeType", str, at)), standard_base64(need(blob, "data", str, at)))
     elif file := _section(part, "fileData", where):
-        uri = need(file, "fileUri", str, where + ".fileData")
-        if is_stored_uri(uri):
-            raise stored_object(f"{where}.fileData.fileUri")
-        mime = fields.media_type(string(file, "mimeType", where + ".fileData"))
+        uri, mime = file["fileUri"], fields.media_type(string(file, "mimeType", where + ".fileData"))
         yield Media(mime, url=uri) if mime else fields.linked_media(uri, "video/mp4", where)
     elif (text := get(part, "text", str, where)) is not None:
         yield Text(text)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from gateway.protocol import schema, wire
 from gateway.protocol.codec import Destination, Dropped
-from gateway.protocol.errors import stored_object
-from gateway.protocol.gemini.decode import SAMPLING, is_stored_uri
+from gateway.protocol.gemini.decode import SAMPLING, check_uri
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
@@ -28,11 +27,17 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         stopSequences=list(request.stop) or None,
         thinkingConfig=thinking_config(request.thinking),
     )
-    config |= {SAMPLING[name]: value for name, value in request.sampling.items()}
+    for name, value in request.sampling.items():
+        if name == "seed" and not -(2**31) <= value < 2**31:
+            dropped[name] = None
+        else:
+            config[SAMPLING[name]] = value
     if request.output:
         config["responseMimeType"] = "application/json"
-        if request.output.schema is not None:
-            config |= _schema_field("response", request.output.schema, profile)
+        if request.output.schema is not None and profile.schemas == "openapi":
+            config["responseSchema"] = schema.to_openapi(request.output.schema)
+        elif request.output.schema is not None:
+            config["responseJsonSchema"] = request.output.schema
     dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
     return body | present(generationConfig=config or None)
 
@@ -112,8 +117,7 @@ def _part(part: Text | Media) -> Json:
         return {"text": part.text}
     if not part.url:
         return {"inlineData": {"mimeType": part.mime, "data": part.data}}
-    if is_stored_uri(part.url):
-        raise stored_object("media URL")
+    check_uri(part.url, "media URL")
     return {"fileData": {"mimeType": part.mime, "fileUri": part.url}}
 
 
@@ -135,6 +139,8 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
         tools.append({"googleSearch": {}})
         if request.tools:
             config["includeServerSideToolInvocations"] = True
+        if request.tool_choice and request.tool_choice.mode == "hosted":
+            dropped["tool_choice"] = None  # Gemini decides for itself whether to search
         if search.allowed or search.blocked or search.location or search.max_uses:
             dropped["tools.web_search options"] = None
     return present(tools=tools or None, toolConfig=config or None)
@@ -142,12 +148,12 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
 
 def _declaration(tool: Tool, profile: Profile) -> Json:
     declared = {"name": tool.name, "description": tool.description}
-    if profile.schemas == "openapi" and not (tool.schema or {}).get("properties"):
-        return declared  # an object with no properties is refused there
-    return declared | _schema_field("parameters", tool.schema or {}, profile)
+    return declared | parameters_field(tool.schema or {}, profile)
 
 
-def _schema_field(name: str, json_schema: Json, profile: Profile) -> Json:
-    if profile.schemas == "openapi":
-        return {"parameters" if name == "parameters" else "responseSchema": schema.to_openapi(json_schema)}
-    return {f"{name}JsonSchema": json_schema}
+def parameters_field(given: Json, profile: Profile) -> Json:
+    if profile.schemas != "openapi":
+        # Alternatives at the root are legal here, so they stay.
+        return {"parametersJsonSchema": given if given.get("type") == "object" else schema.object_root(given)}
+    root = schema.object_root(given)
+    return {"parameters": schema.to_openapi(root)} if root["properties"] else {}  # an empty object is refused there

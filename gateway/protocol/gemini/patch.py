@@ -7,6 +7,7 @@ from typing import Any
 from gateway.protocol import patching, seals
 from gateway.protocol.codec import Destination, Dropped, Memory
 from gateway.protocol.gemini import decode, encode
+from gateway.protocol.names import legal_name
 from gateway.protocol.types import Request
 from gateway.protocol.wire import Json
 
@@ -37,14 +38,26 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
             tool_config = body[_key(body, "toolConfig")] = _get(body, "toolConfig") or {}
             tool_config[_key(tool_config, "includeServerSideToolInvocations")] = True
     _mend_signatures(body, to, memory, dropped)
-    patching.tool_names(_named(body), re.compile(TOOL_NAME))
+
+    specs = [spec for group in _list(body, "tools") for spec in _list(group, "functionDeclarations")]
+    if to.profile.schemas == "openapi":
+        for spec in specs:
+            if given := spec.pop(_key(spec, "parametersJsonSchema"), None):
+                spec |= encode.parameters_field(given, to.profile)
+    slots = list(_id_slots(body))
+    patching.call_ids((slot for slot in slots if slot[0].get("id")), to)
+    patching.tool_names((*specs, *(holder for holder, _, _ in slots)), re.compile(TOOL_NAME))
+    if asked.tool_choice and asked.tool_choice.names:
+        calling = _get(_get(body, "toolConfig") or {}, "functionCallingConfig") or {}
+        allowed = [legal_name(name, re.compile(TOOL_NAME)) for name in asked.tool_choice.names]
+        calling[_key(calling, "allowedFunctionNames")] = allowed
 
 
 def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropped) -> None:
     step_has_call = False
-    emptied = []
+    emptied = set()
     for content in _list(body, "contents"):
-        if content.get("role") != "model":
+        if not decode.is_model(content):
             step_has_call = False
             continue
         parts, kept = _list(content, "parts"), []
@@ -53,7 +66,7 @@ def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropp
             if part.get(key) and patching.is_foreign(decode.standard_base64(part[key]), to, memory):
                 patching.put(part, key, _own_signature(part[key], to))
                 if key not in part:
-                    dropped["reasoning from another model"] = None
+                    dropped[seals.FOREIGN_REASONING] = None
                     if part.get("thought") or not any(part.values()):
                         continue
             if _get(part, "functionCall") and not step_has_call:
@@ -63,29 +76,31 @@ def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropp
             kept.append(part)
         if len(kept) < len(parts):
             content["parts"] = kept
-            emptied += [] if kept else [id(content)]
+            if not kept:
+                emptied.add(id(content))
     if emptied:
-        body["contents"] = [content for content in _list(body, "contents") if id(content) not in set(emptied)]
+        body["contents"] = [content for content in _list(body, "contents") if id(content) not in emptied]
 
 
 def _own_signature(envelope: str, to: Destination) -> str | None:
     found = seals.seals_in(seals.unpack(envelope)) if seals.is_envelope(envelope) and not to.forget else []
-    return next((seal.data.get("signature") for seal in reversed(found) if seal.issuer == to.issuer), None)
+    signature = next((seal.data.get("signature") for seal in reversed(found) if seal.issuer == to.issuer), None)
+    return signature if isinstance(signature, str) else None
 
 
-def _named(body: Json) -> Iterator[Json]:
-    for group in _list(body, "tools"):
-        yield from _list(group, "functionDeclarations")
+def _id_slots(body: Json) -> Iterator[tuple[Json, str, bool]]:
     for content in _list(body, "contents"):
+        is_call = decode.is_model(content)
         for part in _list(content, "parts"):
-            yield _get(part, "functionCall") or _get(part, "functionResponse") or {}
+            if holder := _get(part, "functionCall" if is_call else "functionResponse"):
+                yield holder, "id", is_call
 
 
 def _key(obj: Json, name: str) -> str:
     """The spelling of a field that the client used."""
-    return (
-        name if name in obj else next((key for key in obj if "_" in key and decode.camel_key(key[:64]) == name), name)
-    )
+    if name in obj or "_" not in "".join(obj):
+        return name
+    return next((key for key in obj if len(key) < 64 and decode.camel_key(key) == name), name)
 
 
 def _get(obj: Json, name: str) -> Json | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gateway.protocol import fields, openai_shapes, seals, wire
+from gateway.protocol import fields, openai_shapes, seals, stored, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -46,9 +46,7 @@ class _Reading(Notes):
 def decode(body: Json) -> Request:
     notes = _Reading()
     notes.drop_rest(body, _KNOWN)
-    for name in _STORED:
-        if body.get(name):
-            raise stored_object(name)
+    stored.refuse_fields(body, _STORED)
     _add_tools(body, "", notes)
     messages = [Message("system", (Text(text),))] if (text := string(body, "instructions")) else []
     if isinstance(body.get("input"), str):
@@ -92,7 +90,7 @@ def _item(item: Json, where: str, notes: _Reading) -> Message | None:
         case "function_call" | "custom_tool_call":
             name, custom = need(item, "name", str, where), kind == "custom_tool_call"
             text = fields.wrap_free_text(string(item, "input", where)) if custom else string(item, "arguments", where)
-            call = Call(need(item, "call_id", str, where), name, text, string(item, "namespace", where))
+            call = Call(need(item, "call_id", str, where), name, text, fields.namespace(item, "namespace", where))
             return Message("assistant", (call,))
         case "function_call_output" | "custom_tool_call_output":
             parts = _content(item, "output", where, notes)
@@ -122,8 +120,9 @@ def _item(item: Json, where: str, notes: _Reading) -> Message | None:
         case _ if kind in (*_HOSTED_TRACES, "tool_search_call"):
             notes.drop(f"input.{kind}", item)  # the trace of a vendor-run tool; the answer after it stays
         case _:
-            if isinstance(item.get("output"), dict) and item["output"].get("file_id"):
-                raise stored_object(f"{where}.output.file_id")
+            stored.refuse_within(item, where)
+            if kind == "image_generation_call" and not item.get("result"):
+                raise stored_object(f"{where}.id")
             notes.block(where, f"an item of type {kind}", item)
     return None
 
@@ -161,8 +160,7 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
     if kind in ("refusal", "encrypted_content"):
         # Codex labels a subagent's task as encrypted, but it is what the model wrote.
         return Text(need(part, kind, str, where))
-    if part.get("file_id"):
-        raise stored_object(f"{where}.file_id")
+    stored.refuse_within(part, where)
     if kind == "input_image":
         link = need(part, "image_url", str, where)
         return fields.linked_media(link, "image/jpeg", where, detail=string(part, "detail", where), cache=mark)
@@ -197,7 +195,7 @@ def _tools(holder: Json, where: str, namespace: str, notes: _Reading) -> Iterato
             yield fields.free_text_tool(spec, at, namespace), deferred
         elif kind == "namespace":
             about = string(spec, "description", at)
-            for index, (tool, inner_deferred) in enumerate(_tools(spec, at, need(spec, "name", str, at), notes)):
+            for index, (tool, inner_deferred) in enumerate(_tools(spec, at, fields.namespace(spec, "name", at), notes)):
                 # The group's own description has no other place, so its first tool carries it.
                 yield (
                     replace(tool, description=f"{about}\n\n{tool.description}") if about and not index else tool,
@@ -214,21 +212,18 @@ def _tools(holder: Json, where: str, namespace: str, notes: _Reading) -> Iterato
             allowed = fields.strings(section(spec, "filters", at), "allowed_domains", at + ".filters")
             location = get(spec, "user_location", dict, at)
             notes.search = WebSearch(allowed, location=location, live=spec.get("external_web_access") is not False)
-        elif name := _stored_object_in(spec):
-            raise stored_object(f"{at}.{name}")
-        elif kind in _SCHEMALESS_TOOLS:
-            notes.block(at, f"the tool {kind}, whose schema only OpenAI's models know,")
         else:
-            notes.hosted.append(kind)
+            _note_vendor_tool(spec, kind, at, notes)
 
 
-def _stored_object_in(spec: Json) -> str | None:
-    for name in ("container", "environment", "input_image_mask"):
-        value = spec.get(name)
-        references = ("file_id", "file_ids", "container_id", "skills")
-        if isinstance(value, str) or (isinstance(value, dict) and any(map(value.get, references))):
-            return name
-    return next((name for name in ("vector_store_ids", "tunnel_id") if spec.get(name)), None)
+def _note_vendor_tool(spec: Json, kind: str, where: str, notes: Notes) -> None:
+    stored.refuse_within(spec, where)
+    if isinstance(spec.get("container"), str):
+        raise stored_object(f"{where}.container")
+    if kind in _SCHEMALESS_TOOLS:
+        notes.block(where, f"the tool {kind}, whose schema only OpenAI's models know,")
+    else:
+        notes.hosted.append(kind)
 
 
 def _tool_choice(body: Json) -> ToolChoice | None:
@@ -239,7 +234,7 @@ def _tool_choice(body: Json) -> ToolChoice | None:
             return ToolChoice(mode)
         case {"type": "function" | "custom"} as choice:
             name = need(choice, "name", str, "tool_choice")
-            return ToolChoice("required", (name,), string(choice, "namespace", "tool_choice"))
+            return ToolChoice("required", (name,), fields.namespace(choice, "namespace", "tool_choice"))
         case {"type": "allowed_tools"} as choice:
             names = tuple(
                 name for tool, at in objects(choice, "tools", "tool_choice") if (name := string(tool, "name", at))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from gateway.protocol import openai_shapes
+from gateway.protocol import openai_shapes, schema
 from gateway.protocol.codec import Destination, Dropped
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool, WebSearch
@@ -35,6 +35,8 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         text["format"] = {"type": "json_schema", **openai_shapes.write_schema(request.output)}
     elif request.output:
         text["format"] = {"type": "json_object"}
+    if request.cache_key and not profile.openai_hints:
+        dropped["prompt_cache_key"] = None
     body |= present(
         max_output_tokens=request.limit,
         reasoning=reasoning_field(request.thinking, profile),
@@ -126,8 +128,8 @@ def _part(part: Text | Media) -> Json:
 
 def _tool(tool: Tool) -> Json:
     # A missing `strict` means true here, which would make optional arguments mandatory.
-    spec = present(type="function", name=tool.name, description=tool.description or None, parameters=tool.schema)
-    return spec | {"strict": bool(tool.strict)}
+    spec = present(type="function", name=tool.name, description=tool.description or None)
+    return spec | {"parameters": schema.object_root(tool.schema), "strict": bool(tool.strict)}
 
 
 def _tool_choice(request: Request) -> str | Json | None:

@@ -1,10 +1,11 @@
 """A Responses request for a Responses upstream: the client's own body, changed only where it must be."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from gateway.protocol import patching
+from gateway.protocol import patching, seals
 from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.errors import stored_object
 from gateway.protocol.responses import decode, encode
 from gateway.protocol.responses.write import OUR_ITEM
 from gateway.protocol.types import Request
@@ -30,19 +31,29 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     items = []
     if isinstance(body.get("input"), list):
         body["input"] = items = list(_replayable(body["input"], to, memory, dropped))
+    holders = [body, *(item for item in items if item.get("type") in ("additional_tools", "tool_search_output"))]
     if asked.search and not fitted.search:
-        for holder in (body, *(item for item in items if item.get("type") == "additional_tools")):
-            if holder.get("tools"):
-                holder["tools"] = [tool for tool in holder["tools"] if not tool["type"].startswith("web_search")]
+        _remove_search(holders)
     elif fitted.search and not asked.search:
         body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
+    if len(holders) == 1:
+        patching.no_empty_tools(body)
 
-    paired = (item for item in items if item.get("type") in (*_CALLS, *_OUTPUTS))
+    tools = [tool for holder in holders for tool in holder.get("tools") or () if tool["type"] in ("function", "custom")]
+    patching.schemas((tool for tool in tools if tool["type"] == "function"), "parameters")
+    paired = [item for item in items if item.get("type") in _CALLS or item.get("type") in _OUTPUTS]
     patching.call_ids(((item, "call_id", item["type"] in _CALLS) for item in paired), to)
-    named = [tool for tool in body.get("tools") or () if tool["type"] in ("function", "custom")]
-    named += [item for item in items if item.get("type") in _CALLS]
-    named += [body["tool_choice"]] if isinstance(body.get("tool_choice"), dict) else []
+    named = tools + [item for item in paired if item["type"] in _CALLS]
+    if isinstance(choice := body.get("tool_choice"), dict):
+        named += (choice.get("tools") or ()) if choice["type"] == "allowed_tools" else [choice]
     patching.tool_names((holder for holder in named if not holder.get("namespace")), re.compile(TOOL_NAME))
+
+
+def _remove_search(holders: Iterable[Json]) -> None:
+    for holder in holders:
+        if holder.get("tools"):
+            holder["tools"] = [tool for tool in holder["tools"] if not tool["type"].startswith("web_search")]
+            _remove_search(tool for tool in holder["tools"] if tool["type"] == "namespace")
 
 
 def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dropped) -> Iterator[Json]:
@@ -55,10 +66,14 @@ def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dro
             if own := patching.own_state(state, to):
                 yield from filter(None, [encode.sealed_item(own)])
             elif patching.is_foreign(state, to, memory) or not (state or (item.get("content") and not ours)):
-                dropped["reasoning from another model"], orphaned = None, True
+                dropped[seals.FOREIGN_REASONING], orphaned = None, True
             else:
                 yield item if state else {key: value for key, value in item.items() if key != "id"}
             continue
+        if kind == "code_interpreter_call" and item.get("container_id"):
+            raise stored_object("input.container_id")  # the vendor would go on in that container
+        if item.get("role") == "developer" and not to.profile.developer_role:
+            item["role"] = "system"
         if kind == "web_search_call" and (ours or orphaned):
             continue
         if item.get("role") == "user" or kind in _OUTPUTS:
