@@ -1,0 +1,1 @@
+"""Speed (`python -m benchmarks`) and endurance (`python -m benchmarks.endurance`). See docs/performance.md."""

@@ -1,0 +1,71 @@
+"""This gateway against its peers, and each pair of formats against the two main ones."""
+
+from dataclasses import replace
+
+from benchmarks import report, workloads
+from benchmarks.processes import Server
+from benchmarks.script import Pair
+from benchmarks.systems import LITELLM, OURS, ROSETTA
+from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
+
+# The least that a peer's figure, divided by ours, may be.
+TARGETS: dict[str, dict[str, float]] = {
+    "small": {LITELLM: 8, ROSETTA: 1 / 1.5},
+    "burst": {LITELLM: 25, ROSETTA: 3},
+    "paced": {LITELLM: 3, ROSETTA: 1},
+    "large": {LITELLM: 3, ROSETTA: 1},
+    "memory": {LITELLM: 3},
+    "start": {LITELLM: 5},
+}
+PAIR_LIMIT = 1.5
+_SHORT_STREAM = 150  # deltas; sixteen pairs of full paced streams would take three minutes
+
+
+def with_peers(
+    servers: dict[str, Server], upstream: Server, names: list[str], pairs: list[Pair], rounds: int, seconds: float
+) -> tuple[str, report.Panels]:
+    """Starts the servers, one after another."""
+    starts = {system: workloads.start(server) for system, server in servers.items()}
+    memory = {system: server.megabytes() for system, server in servers.items()}
+    figures, latencies = [], []
+    for name in names:
+        work = WORKLOADS[name]
+        for pair in pairs:
+            cases = [(server, pair) for server in servers.values()] + [(upstream, Pair(pair.upstream, pair.upstream))]
+            *costs, direct = workloads.measure(work, cases, rounds, seconds)
+            cpu = {system: cost.cpu for system, cost in zip(servers, costs, strict=True)}
+            figures.append((name, f"{work.title}, {pair}", f"CPU {work.unit}", cpu))
+            added = [" / ".join(report.figure(c.latency(p) - direct.latency(50)) for p in (50, 99)) for c in costs]
+            latencies.append([f"{work.title}, {pair}", *added])
+    figures += [("memory", "Idle memory", "MB", memory), ("start", "Time to the first answer", "s", starts)]
+    peers = [system for system in servers if system != OURS and OURS in servers]
+    rows = [
+        [title, unit, *values.values(), *(_against(values[peer] / values[OURS], name, peer) for peer in peers)]
+        for name, title, unit, values in figures
+    ]
+    tables = (
+        report.table("Cost", ["Work, client:upstream", "Unit", *servers, *(f"{p} ÷ {OURS}" for p in peers)], rows),
+        report.table("Added latency in ms, p50 / p99", ["Work, client:upstream", *servers], latencies),
+    )
+    return "\n".join(tables), {f"{title} ({unit})": values for _, title, unit, values in figures}
+
+
+def _against(ratio: float, name: str, peer: str) -> str:
+    if (target := TARGETS[name].get(peer)) is None:
+        return report.figure(ratio)
+    return f"{report.figure(ratio)} (target {target:.2g}: {report.verdict(ratio >= target)})"
+
+
+def of_pairs(gateway: Server, names: list[str], pairs: list[Pair], rounds: int, seconds: float) -> str:
+    pairs = list(dict.fromkeys([*MAIN_PAIRS, *pairs]))
+    columns = []
+    for name in names:
+        work = WORKLOADS[name]
+        if work.streams > 1:
+            work = replace(work, script=replace(work.script, deltas=_SHORT_STREAM))
+        cpu = [cost.cpu for cost in workloads.measure(work, [(gateway, pair) for pair in pairs], rounds, seconds)]
+        main = max(cpu[: len(MAIN_PAIRS)])
+        columns.append([f"{report.figure(c)} ({c / main:.2f}, {report.verdict(c <= PAIR_LIMIT * main)})" for c in cpu])
+    headers = ["client:upstream", *(f"{name}, {WORKLOADS[name].unit}" for name in names)]
+    title = f"Every pair: CPU, and its ratio to the dearer of the first two (target: at most {PAIR_LIMIT})"
+    return report.table(title, headers, list(zip(pairs, *columns, strict=True)))

@@ -1,0 +1,65 @@
+"""What the upstream is to do for one request.
+
+The script travels in the prompt, so it passes through any gateway, and the client knows the right answer without
+asking the upstream.
+"""
+
+import re
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
+
+CHAT, RESPONSES, MESSAGES, GEMINI = FORMATS = ("chat", "responses", "messages", "gemini")
+RESULT_MARK = "tool-result-line"
+
+
+class Pair(NamedTuple):
+    client: str
+    upstream: str
+
+    def __str__(self) -> str:
+        return f"{self.client}:{self.upstream}"
+
+
+PAIRS = [Pair(client, upstream) for client in FORMATS for upstream in FORMATS]
+
+
+@dataclass(frozen=True)
+class Script:
+    tag: int = 0  # is in every delta, so that text from another request shows
+    deltas: int = 5
+    gap_ms: int = 0
+    padding: int = 0  # characters added to each delta
+    tool_results: int = 0  # in the request's history; the upstream refuses a request that has lost one
+    fault_at: int = 0  # the delta whose place the fault takes
+    one_key: int = 0  # 1: only the first vendor key meets the fault, so failover can succeed
+    fault: str = "none"
+
+    @property
+    def prompt(self) -> str:
+        return f"script({' '.join(map(str, astuple(self)))})"
+
+    @property
+    def pieces(self) -> list[str]:
+        return [f"{self.tag}.{index}{'x' * self.padding} " for index in range(self.deltas)]
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    # The counts differ between requests, so that a charge for the wrong one shows.
+    @property
+    def input_tokens(self) -> int:
+        return 3 + self.tag % 5
+
+    @property
+    def cached_tokens(self) -> int:
+        return self.tag % 3
+
+    @property
+    def output_tokens(self) -> int:
+        return 3 * self.deltas + self.tag % 7
+
+
+def find(body: bytes) -> Script | None:
+    found = re.search(rb"script\(([\d ]+) (\w+)\)", body)
+    return Script(*map(int, found[1].split()), found[2].decode()) if found else None  # type: ignore[arg-type, call-arg]

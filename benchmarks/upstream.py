@@ -1,0 +1,131 @@
+"""The scripted vendor, a process of its own: `python -m benchmarks.upstream PORT TLS_PORT PEM_FILE`.
+
+It speaks all four formats and sends each delta as its own HTTP chunk. Any GET gives its counts of connections.
+"""
+
+import asyncio
+import contextlib
+import json
+import re
+import socket
+import ssl
+import struct
+import sys
+import time
+from asyncio import StreamReader, StreamWriter
+from functools import lru_cache
+
+from benchmarks import replies, script
+from benchmarks.script import CHAT, GEMINI, MESSAGES, RESPONSES, RESULT_MARK, Script
+
+KEYS = ("vendor-key-first", "vendor-key-second")
+FAULTS = ("refuse", "error", "reset", "stall", "cut", "garbage")
+_PATHS = {b"/chat/completions": CHAT, b"/responses": RESPONSES, b"/messages": MESSAGES, b"enerateContent": GEMINI}
+_GARBAGE = (b'{"choices": [{"del', b"\xff\xfe\x00<html>Bad gateway</html>")
+_LAST_CHUNK = b"0\r\n\r\n"
+
+_connections = {"open": 0, "busy": 0}
+
+
+async def _serve(reader: StreamReader, writer: StreamWriter) -> None:
+    _connections["open"] += 1
+    with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
+        while True:
+            head = await reader.readuntil(b"\r\n\r\n")
+            if head.startswith(b"GET"):
+                writer.write(_document(200, json.dumps(_connections | {"open": _connections["open"] - 1}).encode()))
+                break
+            length = re.search(rb"(?i)content-length: *(\d+)", head)
+            body = await reader.readexactly(int(length[1]) if length else 0)
+            _connections["busy"] += 1
+            try:
+                await _answer(head, body, reader, writer)
+            finally:
+                _connections["busy"] -= 1
+    _connections["open"] -= 1
+
+
+async def _answer(head: bytes, body: bytes, reader: StreamReader, writer: StreamWriter) -> None:
+    path = head.split()[1]
+    wire_format = next(name for ending, name in _PATHS.items() if ending in path)
+    asked = script.find(body)
+    if asked is None or body.count(RESULT_MARK.encode()) != asked.tool_results:
+        writer.write(_document(400, b'{"error": {"message": "Part of the request was lost on the way."}}'))
+        return
+    fault = "none" if asked.one_key and KEYS[0].encode() not in head else asked.fault
+    stream = b":stream" in path or re.search(rb'"stream": ?true', body)
+    if fault == "refuse" or (fault == "error" and not stream):
+        writer.write(_document(500, json.dumps(replies.failure(wire_format)).encode()))
+    elif stream:
+        await _stream(wire_format, asked, fault, reader, writer)
+    else:
+        await asyncio.sleep(asked.gap_ms * asked.deltas / 1000)
+        whole = json.dumps(replies.WRITERS[wire_format](asked).whole).encode()
+        spoilt = {"cut": whole[: len(whole) // 2], "garbage": _GARBAGE[asked.tag % 2]}
+        data = _document(200, spoilt.get(fault, whole))
+        writer.write(data[:-20] if fault in ("reset", "stall") else data)
+        await _break_connection(fault, reader, writer)
+
+
+async def _stream(wire_format: str, asked: Script, fault: str, reader: StreamReader, writer: StreamWriter) -> None:
+    opening, deltas, closing = _chunks(wire_format, asked)
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n" + opening)
+    if fault == "none" and not asked.gap_ms:
+        deltas = [b"".join(deltas)]
+    began = time.monotonic()
+    for index, delta in enumerate(deltas):
+        await asyncio.sleep(began + index * asked.gap_ms / 1000 - time.monotonic())
+        if fault != "none" and index == asked.fault_at:
+            await _break_connection(fault, reader, writer)
+            if fault != "garbage":
+                error = _chunk(replies.frame(replies.failure(wire_format))) if fault == "error" else b""
+                writer.write(error + _LAST_CHUNK)
+                return
+            delta = _chunk(replies.frame(_GARBAGE[asked.tag % 2]))  # the stream goes on, with a hole in it
+        writer.write(delta)
+        await writer.drain()
+    writer.write(closing + _LAST_CHUNK)
+
+
+async def _break_connection(fault: str, reader: StreamReader, writer: StreamWriter) -> None:
+    if fault == "stall":
+        await reader.read()
+        raise EOFError
+    if fault == "reset":
+        await writer.drain()
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        raise ConnectionResetError
+
+
+@lru_cache(maxsize=8)
+def _chunks(wire_format: str, asked: Script) -> tuple[bytes, list[bytes], bytes]:
+    reply = replies.WRITERS[wire_format](asked)
+    return (
+        b"".join(_chunk(replies.frame(payload)) for payload in reply.opening),
+        [_chunk(replies.frame(reply.delta(piece))) for piece in asked.pieces],
+        b"".join(_chunk(replies.frame(payload)) for payload in reply.closing),
+    )
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+def _document(status: int, body: bytes) -> bytes:
+    return b"HTTP/1.1 %d -\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (
+        status,
+        len(body),
+        body,
+    )
+
+
+async def _main(port: str, tls_port: str, pem_file: str) -> None:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem_file)
+    secure = await asyncio.start_server(_serve, "127.0.0.1", int(tls_port), ssl=tls, backlog=4096)
+    plain = await asyncio.start_server(_serve, "127.0.0.1", int(port), backlog=4096)
+    await asyncio.gather(secure.serve_forever(), plain.serve_forever())
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(*sys.argv[1:]))
