@@ -39,10 +39,10 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _OVERFLOW = _any_of(
     "context_length_exceeded|too_many_prompt_tokens|exceed_context_size|model_context_window_exceeded",
     "(prompt|input) (is )?too long|maximum (context|prompt) length|context (size|length|window) (has been )?exceeded",
-    "exceeds? (the )?(model's )?(maximum |available )?(context|model token limit)|prompt exceeds max length",
+    "exceed(s|ed)? (the )?(model's )?(maximum |available )?(context|model token limit)|prompt exceeds max length",
     r"input token count.{0,40}exceeds|range of input length|reduce the length of the (messages|input|prompt)",
     "longer than the (model's context|maximum model) length|exceeded max_(seq_len|prompt_tokens)",
-    "exceed context limit|max_new_tokens.{0,3} must be <=|too many (input )?tokens|larger than the model's context",
+    "max_new_tokens.{0,3} must be <=|too many (input )?tokens|larger than the model's context",
     "input (length|tokens?).{0,30}exceed|more than.{0,20}max_seq_len|total length of all messages is too long",
     "number of (prompt |input )?tokens.{0,60}(exceed|greater than)|too large for model with|超过最大长度|超长",
 )

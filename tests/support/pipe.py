@@ -41,6 +41,7 @@ class Sent:
     estimated: bool = False
     tier: str | None = None
     dropped: dict = field(default_factory=dict)
+    reader: object = None
 
     @cached_property
     def seen(self):
@@ -96,7 +97,7 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
     feed, candidate = _Feed(), SimpleNamespace(target=SimpleNamespace(format=upstream))
     attempt = Attempt(candidate, prepared, feed, stream=stream, relay=prepared.relay)
     writer = translate.CODECS[client].writer(Reply("0a1b", 1, request, as_array))
-    sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped), []
+    sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped, reader=attempt.reader), []
 
     def render_new():
         new, payloads, attempt.events, attempt.payloads = attempt.events, attempt.payloads, [], []

@@ -1,0 +1,184 @@
+"""Hosts that copy a format loosely."""
+
+import json
+
+import pytest
+
+from gateway.protocol import seals
+from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES, Call
+from tests.support.pipe import pipe, stream_of
+
+from .shapes import (
+    both_ways,
+    called,
+    candidate,
+    chunk,
+    delta,
+    event,
+    every_client,
+    from_chat,
+    message,
+    piece,
+    response,
+    said,
+    start,
+    stop,
+)
+
+translated_from_responses = pytest.mark.parametrize("client", [CHAT, MESSAGES, GEMINI])
+
+
+@every_client
+def test_a_role_nulls_and_a_numeric_logprob_on_every_chat_chunk(client):
+    chunks = [chunk(role="assistant", content=text, tool_calls=None, reasoning_content=None) for text in "ab"]
+    for one in chunks:
+        one["choices"][0]["logprobs"] = -0.5
+    assert from_chat(client, {"id": "", "choices": []}, *chunks, finish="eos").seen.text == "ab"
+
+
+@pytest.mark.parametrize(
+    "thought",
+    [
+        {"reasoning_content": "Hm"},
+        {"reasoning": "Hm", "reasoning_content": "Hm"},
+        {"reasoning_text": "Hm"},
+        {"reasoning_details": [{"type": "reasoning.text", "text": "Hm", "index": 0}]},
+        {"reasoning": "Hm", "reasoning_details": [{"type": "reasoning.summary", "summary": "Hm", "index": 0}]},
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}]},
+    ],
+)
+@pytest.mark.parametrize("client", [RESPONSES, MESSAGES, GEMINI])
+def test_chat_reasoning_is_shown_once_in_whichever_field_it_came(client, thought):
+    seen = from_chat(client, chunk(**thought), chunk(**thought), chunk(content="So."), finish="stop").seen
+    assert (seen.reasoning, seen.text) == ("HmHm", "So.")
+
+
+def test_reasoning_details_are_sealed_whole():
+    pieces = [
+        {"type": "reasoning.text", "index": 0, **more} for more in ({"text": "a"}, {"text": "b"}, {"signature": "S"})
+    ]
+    chunks = [chunk(reasoning=one.get("text"), reasoning_details=[one]) for one in pieces]
+    thinking, _ = from_chat(MESSAGES, *chunks, piece(0, "a", "ls", "{}")).by_sdk().native.content
+    details = [{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "S"}]
+    assert seals.unwrap(thinking.signature).data == {"reasoning": "ab", "reasoning_details": details}
+
+
+@every_client
+def test_whole_chat_calls_with_blank_ids_and_one_index(client):
+    calls = from_chat(client, piece(0, "", "ls", '{"p":1}'), piece(0, "", "ls", '{"p":2}')).seen.calls
+    assert calls == [Call("ls", {"p": 1}), Call("ls", {"p": 2})]
+
+
+def test_a_relay_keeps_several_chat_choices_apart():
+    chunks = [
+        chunk(finish, content=text) for finish, text in [(None, "a"), (None, "b"), ("stop", "c"), ("length", "d")]
+    ]
+    for number, one in enumerate(chunks):
+        one["choices"][0]["index"] = number % 2
+    choices = pipe(CHAT, CHAT, stream_of(*chunks, "[DONE]"), body={"n": 2}).by_sdk().native.choices
+    assert [(choice.message.content, choice.finish_reason) for choice in choices] == [("ac", "stop"), ("bd", "length")]
+
+
+@every_client
+@pytest.mark.parametrize("indexes", [(0, 0), (1, 5)])
+@pytest.mark.parametrize("stops", [True, False])
+def test_misnumbered_or_unstopped_messages_blocks(client, indexes, stops):
+    text, call = indexes
+    events = [start(text, "text"), delta(text, "text_delta", text="a"), *[stop(text)] * stops]
+    events += [start(call, "tool_use", id="a", name="ls"), delta(call, "input_json_delta", partial_json='{"p":1}')]
+    seen = both_ways(MESSAGES, client, message(*events, *[stop(call)] * stops)).seen
+    assert (seen.text, seen.calls, seen.stop) == ("a", [Call("ls", {"p": 1})], "tool")
+
+
+@every_client
+def test_a_messages_call_that_comes_whole_in_the_first_event(client):
+    content = [{"type": "tool_use", "id": "a", "name": "ls", "input": {"p": 1}}]
+    first = {"type": "message_start", "message": {"id": "m", "content": content, "stop_reason": "tool_use"}}
+    assert both_ways(MESSAGES, client, stream_of(first, {"type": "message_stop"})).seen.calls == [Call("ls", {"p": 1})]
+
+
+@every_client
+@pytest.mark.parametrize(
+    "events",
+    [
+        [],
+        [event("output_text.delta", 0, item_id="msg_1", delta=text) for text in "ab"],
+        [event("output_item.done", 0, item=said("ab")), event("output_item.done", 1, item=called("ls", "{}"))],
+        [event("output_item.added", 0, item=said("")), event("output_item.added", 1, item=called("ls", ""))],
+    ],
+    ids=["only the final list", "only deltas", "only done", "only added"],
+)
+def test_responses_events_that_are_left_out(client, events):
+    chunks = response(*events, output=[said("ab"), called("ls", "{}")])
+    for stream in (True, False):
+        seen = pipe(RESPONSES, client, chunks, stream=stream).seen
+        assert (seen.text, seen.calls) == ("ab", [Call("ls")])
+
+
+@every_client
+def test_a_final_responses_list_that_is_empty(client):
+    events = event("output_text.delta", 0, item_id="msg_1", delta="a"), event("output_item.done", 0, item=said("a"))
+    assert both_ways(RESPONSES, client, response(*events)).seen.text == "a"
+
+
+@translated_from_responses
+@pytest.mark.parametrize("numbers", [(0, 0, 0), (None, None, None), (1, 2, 3)])
+def test_responses_items_that_are_misnumbered_and_renamed_at_the_end(client, numbers):
+    items = [said("a"), called("ls", '{"p":1}'), called("ls", '{"p":2}', "b")]
+    events = [
+        event(f"output_item.{step}", number, item=item)
+        for number, item in zip(numbers, items, strict=True)
+        for step in ("added", "done")
+    ]
+    final = [{"type": "reasoning", "id": "rs", "summary": []}, *({**item, "id": "new" + item["id"]} for item in items)]
+    seen = both_ways(RESPONSES, client, response(*events, output=final)).seen
+    assert (seen.text, seen.calls) == ("a", [Call("ls", {"p": 1}), Call("ls", {"p": 2})])
+
+
+@translated_from_responses
+def test_what_responses_deltas_leave_out_is_taken_from_the_item(client):
+    events = [event("output_text.delta", 0, delta="a"), event("output_item.done", 0, item=said("ab"))]
+    events += [
+        event("output_item.added", 1, item=called("ls", "")),
+        event("function_call_arguments.delta", 1, delta="{"),
+    ]
+    events += [event("function_call_arguments.done", 1, arguments='{"p":1}')]
+    seen = both_ways(RESPONSES, client, response(*events)).seen
+    assert (seen.text, seen.calls) == ("ab", [Call("ls", {"p": 1})])
+
+
+def test_a_streamed_custom_call_reaches_a_waiting_responses_client_in_its_form():
+    item = {"type": "custom_tool_call", "id": "ctc", "call_id": "a", "name": "exec", "namespace": "n", "input": "1 + 1"}
+    (got,) = json.loads(pipe(RESPONSES, RESPONSES, response(output=[item]), stream=False).body)["output"]
+    assert got == item | {"id": got["id"], "status": "completed"}
+
+
+@every_client
+def test_gemini_chunks_that_all_say_stop(client):
+    chunks = [candidate({"text": "a"}, finishReason=reason) for reason in ("STOP", "MAX_TOKENS", "STOP")]
+    seen = both_ways(GEMINI, client, stream_of(*chunks)).seen
+    assert (seen.text, seen.stop) == ("aaa", "length")
+
+
+@pytest.mark.parametrize("client", [CHAT, RESPONSES, MESSAGES])
+def test_arguments_that_vertex_streams_are_assembled(client):
+    values = [("$.a[0].b", "stringValue", "x"), ("$.a[0].b", "stringValue", "y"), ("$.a[1]", "numberValue", 2)]
+    values += [("$['c d']", "boolValue", False), ("$.e", "nullValue", "NULL_VALUE")]
+    calls = [{"partialArgs": [{"jsonPath": path, kind: value}], "willContinue": True} for path, kind, value in values]
+    chunks = [candidate({"functionCall": call}) for call in [{"name": "ls", "willContinue": True}, *calls, {}]]
+    seen = both_ways(GEMINI, client, stream_of(*chunks, candidate(finishReason="STOP"))).seen
+    assert seen.calls == [Call("ls", {"a": [{"b": "xy"}, 2], "c d": False, "e": None})]
+
+
+@pytest.mark.parametrize(
+    ("upstream", "chunks", "name"),
+    [
+        (CHAT, stream_of(chunk("stop", images=[{"url": "x"}])), "images"),
+        (RESPONSES, response(output=[{"type": "code_interpreter_call", "id": "ci"}]), "code_interpreter_call"),
+        (MESSAGES, message(start(0, "novel"), stop(0)), "novel"),
+        (GEMINI, stream_of(candidate({"inlineData": {"data": "x"}}, finishReason="STOP")), "inlineData"),
+    ],
+)
+def test_content_that_only_one_format_has_is_relayed_or_named_as_dropped(upstream, chunks, name):
+    assert name.encode() in pipe(upstream, upstream, chunks).body
+    assert f"reply.{name}" in pipe(upstream, MESSAGES if upstream == CHAT else CHAT, chunks).dropped

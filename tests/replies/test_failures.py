@@ -1,0 +1,128 @@
+"""What an upstream's error means, and how each client is told."""
+
+import json
+
+import pytest
+
+from gateway.protocol.failures import read_error
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Error, Turn, events
+from tests.support.pipe import PAIRS, pipe, stream_of, whole
+
+from .shapes import chunk, every_client
+
+
+def kind_of(status, message, /, **more):
+    return read_error(status, json.dumps({"error": {"message": message, **more}}).encode()).kind
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "prompt is too long: 9 tokens > 5 maximum"),
+        (400, "input length and `max_tokens` exceed context limit: 9 + 5 > 10"),
+        (400, "This model's maximum context length is 5 tokens."),
+        (400, "This model's maximum prompt length is 5 but the request contains 9 tokens."),
+        (400, "Input tokens exceed the configured limit of 5 tokens."),
+        (400, "The input token count (9) exceeds the maximum number of tokens allowed (5)."),
+        (400, "Range of input length should be [1, 5]"),
+        (400, "Your request exceeded model token limit: 5"),
+        (400, "Prompt contains 9 tokens, too large for model with 5 maximum context length"),
+        (400, "Input is too long for requested model."),
+        (413, "Please reduce the length of the messages or completion."),
+        (422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 5."),
+        (500, "the request exceeds the available context size"),
+    ],
+)
+def test_f50_overflow_is_known_in_each_vendors_words(status, message):
+    assert kind_of(status, message) == "overflow"
+
+
+def test_f50_overflow_is_known_inside_an_aggregators_envelope():
+    raw = json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long"}})
+    assert kind_of(400, "Provider returned error", code=400, metadata={"raw": raw}) == "overflow"
+    assert kind_of(400, raw) == "overflow"
+
+
+@pytest.mark.parametrize("upstream", FORMATS)
+def test_f50_overflow_reaches_each_client_in_the_form_on_which_it_compacts(gateway, vendor, upstream):
+    route = gateway.route(vendor, upstream, keys=["key-one-0123456789", "key-two-0123456789"])
+    refusal = Error(400, "The maximum context length is 5 tokens.")
+    for client in FORMATS:
+        for stream, reply in [(False, refusal), (True, refusal), (True, Turn(refusal))]:
+            vendor.always(reply)
+            vendor.requests.clear()
+            response = route.post(client, stream=stream)
+            if client == RESPONSES and stream:
+                last = list(events(response))[-1]
+                assert (last.name, last.data["response"]["error"]["code"]) == (
+                    "response.failed",
+                    "context_length_exceeded",
+                )
+            else:
+                error = response.json()["error"]
+                assert response.status_code == 400
+                if client == MESSAGES:
+                    assert error["type"] == "invalid_request_error"
+                    assert error["message"].startswith("prompt is too long")
+                elif client == GEMINI:
+                    assert error["status"] == "INVALID_ARGUMENT"
+                else:
+                    assert error["code"] == "context_length_exceeded"
+            assert len(vendor.requests) == 1
+    assert route.balance() == 100
+    vendor.always(Turn("Hi"))
+    assert route.conversation(CHAT).say("Hi").text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "more", "kind"),
+    [
+        (400, "Your credit balance is too low to access the API.", {}, "no_quota"),
+        (429, "You exceeded your current quota.", {"type": "insufficient_quota"}, "no_quota"),
+        (429, "Limit reached.", {"details": {"error_code": "enforced_spend_limit_reached"}}, "no_quota"),
+        (429, "You exceeded your current quota.", {"status": "RESOURCE_EXHAUSTED"}, "rate_limit"),
+        (400, "Bad.", {"details": [{"reason": "API_KEY_INVALID"}]}, "bad_key"),
+        (400, "Incorrect API key provided: sk-***.", {}, "bad_key"),
+        (400, "The requested model 'x' does not exist.", {"code": "model_not_found"}, "no_model"),
+        (400, "messages.1.content.0: Invalid `signature` in `thinking` block", {}, "stale_state"),
+        (403, "Your input was flagged.", {}, "bad_request"),
+        (529, "Overloaded", {}, "server"),
+    ],
+)
+def test_errors_are_told_apart(status, message, more, kind):
+    assert kind_of(status, message, **more) == kind
+
+
+@pytest.mark.parametrize("words", ["insufficient_quota", "invalid api key", "model_not_found"])
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "{}: Extra inputs are not permitted",
+        "Invalid value: '{}'. Supported values are: 'low' and 'high'.",
+        "Unrecognized request argument supplied: {}",
+        "Tool '{}' not found in provided tools",
+        "tools.0.name: {} is taken",
+    ],
+)
+def test_words_quoted_from_a_request_do_not_blame_the_key(complaint, words):
+    echo = [{"fieldViolations": [{"description": words}]}]
+    assert kind_of(400, complaint.format(words), details=echo) == "bad_request"
+
+
+def test_geminis_retry_delay_is_read():
+    body = {"error": {"message": "Slow.", "details": [{"violations": ["x" * 3000]}, {"retryDelay": "48.5s"}]}}
+    assert read_error(429, json.dumps(body).encode()).retry_after == 48.5
+
+
+@pytest.mark.parametrize(("upstream", "client"), PAIRS)
+@pytest.mark.parametrize(
+    "body", [{"error": "Boom"}, {"detail": "Boom"}, {"msg": "Boom"}, {"base_resp": {"status_msg": "Boom"}}]
+)
+def test_any_error_envelope_under_status_200_is_an_error(upstream, client, body):
+    assert "Boom" in pipe(upstream, client, whole(body), stream=False).error.message
+
+
+@every_client
+def test_groqs_note_that_it_stopped_early_is_an_error(client):
+    chunks = stream_of(chunk(content="So"), {"choices": [], "x_groq": {"error": "over_capacity"}}, "[DONE]")
+    assert "over_capacity" in pipe(CHAT, client, chunks).seen.error["message"]
