@@ -27,6 +27,7 @@ from gateway.protocol.wire import Json
 SAMPLING = {name: name for name in fields.SAMPLING_RANGES}
 THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "enable_thinking", "thinking_budget")
 _STORED = ("previous_response_id", "conversation", "background", "cached_content", "cachedContent")
+_LINKS = {"image_url": "image/jpeg", "file_url": "application/pdf", "video_url": "video/mp4"}
 _KNOWN = {
     *("model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "n", "stop"),
     *("max_tokens", "max_completion_tokens", "response_format", "web_search_options", "verbosity", "store"),
@@ -136,12 +137,11 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
     if kind in ("text", "refusal"):
         return Text(need(part, kind, str, where), mark)
     stored.refuse_within(part, where)
-    if kind == "image_url":
-        image = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
-        at = where + ".image_url"
-        return fields.linked_media(
-            need(image, "url", str, at), "image/jpeg", at, detail=string(image, "detail", at), cache=mark
-        )
+    if kind in _LINKS:
+        link = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
+        at = f"{where}.{kind}"
+        url, detail = need(link, "url", str, at), string(link, "detail", at)
+        return fields.linked_media(url, _LINKS[kind], at, detail=detail, cache=mark)
     if kind == "input_audio":
         return openai_shapes.read_audio(part, where)
     if kind == "file":
@@ -150,7 +150,7 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
     if kind in ("thinking", "redacted_thinking"):
         notes.drop(seals.FOREIGN_REASONING, part)
     else:
-        link = part.get(kind)  # other hosts' video_url, audio_url and the like
+        link = part.get(kind)  # some host's own kind of link
         stored.refuse_link(link.get("url") if isinstance(link, dict) else link, where)
         notes.block(where, f"content of type {kind}", part)
     return None

@@ -8,7 +8,7 @@ from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
 
-REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details", "extra_content")
 _UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
