@@ -1,0 +1,1 @@
+"""Mixed traffic under crashes and outages, then the gateway's books against the clients' own account."""

@@ -1,0 +1,38 @@
+"""The endurance run's command."""
+
+import tempfile
+from contextlib import nullcontext
+from itertools import islice
+from pathlib import Path
+
+import click
+
+from benchmarks.endurance import run, summary
+from benchmarks.endurance.checks import CHECKS, TIMED_CHECKS
+
+_EXAMPLES = 5
+
+
+@click.command()
+@click.option("--long", is_flag=True, help="At least 20,000 requests and 50 kills, with the timings enforced.")
+@click.option("--seed", default=1, show_default=True)
+@click.option("--keep", type=click.Path(path_type=Path), help="A new folder in which to leave the database and logs.")
+def main(long: bool, seed: int, keep: Path | None) -> None:
+    """Put the gateway through crashes and outages, then check its books. Exits 1 if a promise was broken."""
+    if keep:
+        if keep.exists():
+            raise click.BadParameter(f"{keep} exists already.", param_hint="--keep")
+        keep.mkdir(parents=True)
+    with nullcontext(str(keep.resolve())) if keep else tempfile.TemporaryDirectory() as folder:
+        outcome = run.endure(Path(folder), run.LONG if long else run.SHORT, seed)
+    print(summary.of(outcome))
+    enforced = CHECKS | TIMED_CHECKS if long else CHECKS
+    wrong = [
+        f"{promise}: {found}" for promise, check in enforced.items() for found in islice(check(outcome), _EXAMPLES)
+    ]
+    if wrong:
+        raise click.ClickException("\n".join(["Promises were broken.", *wrong]))
+
+
+if __name__ == "__main__":
+    main()

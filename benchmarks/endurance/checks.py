@@ -1,0 +1,170 @@
+"""The promises that a run tests. Each check yields what it finds wrong."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from benchmarks.endurance.evidence import Books, Charge, Footprint
+from benchmarks.endurance.mishaps import Event, Stall
+from benchmarks.endurance.traffic import CLIENTS, Receipt
+from benchmarks.script import PAIRS, Script
+from benchmarks.systems import PRICES
+
+WORKERS = 2
+STALL_MS = 100
+MEMORY_GROWTH = 1.1  # an allocator keeps some of what was freed
+_MARGIN_SECONDS = 3  # the gateway goes on with a request for a moment after its client has left
+
+
+@dataclass(frozen=True)
+class Outcome:
+    receipts: list[Receipt]
+    events: list[Event]
+    kills: int
+    stalls: list[Stall]
+    books: Books
+    before: Footprint
+    after: Footprint
+
+    def charges(self, receipt: Receipt) -> list[Charge]:
+        return self.books.charges.get(receipt.plan.script.tag, [])
+
+
+def price(script: Script) -> int:
+    return _nano(script.input_tokens, script.cached_tokens, script.output_tokens)
+
+
+def completed_are_charged_exactly(run: Outcome) -> Iterator[str]:
+    for receipt in run.receipts:
+        if receipt.is_right and run.charges(receipt) != [_exact(receipt)]:
+            yield f"{run.charges(receipt)} instead of {_exact(receipt)}: {receipt}"
+
+
+def early_failures_are_free(run: Outcome) -> Iterator[str]:
+    for receipt in filter(failed_before_content, run.receipts):
+        if run.charges(receipt):
+            yield f"{run.charges(receipt)}: {receipt}"
+
+
+def other_charges_are_fair(run: Outcome) -> Iterator[str]:
+    """A reply that was cut short costs its exact price or a marked estimate of no more than all of it, once."""
+    sent = {receipt.plan.script.tag for receipt in run.receipts}
+    yield from (f"{found} for no request" for tag, found in run.books.charges.items() if tag not in sent)
+    for receipt in run.receipts:
+        script, found = receipt.plan.script, run.charges(receipt)
+        if found and found != [_exact(receipt)]:
+            prompt = 100 + (script.tool_results and 6000 + 1200 * script.tool_results)
+            most = _nano(prompt, 0, max(script.output_tokens, len(script.text) // 3))
+            if len(found) > 1 or not (
+                found[0].estimated and found[0].user == receipt.plan.user and found[0].amount <= most
+            ):
+                yield f"{found}: {receipt}"
+
+
+def no_hold_is_left(run: Outcome) -> Iterator[str]:
+    yield from run.books.holds
+
+
+def no_overdraft(run: Outcome) -> Iterator[str]:
+    """No prompt here is underestimated and no vendor runs a tool, so only an expired lease excuses one."""
+    outages = [event for event in run.events if event.expires_leases]
+    excused = Counter[str]()
+    for receipt in run.receipts:
+        if _met(receipt, outages):
+            excused[receipt.plan.user] += sum(charge.amount for charge in run.charges(receipt))
+    yield from (f"{user} has {balance}" for user, balance in run.books.balances.items() if balance < -excused[user])
+
+
+def ledger_verifies(run: Outcome) -> Iterator[str]:
+    yield from run.books.complaints
+    for user, balance in run.books.balances.items():
+        if balance != (entries := run.books.sums.get(user, 0)):
+            yield f"{user} has {balance} but entries of {entries}"
+
+
+def broken_never_looks_whole(run: Outcome) -> Iterator[str]:
+    yield from (str(receipt) for receipt in run.receipts if receipt.looks_whole and not receipt.is_right)
+
+
+def clients_see_only_their_own(run: Outcome) -> Iterator[str]:
+    yield from (str(receipt) for receipt in run.receipts if not receipt.own_text)
+
+
+def no_500_or_hang(run: Outcome) -> Iterator[str]:
+    yield from (str(receipt) for receipt in run.receipts if receipt.status == 500 or receipt.hung)
+
+
+def every_pair_was_served(run: Outcome) -> Iterator[str]:
+    """Without this, a gateway that refused everything would pass."""
+    served = {(receipt.plan.pair, receipt.plan.stream) for receipt in run.receipts if receipt.is_right}
+    yield from (f"{pair}, {stream=}" for pair in PAIRS for stream in (True, False) if (pair, stream) not in served)
+
+
+def memory_is_back(run: Outcome) -> Iterator[str]:
+    if run.after.pids != run.before.pids:
+        yield f"the processes changed from {run.before.pids} to {run.after.pids}"
+    if run.after.megabytes > MEMORY_GROWTH * run.before.megabytes:
+        yield f"{run.before.megabytes:.0f} MB became {run.after.megabytes:.0f} MB"
+
+
+def descriptors_are_back(run: Outcome) -> Iterator[str]:
+    before, after = run.before, run.after
+    if after.descriptors > before.descriptors or after.upstream_calls or after.pooled > 2 * WORKERS * CLIENTS:
+        yield f"{before} became {after}"
+
+
+def lock_stalls_no_stream(run: Outcome) -> Iterator[str]:
+    yield from (str(stall) for stall in run.stalls if stall.through_gateway > STALL_MS)
+
+
+def sound_requests_succeed(run: Outcome) -> Iterator[str]:
+    """A reload or a short lock fails none, except that a reload may close a kept connection as it is reused."""
+    breaking = [event for event in run.events if event.breaks_requests]
+    reloads = [event for event in run.events if event.name == "reload"]
+    for receipt in run.receipts:
+        plan = receipt.plan
+        sound = plan.script.fault == "none" and plan.client_stays and plan.user.startswith("rich")
+        excused = _met(receipt, breaking) or (receipt.status is None and _met(receipt, reloads))
+        if sound and not receipt.is_right and not excused:
+            yield str(receipt)
+
+
+Check = Callable[[Outcome], Iterator[str]]
+CHECKS: dict[str, Check] = {
+    "Every completed reply was charged exactly once and exactly right": completed_are_charged_exactly,
+    "No failure before content was charged": early_failures_are_free,
+    "Any other request was charged at most once, exactly or by a marked estimate": other_charges_are_fair,
+    "No hold is left": no_hold_is_left,
+    "No balance is negative, except through an expired lease": no_overdraft,
+    "The ledger verifies and the database is intact": ledger_verifies,
+    "No client took a broken reply for a whole one": broken_never_looks_whole,
+    "No client saw another's text, or its own with a hole": clients_see_only_their_own,
+    "No request got a 500 or hung": no_500_or_hang,
+    "All 16 pairs were served, streamed and whole": every_pair_was_served,
+    "Memory is back within a tenth": memory_is_back,
+    "Descriptors are back, and no upstream call is open": descriptors_are_back,
+}
+# A busy machine can fail these by itself.
+TIMED_CHECKS: dict[str, Check] = {
+    f"A held write lock stalled no stream for more than {STALL_MS} ms": lock_stalls_no_stream,
+    "Every sound request that met no crash or outage was answered": sound_requests_succeed,
+}
+
+
+def failed_before_content(receipt: Receipt) -> bool:
+    """A client that leaves first is not one of these: the vendor charges for what it has accepted."""
+    failed = receipt.told_of_failure or (receipt.plan.fails_before_content and receipt.plan.client_stays)
+    return failed and not receipt.has_content
+
+
+def _exact(receipt: Receipt) -> Charge:
+    return Charge(receipt.plan.user, price(receipt.plan.script), estimated=False)
+
+
+def _nano(*tokens: int) -> int:
+    return int(1000 * sum(count * Decimal(each) for count, each in zip(tokens, PRICES.values(), strict=True)))
+
+
+def _met(receipt: Receipt, events: list[Event]) -> bool:
+    return any(receipt.began < event.ended + 1 and receipt.ended > event.began - _MARGIN_SECONDS for event in events)
