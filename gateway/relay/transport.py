@@ -8,7 +8,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import requests
@@ -40,9 +40,18 @@ _BROKEN = (OSError, ValueError, urllib3.exceptions.HTTPError)
 
 
 class _Adapter(HTTPAdapter):
-    """Shares one TLS context. By default each new connection loads the CA bundle again, at 23 ms a time."""
+    """The adapter for one endpoint. It works out its pool and path once, where the library does so on every call."""
+
+    def __init__(self, url: str, proxy: str | None) -> None:
+        super().__init__(pool_maxsize=_POOL_SIZE)
+        self.poolmanager, self.proxy_manager = _pools.poolmanager, _pools.proxy_manager
+        request, proxies = requests.PreparedRequest(), {"all": proxy} if proxy else None
+        request.method, request.url = "POST", url
+        self._pool = super().get_connection_with_tls_context(request, True, proxies)
+        self._path = super().request_url(request, proxies)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        """With one TLS context for all. By default each new connection loads the CA bundle again, at 23 ms a time."""
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
         tls = {"ssl_context": _tls()} if host["scheme"] == "https" else {}
         return host, {**pool, **tls, "socket_options": _SOCKET_OPTIONS}
@@ -50,8 +59,21 @@ class _Adapter(HTTPAdapter):
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """The shared context verifies."""
 
+    def get_connection_with_tls_context(self, request: Any, verify: Any, proxies: Any = None, cert: Any = None) -> Any:
+        return self._pool
 
-_adapter = _Adapter(pool_connections=100, pool_maxsize=_POOL_SIZE)
+    def request_url(self, request: Any, proxies: Any) -> str:
+        return self._path
+
+    def build_response(self, req: Any, resp: Any) -> requests.Response:
+        """Without the work of reading cookies and a character set."""
+        response = requests.Response()
+        response.raw, response.status_code, response.headers = resp, resp.status, resp.headers
+        return response
+
+
+_pools = HTTPAdapter(pool_connections=100, pool_maxsize=_POOL_SIZE)
+_adapter_for = lru_cache(maxsize=1024)(_Adapter)
 
 
 @cache
@@ -91,12 +113,8 @@ def send(
         request.body = pieces  # type: ignore[assignment]
     connect, idle = upstream.timeouts
     try:
-        response = _adapter.send(
-            request,
-            stream=True,
-            timeout=(connect, min(idle, idle_seconds or idle)),
-            proxies={"all": upstream.proxy} if upstream.proxy else None,
-        )
+        timeout = (connect, min(idle, idle_seconds or idle))
+        response = _adapter_for(url, upstream.proxy).send(request, stream=True, timeout=timeout)
     except _BROKEN as error:
         raise _failure(error) from None
     if 200 <= response.status_code < 300:
