@@ -9,7 +9,6 @@ from gateway.cli import common, pricing
 from gateway.cli.common import COUNT, ROW_ID, Group
 from gateway.routing import describe, mappings
 from gateway.routing.table import RoutingTable
-from models import Mapping
 
 _target_settings = common.combine(
     click.option("--upstream-model", metavar="ID", help="The provider's name for it, if that differs."),
@@ -60,7 +59,7 @@ def set_(name: str, **given: Any) -> None:
 @common.as_json
 def list_(as_json: bool) -> None:
     """List models and aliases."""
-    rows = [describe.model(row) for row in Mapping.select().order_by(Mapping.id)]
+    rows = describe.models()
     for row in () if as_json else rows:
         row["targets"] = [f"{found['upstream_model']} at {found['provider']}" for found in row["targets"]]
     common.print_rows(rows, as_json, ("name", "kind", "enabled", "default", "alias_of", "targets"))
@@ -101,7 +100,7 @@ def target() -> None:
 def add_target(name: str, **given: Any) -> None:
     """Add a target: by default, as the last fallback."""
     mappings.add_target(name, _options(given)[0])
-    _report("Added a target to", name.strip())
+    _report("Added a target to", mappings.find(name).name)
 
 
 @target.command("set")
@@ -112,7 +111,7 @@ def add_target(name: str, **given: Any) -> None:
 def set_target(name: str, target_id: int, **given: Any) -> None:
     """Change one target."""
     mappings.update_target(name, target_id, _options(given)[0])
-    _report("Changed a target of", name.strip())
+    _report("Changed a target of", mappings.find(name).name)
 
 
 @target.command("list")

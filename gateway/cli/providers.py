@@ -1,7 +1,5 @@
 """`gateway provider`."""
 
-import re
-from fnmatch import fnmatchcase
 from typing import Any
 
 import click
@@ -10,10 +8,11 @@ from gateway.cli import common, pricing
 from gateway.cli.common import ROW_ID, Group
 from gateway.inputs import InputError
 from gateway.relay import probe
-from gateway.routing import describe, providers
+from gateway.routing import describe, providers, wildcards
 from gateway.routing.table import RoutingTable
 from models import Provider
 
+_MAX_WARNINGS = 10
 _settings = common.combine(
     click.option("--base-url", help="With or without /v1, or a whole endpoint."),
     click.option(
@@ -45,14 +44,7 @@ def provider() -> None:
 @_settings
 def add(name: str, keys: tuple[str, ...], **given: Any) -> None:
     """Add a provider. A known NAME brings its URL and name prefixes. Prices here are its models' fallback."""
-    added = providers.add(name, common.secrets(keys), _options(given))
-    common.note(f"Added {added.name} at {added.base_url}.")
-    upstream = RoutingTable().upstreams[added.id]
-    if not {"input", "output"} <= upstream.prices.keys() and not upstream.listings:
-        common.warn(
-            f"{added.name} has no fallback price and no catalog entry yet, so only unlimited accounts can use a "
-            "model of it that has no price of its own."
-        )
+    _report("Added", providers.add(name, common.secrets(keys), _options(given)).name)
 
 
 @provider.command("set")
@@ -63,7 +55,7 @@ def add(name: str, keys: tuple[str, ...], **given: Any) -> None:
 @_settings
 def set_(name: str, keys: tuple[str, ...], **given: Any) -> None:
     """Change a provider. An empty value clears a setting."""
-    common.note(f"Changed {providers.update(name, _options(given), common.secrets(keys)).name}.")
+    _report("Changed", providers.update(name, _options(given), common.secrets(keys)).name)
 
 
 @provider.command("list")
@@ -120,8 +112,11 @@ def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool)
             f"Added {len(listed)} of {len(set(wanted))}; any others exist already, or are of a kind not served."
         )
         table = RoutingTable()
-        for warning in (warning for model in listed for warning in describe.warnings(model, table)):
+        warnings = [warning for model in listed for warning in describe.warnings(model, table)]
+        for warning in warnings[:_MAX_WARNINGS]:
             common.warn(warning)
+        if len(warnings) > _MAX_WARNINGS:
+            common.warn(f"There are {len(warnings) - _MAX_WARNINGS} more such warnings. See `gateway route MODEL`.")
     else:
         common.note("To add some: gateway provider import NAME MODEL..., or --all")
     if as_json:
@@ -168,6 +163,15 @@ def remove_key(name: str, key_id: int) -> None:
     providers.remove_key(name, key_id)
 
 
+def _report(done: str, name: str) -> None:
+    row = providers.find(name)
+    common.note(f"{done} {row.name} at {row.base_url}.")
+    if row.catalog_entry:
+        common.note(f"Its catalog entry is {row.catalog_entry} ({row.catalog_why}).")
+    for warning in describe.provider_warnings(providers.as_upstream(row)):
+        common.warn(warning)
+
+
 def _options(given: dict[str, Any]) -> providers.Options:
     private: dict[str, Any] = {
         "proxy": given["proxy"] and common.secret(given["proxy"]),
@@ -177,8 +181,7 @@ def _options(given: dict[str, Any]) -> providers.Options:
 
 
 def _matching(listed: list[str], pattern: str) -> list[str]:
-    only_stars = re.sub(r"([\[?])", r"[\1]", pattern.strip().casefold())
-    found = [model for model in listed if fnmatchcase(model.casefold(), only_stars)]
+    found = [model for model in listed if wildcards.matches(pattern.strip(), model)]
     if not found:
         raise InputError(f"The upstream lists no model {pattern.strip()!r}.")
     return found

@@ -13,15 +13,18 @@ from gateway.routing.table import RoutingTable
 @common.as_json
 def route(model: str, as_json: bool) -> None:
     """Explain where a request for MODEL would go, and which rule decided each thing."""
-    found = describe.route(model, RoutingTable())
+    table = RoutingTable()
+    found = describe.route(model, table)
     if not as_json:
         del found["profile"]
         found |= {f"{what} decided by": rule for what, rule in found.pop("decided_by").items()}
         shown = ("provider", "model", "format", "url", "active", "priority", "weight")
         found["fallbacks"] = [{name: target[name] for name in shown} for target in found.pop("fallbacks")]
     common.print_record(found, as_json)
+    for warning in describe.warnings(model.strip(), table):
+        common.warn(warning)
     if found["url"] is None:
-        raise click.ClickException(describe.warnings(model.strip(), RoutingTable())[0])
+        raise click.exceptions.Exit(1)
 
 
 @click.group(cls=Group)

@@ -1,7 +1,8 @@
 """Starting attempts, one after another, until one is not followed by a failure."""
 
+import logging
 import time
-from functools import partial
+from functools import lru_cache, partial
 
 from gateway.protocol import wire
 from gateway.protocol.codec import Destination
@@ -16,10 +17,11 @@ from gateway.relay.feed import Feed
 from gateway.relay.orders import Order
 from gateway.routing import describe, pool
 from gateway.routing.pool import Candidate
-from gateway.routing.targets import Target, Upstream
+from gateway.routing.targets import GUESSED, Target, Upstream
 
 # Models found to refuse `stream_options`. Each worker learns it for itself, at the cost of one refused call.
 _refuses_usage: set[tuple[str, str, str]] = set()
+log = logging.getLogger(__name__)
 
 
 class Dialer:
@@ -31,9 +33,10 @@ class Dialer:
         self._route, targets, self._limit = bill.admit(order)
         has_choice = len(targets) > 1 or len(targets[0].upstream.keys) > 1
         resting = pool.rests(bill.caller.health_version)
-        found = pool.candidates(targets, resting, self._memos.conversation if has_choice else "")
+        is_conversation = has_choice and order.kind == "chat"  # embeddings have no cache to stay with
+        found = pool.candidates(targets, resting, self._memos.conversation if is_conversation else bill.id)
         self._usual = found[0]
-        self._pinned = self._memos.pinned() if has_choice and order.kind == "chat" else None
+        self._pinned = self._memos.pinned() if is_conversation else None
         found.sort(key=lambda candidate: candidate.name != self._pinned)
         self._failover = failover.Failover(found, order.request.model)
         self._forgetful: set[Target] = set()
@@ -58,7 +61,7 @@ class Dialer:
         if self._usage_was_refused(target, error):
             self._without_usage.add(target)
             return self._start(candidate)
-        self._failover.failed(candidate, error)
+        self._failover.failed(candidate, error, time.monotonic() - failed.began)
         return self.first()
 
     def record(self, attempt: Attempt, error: UpstreamError | None = None) -> None:
@@ -79,8 +82,7 @@ class Dialer:
             failover.clean(error, target)
             noted |= {"kind": error.kind, "error": error.message[:300]}
         elif attempt.complete:
-            if candidate.rest:
-                pool.restore(candidate)
+            pool.worked(candidate)
             if target in self._without_usage:
                 _refuses_usage.add(_usage_key(target.upstream, target.model))
 
@@ -92,6 +94,8 @@ class Dialer:
 
     def _start(self, candidate: Candidate) -> Attempt:
         order, bill, target = self._order, self._bill, candidate.target
+        if target.why["format"] == GUESSED:
+            _warn_of_guess(target.upstream.name, target.model)
         lowered = self._limit if self._limit < wanted_limit(order, target) else None
         to = Destination(
             format=target.format,
@@ -124,6 +128,11 @@ class Dialer:
             return False
         named = any(word in f"{error.param} {error.message}" for word in ("stream_options", "include_usage"))
         return named and self._order.request.stream and self._asks_usage(target)
+
+
+@lru_cache(maxsize=1024)
+def _warn_of_guess(provider: str, model: str) -> None:
+    log.warning("No rule names a format for %r at %r, so it is sent as %s. Set --format.", model, provider, CHAT)
 
 
 def _usage_key(upstream: Upstream, model: str) -> tuple[str, str, str]:

@@ -19,13 +19,14 @@ _CLIENTS_FAULT = ("bad_request", "stale_state", "overflow", "too_large")
 class Failover:
     def __init__(self, candidates: list[Candidate], model: str) -> None:
         self._model = model
+        self._rests = {candidate.name: (candidate.target, candidate.rest) for candidate in candidates if candidate.rest}
         self._left = [candidate for candidate in candidates if candidate.rest is None]
-        self._rests = [candidate.rest for candidate in candidates if candidate.rest]
-        if not self._left:
-            # A rest of our own choosing is a guess, and trying one such key beats a certain refusal.
-            guessed = [(c.rest.until, i) for i, c in enumerate(candidates) if c.rest and not c.rest.firm]
-            self._left = [candidates[min(guessed)[1]]] if guessed else []
-            self._rests = [c.rest for c in candidates if c.rest and c not in self._left]
+        # A rest of our own choosing is a guess, and trying such a key beats a certain refusal. An outage may well be
+        # over, so those keys follow the ready ones. Of the rest, one is tried if no key at all is ready.
+        guessed = [candidate for candidate in candidates if candidate.rest and not candidate.rest.firm]
+        guessed.sort(key=lambda candidate: self._rests[candidate.name][1].until)
+        outages = [candidate for candidate in guessed if self._rests[candidate.name][1].reason == "server"]
+        self._left += outages or ([] if self._left else guessed[:1])
         self._errors: list[UpstreamError] = []
         self._faults: Counter[Target] = Counter()
         self._unfit: GatewayError | None = None
@@ -34,22 +35,24 @@ class Failover:
         """Raises the error for the client when nothing is left to try."""
         if not self._left or len(self._errors) >= MAX_ATTEMPTS:
             raise self._verdict()
-        return self._left.pop(0)
+        candidate = self._left.pop(0)
+        self._rests.pop(candidate.name, None)
+        return candidate
 
     def unfit(self, target: Target, error: GatewayError) -> None:
         """The request cannot be translated for this target. Another may take it."""
         self._unfit = self._unfit or error
+        self._rests = {name: found for name, found in self._rests.items() if found[0] is not target}
         self._skip(target)
 
-    def failed(self, candidate: Candidate, error: UpstreamError) -> None:
+    def failed(self, candidate: Candidate, error: UpstreamError, seconds: float) -> None:
         """Raises if another key would fail in the same way."""
         if error.kind in _CLIENTS_FAULT:
             raise for_client(error, self._model)
         self._errors.append(error)
-        if rest := pool.set_aside(candidate, error):
-            self._rests.append(rest)
-        if error.kind in ("bad_key", "no_quota"):
-            self._left = [other for other in self._left if other.key.id != candidate.key.id or error.status == 403]
+        if rest := pool.set_aside(candidate, error, seconds):
+            self._rests[candidate.name] = candidate.target, rest
+            self._left = [c for c in self._left if c.key.id != candidate.key.id or not pool.covers(rest, c)]
         # A large pool must not use up the attempts that the other targets need.
         others = {other.target for other in self._left} - {candidate.target}
         self._faults[candidate.target] += error.kind == "server"
@@ -65,7 +68,7 @@ class Failover:
             return self._unfit
         if outages := [error for error in self._errors if error.kind == "server"]:
             return for_client(outages[-1], self._model)
-        if waits := [rest.until - time.time() for rest in self._rests if rest.reason == "rate_limit"]:
+        if waits := [rest.until - time.time() for _, rest in self._rests.values() if rest.reason == "rate_limit"]:
             return _rate_limited(self._model, 1 if self._left else min(waits))
         if self._errors and all(error.kind == "no_model" for error in self._errors):
             return for_client(self._errors[-1], self._model)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from gateway import tasks
+from gateway import inputs, tasks
 from gateway.inputs import InputError
 from gateway.protocol import wire
 from gateway.protocol.codec import Destination
@@ -19,7 +19,6 @@ from gateway.routing import describe, endpoints, mappings, pool, providers, targ
 from gateway.routing.pool import Candidate
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
-from models import CatalogRoute, Mapping
 
 WAIT_SECONDS = 60
 _MAX_PAGES = 20
@@ -46,26 +45,32 @@ def list_models(name: str) -> list[str]:
     """The ids that the upstream itself lists."""
     upstream = _with_keys(tasks.offload(RoutingTable), name)
     wire_format = targets.choose_format(upstream, "", None, None)[0]
-    root = targets.choose_root(upstream, wire_format, None)[0] or endpoints.root(upstream.base_url, wire_format)
-    problem = ""
-    for key in upstream.keys[: failover.MAX_ATTEMPTS]:
-        try:
-            return _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format)
-        except UpstreamError as error:
-            problem = transport.redact(error.message, upstream)
-        except MALFORMED:
-            problem = "its answer is not a list of models"
-    raise InputError(f"{upstream.name} did not list its models at {endpoints.join(root, '/models')}: {problem}")
+    own_root = targets.choose_root(upstream, wire_format, None)[0] or endpoints.root(upstream.base_url, wire_format)
+    places = {own_root: wire_format}
+    # A host with several formats may list its models under only one of them.
+    for other in (wire_format, CHAT):
+        places.setdefault(targets.choose_root(upstream, other, upstream.listed_formats.get(other))[0], other)
+    places.pop("", None)
+    problems: dict[str, str] = {}
+    for root, wire_format in places.items():
+        url = endpoints.join(root, "/models")
+        for key in upstream.keys[: failover.MAX_ATTEMPTS]:
+            try:
+                return _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format)
+            except UpstreamError as error:
+                problems[url] = transport.redact(error.message, upstream)[:300]
+                if error.kind not in ("bad_key", "no_quota", "rate_limit"):
+                    break
+            except (*MALFORMED, RecursionError):
+                problems[url] = "its answer is not a list of models"
+                break
+    tried = "; ".join(f"at {url}: {problem}" for url, problem in problems.items())
+    raise InputError(f"{upstream.name} did not list its models {tried}")
 
 
 def import_models(name: str, ids: Sequence[str]) -> list[str]:
     """Add mappings under these upstream ids. Returns those added: not taken names, or kinds that are not served."""
-    taken = {mapping.name for mapping in Mapping.select()}
-    listed = CatalogRoute.select().where(CatalogRoute.provider == providers.find(name))
-    taken |= {route.model for route in listed if route.kind not in mappings.KINDS}
-    new = [model for model in dict.fromkeys(ids) if model not in taken]
-    mappings.add_many([(model, mappings.TargetOptions(provider=name), mappings.Options()) for model in new])
-    return new
+    return mappings.add_listed(name, ids)
 
 
 def _with_keys(table: RoutingTable, name: str) -> Upstream:
@@ -77,15 +82,24 @@ def _with_keys(table: RoutingTable, name: str) -> Upstream:
 
 def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> tuple[Target, str]:
     served = table.served_by(upstream)
-    model = model.strip() if model else None
+    model = inputs.name(model, "model") if model and model.strip() else None
     for name, kind, target in sorted(served, key=lambda found: found[1] != "chat"):
         if model in (None, name, target.model):
             return target, kind
     suggestion = upstream.preset.suggestion if upstream.preset else None
-    model = model or (suggestion.model if suggestion else next(iter(list_models(upstream.name)), None))
+    model = model or (suggestion.model if suggestion else None)
+    model = model or min(list_models(upstream.name), key=lambda name: _kind(upstream, name) != "chat", default=None)
     if model is None:
         raise InputError(f"{upstream.name} has no model to test. Name one with --model.")
-    return table.unmapped(upstream, model), "chat"
+    kind = _kind(upstream, model)
+    if kind not in targets.KINDS:
+        raise InputError(f"{model} is a model for {kind}, which the gateway does not serve. Name another with --model.")
+    return table.unmapped(upstream, model, kind), kind
+
+
+def _kind(upstream: Upstream, model: str) -> str:
+    listing = targets.find_listing(upstream, model, loosely=True)
+    return targets.guess_kind(listing.kind if listing else None, model)
 
 
 def _test_key(candidate: Candidate, kind: str) -> dict[str, Any]:
@@ -139,11 +153,11 @@ def _pages(upstream: Upstream, root: str, headers: dict[str, str], wire_format: 
         page = wire.loads(transport.fetch(upstream, url, headers, None, WAIT_SECONDS))
         page = {"data": page} if isinstance(page, list) else page
         entries = page["data"] if "data" in page else page["models"]
-        ids += [(entry.get("id") or entry["name"].removeprefix("models/")).strip() for entry in entries]
+        ids += [(entry.get("id") or entry["name"]).strip().removeprefix("models/") for entry in entries]
         if wire_format == GEMINI and page.get("nextPageToken"):
             query = f"pageToken={quote(page['nextPageToken'], safe='')}"
         elif wire_format != CHAT and page.get("has_more") and page.get("last_id"):
             query = f"after_id={quote(page['last_id'], safe='')}"
         else:
             break
-    return [model for model in dict.fromkeys(ids) if model and model.isprintable()]
+    return [model for model in dict.fromkeys(ids) if 0 < len(model) <= inputs.MAX_NAME and model.isprintable()]

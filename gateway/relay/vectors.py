@@ -64,7 +64,7 @@ class _Reader(Reader):
     def whole(self, body: Json) -> None:
         if body.get("error") or not any(bytes(memoryview(body[name])[:1]) == b"[" for name in _ANSWERS if name in body):
             raise failures.error_in({name: value for name, value in body.items() if name not in _ANSWERS})
-        meta = body.get("meta") or {}
+        meta = body["meta"] if isinstance(body.get("meta"), dict) else {}
         self.counts = body.get("usage") or body.get("tokens") or meta.get("tokens") or meta.get("billed_units") or {}
         self.stop, self.ended = "stop", True
 

@@ -3,34 +3,64 @@
 import json
 import re
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway import store
+from gateway import inputs, store
 from gateway.billing import money, prices
 from gateway.inputs import InputError
 from gateway.protocol.fields import EFFORTS, MAX_TOKENS
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.routing import presets
+from gateway.routing import endpoints, presets
 
 FILE_NAME = "catalog.json"
 _KINDS = {"reranking": "rerank"}
 _RESPONSES_SDKS = ("@ai-sdk/openai", "@ai-sdk/azure", "@ai-sdk/xai")
 _PRICES = ("input", "output", "cache_read", "cache_write")
-_PRESET_URLS = {preset.catalog_id: preset.url for preset in presets.PRESETS.values()}
+# These entries have no URL, since their SDKs know it.
+_SDK_URLS = {
+    **{preset.catalog_id: preset.url for preset in presets.PRESETS.values()},
+    "aihubmix": "https://aihubmix.com/v1",
+    "cerebras": "https://api.cerebras.ai/v1",
+    "cohere": "https://api.cohere.ai/compatibility/v1",
+    "deepinfra": "https://api.deepinfra.com/v1/openai",
+    "perplexity": "https://api.perplexity.ai",
+    "togetherai": "https://api.together.xyz/v1",
+    "venice": "https://api.venice.ai/api/v1",
+    "vercel": "https://ai-gateway.vercel.sh/v1",
+}
 
 
-class Entry(Struct, frozen=True):
+class Listing(NamedTuple):
+    """What the catalog says of one model at one provider."""
+
+    model: str
+    kind: str
+    format: str
+    endpoint: str | None
+    facts: str  # JSON: limits, flags, reasoning options and prices
+
+
+class Entry(Struct, dict=True):
     """Models stay unparsed until their entry is matched, which keeps reading the whole file cheap."""
 
     models: dict[str, Raw]
-    name: str = ""
-    npm: str = ""
+    name: str | None = None
+    npm: str | None = None
     api: str | None = None
+
+    @cached_property
+    def origin(self) -> object:
+        return endpoints.origin(self.api or "")
+
+    @cached_property
+    def routes(self) -> list[Listing]:
+        return [listing for model in self.models if (listing := describe(self, model))]
 
 
 Catalog = dict[str, Entry]
@@ -50,12 +80,11 @@ def parse(data: bytes) -> Catalog:
     for entry_id, raw in listed.items():
         try:
             entry = msgspec.json.decode(raw, type=Entry)
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
-        if entry.models:
-            # The big vendors' entries have no URL, since their SDKs know it.
-            catalog[entry_id] = Entry(entry.models, entry.name, entry.npm, entry.api or _PRESET_URLS.get(entry_id))
-    if not catalog:
+        if entry.models and entry_id.isprintable():
+            catalog[entry_id] = Entry(entry.models, entry.name or "", entry.npm, entry.api or _SDK_URLS.get(entry_id))
+    if not any(describe(entry, model) for entry in catalog.values() for model in entry.models):
         raise InputError("That is not a models.dev catalog: it lists no provider with models.")
     return catalog
 
@@ -63,24 +92,33 @@ def parse(data: bytes) -> Catalog:
 def cached() -> Catalog:
     try:
         return parse(path().read_bytes())
-    except (FileNotFoundError, InputError):
+    except (OSError, InputError):
         return {}
 
 
-def describe(entry: Entry, model_id: str) -> dict[str, Any] | None:
-    """A model's kind, format, endpoint and facts, or None if its listing makes no sense."""
+def fetched_at() -> float:
+    """0 if this machine has no copy."""
+    return path().stat().st_mtime if path().exists() else 0
+
+
+def describe(entry: Entry, model_id: str) -> Listing | None:
+    """None if the model's listing makes no sense."""
     try:
         model = json.loads(bytes(entry.models[model_id]), parse_float=Decimal)
         override = model.get("provider") or {}
-        endpoint = override.get("api") or entry.api
-        endpoint = endpoint.rstrip("/") if endpoint and "${" not in endpoint else None
-        return {
-            "kind": _KINDS.get(model.get("type"), str(model.get("type") or "chat")),
-            "format": _format(override.get("npm") or entry.npm, override.get("shape"), endpoint),
-            "endpoint": endpoint,
-            "facts": json.dumps(_facts(model)),
-        }
-    except (AttributeError, TypeError, ValueError, KeyError, RecursionError):
+        endpoint = _endpoint(override.get("api") or entry.api or "")
+        kind = inputs.name(model.get("type") or "chat")
+        wire_format = _format(override.get("npm") or entry.npm or "", override.get("shape"), endpoint)
+        return Listing(inputs.name(model_id), _KINDS.get(kind, kind), wire_format, endpoint, json.dumps(_facts(model)))
+    except (AttributeError, TypeError, ValueError, KeyError, ArithmeticError, RecursionError, InputError):
+        return None
+
+
+def _endpoint(api: str) -> str | None:
+    """None also for a template, whose blanks only the operator can fill."""
+    try:
+        return None if "${" in api else inputs.url(api)
+    except InputError:
         return None
 
 
@@ -101,7 +139,7 @@ def _facts(model: dict[str, Any]) -> dict[str, Any]:
     controls = {option["type"]: option for option in model.get("reasoning_options") or ()}
     efforts = [level for level in controls.get("effort", {}).get("values") or () if level in EFFORTS]
     budget, interleaved = controls.get("budget_tokens", {}), model.get("interleaved")
-    inputs = (model.get("modalities") or {}).get("input")
+    accepted = (model.get("modalities") or {}).get("input")
     flags = {
         "context_window": context,
         # An output limit as large as the window is no limit that a request could use.
@@ -112,7 +150,7 @@ def _facts(model: dict[str, Any]) -> dict[str, Any]:
         "min_budget": _tokens(budget.get("min")),
         "max_budget": _tokens(budget.get("max")),
         "reasoning_field": "reasoning_content" if interleaved == {"field": "reasoning_content"} else None,
-        "inputs": _inputs(inputs) if inputs else None,
+        "inputs": _inputs(accepted) if accepted else None,
     }
     modes = (model.get("experimental") or {}).get("modes") or {}
     return {

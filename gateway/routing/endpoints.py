@@ -6,7 +6,15 @@ from urllib.parse import quote, urlsplit
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
 _PATHS = {CHAT: "/chat/completions", RESPONSES: "/responses", ANTHROPIC: "/messages"}
-_WHOLE = re.compile(r"/(chat/completions|responses|messages|embeddings|rerank|models(/.*)?)$", re.IGNORECASE)
+_OPENAI_END = r"/(chat/completions|responses|embeddings|rerank)$"
+# What ends each format's whole endpoint.
+_ENDS = {
+    CHAT: _OPENAI_END,
+    RESPONSES: _OPENAI_END,
+    ANTHROPIC: r"/messages$",
+    GEMINI: r"/models/.+:(stream)?generatecontent$|(?<=/v1beta)/models(/.*)?$",
+}
+_ANY_END = re.compile("|".join([*_ENDS.values(), r"(?<=/v1)/models$"]), re.IGNORECASE)
 _VERSION = re.compile(r"/v\d+((alpha|beta)\d*)?(?=/|$)", re.IGNORECASE)
 _NAMES_FORMAT = (
     (re.compile(r"/v1beta/openai(/|$)"), CHAT),  # Gemini's own Chat endpoint
@@ -16,17 +24,22 @@ _NAMES_FORMAT = (
 )
 
 
-def host(url: str) -> tuple[str | None, int] | None:
+def origin(url: str) -> tuple[str, str | None, int] | None:
+    """The port is part of the host. The scheme counts too, so that a key is never downgraded to plain HTTP."""
     try:
         parts = urlsplit(url)
-        return parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
     except ValueError:
         return None
 
 
 def same_host(url: str, other: str) -> bool:
-    """The port is part of the host. The scheme counts too, so that a key is never downgraded to plain HTTP."""
-    return host(url) is not None and host(url) == host(other) and url[:5].lower() == other[:5].lower()
+    return origin(url) is not None and origin(url) == origin(other)
+
+
+def with_path_of(url: str, other: str) -> str:
+    """Only the path is taken, so that however `other` spells its host, a key goes to the one in `url`."""
+    return urlsplit(url)._replace(path=urlsplit(other).path).geturl()
 
 
 def format_named_by(url: str) -> str | None:
@@ -35,17 +48,21 @@ def format_named_by(url: str) -> str | None:
 
 
 def root(url: str, wire_format: str, *, exact: bool = False) -> str:
-    """The URL that a format's own paths hang from. An `exact` one, like a whole endpoint, gets no version added."""
+    """The URL that a format's own paths hang from.
+
+    A version is added if there is none, except to the format's whole endpoint and to an `exact` OpenAI-style base.
+    """
     parts = urlsplit(url)
-    given = parts.path.rstrip("/")
-    path = _WHOLE.sub("", given)
-    whole = path != given and (wire_format == GEMINI) == given[len(path) :].lower().startswith("/models")
-    if not (exact or whole):
-        if wire_format == GEMINI and path.lower().endswith("/v1"):
-            path = path[:-3] + "/v1beta"
+    given = re.sub("/+", "/", parts.path).rstrip("/")
+    path = _VERSION.sub(lambda found: found[0].lower(), _ANY_END.sub("", given))
+    whole = re.search(_ENDS[wire_format], given, re.IGNORECASE)
+    if not (whole or (exact and wire_format in (CHAT, RESPONSES))):
+        if wire_format == GEMINI and path.endswith("/v1") and not exact:
+            path += "beta"
         elif not _VERSION.search(path) or (wire_format == ANTHROPIC and not _VERSION.match(path, path.rfind("/"))):
             path += "/v1beta" if wire_format == GEMINI else "/v1"
-    return parts._replace(path=path).geturl()
+    query = "&".join(pair for pair in parts.query.split("&") if pair != "alt=sse")
+    return parts._replace(path=path, query=query).geturl()
 
 
 def join(base: str, path: str, query: str = "") -> str:

@@ -1,19 +1,26 @@
 """Model names as the operator sets them: mappings, their targets, aliases, prefix rules and tiers."""
 
+import json
+import time
 from collections.abc import Mapping as Changes
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from peewee import chunked
 
 from gateway import inputs, store
 from gateway.billing import prices
 from gateway.inputs import InputError, NotFoundError
 from gateway.protocol.types import FORMATS
-from gateway.routing import flags, matching, providers
-from gateway.routing.table import TIER_SWITCHES, RoutingTable
+from gateway.routing import flags, matching, providers, targets
+from gateway.routing.table import TIER_SWITCHES
+from gateway.routing.targets import KINDS
 from gateway.store import options as stored_options
 from models import CatalogRoute, Mapping, MappingTarget, PrefixRule
 
-KINDS = ("chat", "embedding", "rerank")
+_MAPPING_COLUMNS = "name, kind, enabled, is_default, web_search, created_at"
+_TARGETS_FOR = """INSERT INTO mapping_targets (mapping_id, provider_id, priority, weight, prices, flags)
+                  SELECT id, ?, 1, 1, '{}', '{}' FROM mappings"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +48,9 @@ class Options:
 
 def find(name: str) -> Mapping:
     mapping = Mapping.get_or_none(Mapping.name == name.strip().encode(errors="replace").decode())
-    mapping = mapping or next((m for m in Mapping.select() if inputs.fold(m.name) == inputs.fold(name)), None)
+    if mapping is None:
+        folded, known = inputs.fold(name), store.rows("SELECT id, name FROM mappings ORDER BY id")
+        mapping = next((Mapping.get_by_id(row_id) for row_id, other in known if other.casefold() == folded), None)
     if mapping is None:
         raise NotFoundError(f"There is no model named {name.strip()!r}. `gateway model list` shows them.")
     return mapping
@@ -62,9 +71,36 @@ def add_many(models: Sequence[tuple[str, TargetOptions, Options]]) -> list[Mappi
             added.append((mapping, options))
         matching.rematch()
         for mapping, options in added:
-            mapping.kind = _guess_kind(mapping)
+            mapping.kind = options.kind or _guess_kind(mapping)
             _apply(mapping, options)
         return [mapping for mapping, _ in added]
+
+    return matching.configure(job)
+
+
+def add_listed(provider: str, ids: Sequence[str]) -> list[str]:
+    """Add models under their upstream ids, passing over taken names and kinds that are not served.
+
+    Returns those added. An upstream can list thousands, so they are written in bulk, to hold the lock briefly.
+    """
+
+    def job() -> list[str]:
+        provider_id, taken = providers.find(provider).id, {name for (name,) in store.rows("SELECT name FROM mappings")}
+        new = [name for name in dict.fromkeys(map(inputs.name, ids)) if name not in taken and "*" not in name]
+        for names in chunked(new, 200):
+            slots = ", ".join(["(?, 'chat', TRUE, FALSE, FALSE, ?)"] * len(names))
+            values = [value for name in names for value in (name, time.time())]
+            store.execute(f"INSERT INTO mappings ({_MAPPING_COLUMNS}) VALUES {slots}", values)
+            store.execute(f"{_TARGETS_FOR} WHERE name IN ({', '.join('?' * len(names))})", (provider_id, *names))
+        matching.rematch()
+        listed = dict(store.rows("SELECT model, kind FROM catalog_routes WHERE provider_id = ?", (provider_id,)))
+        kinds = {name: targets.guess_kind(listed.get(name), name) for name in new}
+        for name, kind in kinds.items():
+            if kind not in KINDS:
+                store.execute("DELETE FROM mappings WHERE name = ?", (name,))
+            elif kind != "chat":
+                store.execute("UPDATE mappings SET kind = ? WHERE name = ?", (kind, name))
+        return [name for name in new if kinds[name] in KINDS]
 
     return matching.configure(job)
 
@@ -106,18 +142,17 @@ def alias(name: str, of: str) -> Mapping:
         if inputs.fold(name) == inputs.fold(of):
             raise InputError("An alias cannot point to itself.")
         goal = step = find(of)
-        mapping = Mapping.get_or_none(Mapping.name == inputs.name(name), Mapping.alias_of.is_null(False)) or _create(
-            name
-        )
-        for _ in range(8):
-            if step.id == mapping.id:
-                raise InputError(f"{goal.name} already leads to {mapping.name}, so that would make a loop.")
-            if step.alias_of is None:
-                mapping.alias_of = goal.name
-                mapping.save()
-                return mapping
+        existing = Mapping.get_or_none(Mapping.name == inputs.name(name), Mapping.alias_of.is_null(False))
+        mapping = existing or _create(name)
+        while step.alias_of and step.id != mapping.id:
             step = find(step.alias_of)
-        raise InputError("A chain of aliases can be at most 8 long.")
+        if step.id == mapping.id:
+            raise InputError(f"{goal.name} already leads to {mapping.name}, so that would make a loop.")
+        if not _is_one_model(step):
+            raise InputError(f"{step.name} stands for many models, so an alias cannot point to it.")
+        mapping.alias_of = goal.name
+        mapping.save()
+        return mapping
 
     return store.configure(job)
 
@@ -131,6 +166,8 @@ def add_target(name: str, target: TargetOptions) -> None:
             raise InputError(f"{mapping.name} is an alias. Add the target to {mapping.alias_of}.")
         last = max(row.priority for row in _targets(mapping))
         _apply_target(MappingTarget(mapping=mapping, priority=last + 1), target)
+        matching.rematch()
+        _check(mapping)
 
     matching.configure(job)
 
@@ -139,7 +176,7 @@ def update_target(name: str, target_id: int, target: TargetOptions) -> None:
     def job() -> None:
         _apply_target(_target(name, target_id), target)
         matching.rematch()
-        _apply(find(name), Options())
+        _check(find(name))
 
     matching.configure(job)
 
@@ -155,9 +192,11 @@ def remove_target(name: str, target_id: int) -> None:
 
 def add_rule(prefix: str, provider: str) -> None:
     values = {
-        "prefix": inputs.fold(inputs.name(prefix, "prefix")).rstrip("*"),
+        "prefix": inputs.name(inputs.fold(prefix).rstrip("*"), "prefix"),
         "provider": providers.find(provider).folded,
     }
+    if "*" in values["prefix"]:
+        raise InputError("A prefix cannot hold * inside it. A model's name can: see `gateway model add`.")
     store.configure(PrefixRule.insert(**values).on_conflict_ignore().execute)
 
 
@@ -191,26 +230,30 @@ def _target(name: str, target_id: int) -> MappingTarget:
     return target
 
 
+def _is_one_model(mapping: Mapping) -> bool:
+    return "*" not in mapping.name or all(row.upstream_model for row in _targets(mapping))
+
+
 def _guess_kind(mapping: Mapping) -> str:
-    """From the catalog, else from the name, so that an embedding model never becomes the default by accident."""
     target = _targets(mapping)[0]
     model = target.upstream_model or mapping.name
     listed = CatalogRoute.get_or_none(CatalogRoute.provider == target.provider, CatalogRoute.model == model)
-    if listed and listed.kind != "chat":
-        if listed.kind not in KINDS:
-            raise InputError(
-                f"The catalog lists {model} as a model for {listed.kind}, which the gateway does not serve."
-            )
-        return listed.kind
-    names = f"{mapping.name} {model}".lower()
-    return "rerank" if "rerank" in names else "embedding" if "embed" in names or "bge-" in names else "chat"
+    kind = targets.guess_kind(listed.kind if listed else None, f"{mapping.name} {model}")
+    if kind not in KINDS:
+        raise InputError(
+            f"The catalog lists {model} as a model for {kind}, which the gateway does not serve. "
+            "If that is wrong, give its --kind."
+        )
+    return kind
 
 
 def _apply(mapping: Mapping, options: Options) -> None:
-    if options.kind is not None:
-        mapping.kind = inputs.choice(options.kind, KINDS, "kind")
+    kind = mapping.kind if options.kind is None else inputs.choice(options.kind, KINDS, "kind")
+    if mapping.alias_of and (options.web_search or kind != mapping.kind):
+        raise InputError(f"{mapping.name} is an alias. Set the kind and web search on {mapping.alias_of}.")
+    mapping.kind = kind
     if options.default:
-        Mapping.update(is_default=False).execute()
+        Mapping.update(is_default=False).where(Mapping.is_default).execute()
     for column, value in (
         ("enabled", options.enabled),
         ("is_default", options.default),
@@ -219,18 +262,27 @@ def _apply(mapping: Mapping, options: Options) -> None:
         if value is not None:
             setattr(mapping, column, value)
     mapping.save()
-    if not (mapping.is_default or mapping.web_search) or not mapping.enabled:
+    _check(mapping)
+
+
+def _check(mapping: Mapping) -> None:
+    """Refuse a default or a web search that could not work."""
+    if not (mapping.is_default or mapping.web_search):
         return
-    table = RoutingTable()
-    if table.kind_of(mapping.name) != "chat":
+    final = mapping
+    while final.alias_of:
+        final = find(final.alias_of)
+    if final.kind != "chat":
         raise InputError("Embedding and rerank models cannot be the default, or search the web.")
-    if options.web_search and mapping.alias_of:
-        raise InputError(f"{mapping.name} is an alias. Switch web search on for {mapping.alias_of}.")
-    for target in table.route(mapping.name).targets if mapping.web_search else ():
-        if target.profile.search == "never":
+    if mapping.is_default and not _is_one_model(final):
+        raise InputError(f"{final.name} stands for many models. To be the default, it needs an --upstream-model.")
+    for row in _targets(mapping) if mapping.web_search else ():
+        upstream, model = providers.as_upstream(row.provider), row.upstream_model or mapping.name
+        wire_format = targets.choose_format(upstream, model, row.format, targets.find_listing(upstream, model))[0]
+        if targets.build_profile(upstream, model, wire_format, {}, json.loads(row.flags)).search == "never":
             raise InputError(
-                f"Web search cannot be switched on for {mapping.name}: {target.upstream.name} serves it as "
-                f"{target.format}, which has no vendor-run search. Use a Responses, Messages or Gemini target."
+                f"Web search cannot be switched on for {mapping.name}: {upstream.name} serves it as "
+                f"{wire_format}, which has no vendor-run search. Use a Responses, Messages or Gemini target."
             )
 
 

@@ -1,95 +1,152 @@
-"""Matching providers to catalog entries, and storing the routes that follow."""
+"""Matching providers to catalog entries, and storing the routes that follow.
+
+The routes live in the database and the catalog in a file, which another machine on that database may lack. There a
+change leaves the routes as they are and marks the match as due, for a machine that has the file to catch up on.
+"""
 
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from itertools import takewhile
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from peewee import chunked
 
-from gateway import store
+from gateway import store, tasks
 from gateway.inputs import InputError
 from gateway.routing import catalog, endpoints, presets
 from gateway.routing.catalog import Catalog, Entry
-from models import CatalogRoute, Mapping, MappingTarget, Provider
+from gateway.store import options
+from models import Provider
 
 T = TypeVar("T")
 MIN_COVERAGE = 0.8
 MIN_SHARED = 2
+_DUE = "catalog_match_due"
+_APPLIED = "catalog_applied"  # when the newest catalog that has been matched was fetched
+_COLUMNS = "model, kind, format, endpoint, facts, host_matched"
+_VENDORS = {preset.catalog_id for preset in presets.PRESETS.values()}
+
+_entries: ContextVar[Catalog] = ContextVar("the catalog of the change in progress")
 
 
 def configure(job: Callable[[], T]) -> T:
-    """Change the configuration, and match again in the same transaction."""
+    """Change the configuration, and match again in the same transaction. The catalog is read before it, once."""
+    entries = _entries.get(None)
+    if entries is None:
+        entries = tasks.offload(catalog.cached)
 
     def change() -> T:
-        result = job()
-        rematch()
-        return result
+        token = _entries.set(entries)
+        try:
+            result = job()
+            rematch()
+            return result
+        finally:
+            _entries.reset(token)
 
     return store.configure(change)
 
 
-def rematch(known: Catalog | None = None) -> None:
-    """Call inside `store.configure`. Without a catalog, the stored routes stay.
+def rematch() -> None:
+    """Call inside `configure`, if the rest of the job needs the routes."""
+    if entries := _entries.get():
+        _match_all(entries, rewrite=False)
+    else:
+        options.put(_DUE, True)
 
-    A new catalog rewrites every provider's routes; otherwise only a provider whose match changed is rewritten.
-    """
-    entries = known or catalog.cached()
-    for provider in Provider.select() if entries else ():
-        entry_id, why = match(provider, _configured(provider), entries)
-        why = f"{why} for {provider.base_url}"
-        if known or (entry_id, why) != (provider.catalog_entry, provider.catalog_why):
-            provider.catalog_entry, provider.catalog_why = entry_id, why
-            provider.save()
-            _store_routes(provider, entries.get(entry_id or ""))
+
+def apply(entries: Catalog, fetched_at: float) -> None:
+    """Bring every provider's routes up to a new catalog."""
+    for _, entry_id, _ in _matches(entries):
+        if entry_id in entries:
+            entries[entry_id].routes  # noqa: B018  parsed now, so that the write lock is not held for it
+
+    def job() -> None:
+        _match_all(entries, rewrite=True)
+        options.put(_APPLIED, fetched_at)
+
+    store.configure(job)
+
+
+def catch_up() -> None:
+    """Make a match that a crash, a restored backup or a machine without the catalog left undone."""
+    fetched_at = catalog.fetched_at()
+    is_newer = fetched_at > options.get(_APPLIED, 0)
+    if fetched_at and (is_newer or options.get(_DUE)) and (entries := catalog.cached()):
+        if is_newer:
+            apply(entries, fetched_at)
+        else:
+            store.configure(lambda: _match_all(entries, rewrite=False))
 
 
 def known_entry(typed: str) -> str:
-    entries = catalog.cached()
+    """Call inside `configure`."""
+    entries, wanted = _entries.get(), typed.strip().casefold()
     if not entries:
-        raise InputError("There is no catalog yet. Run `gateway catalog refresh` first.")
-    entry_id = next((name for name in entries if name.casefold() == typed.strip().casefold()), None)
+        raise InputError("This machine has no copy of the catalog yet. Run `gateway catalog refresh` first.")
+    entry_id = next((name for name in entries if name.casefold() == wanted), None)
     if entry_id is None:
-        raise InputError(f"The catalog has no entry {typed.strip()!r}.")
+        alike = sorted(name for name in entries if wanted in name.casefold() or name.casefold() in wanted)[:8]
+        raise InputError(f"The catalog has no entry {typed.strip()!r}." + f" It has {', '.join(alike)}." * bool(alike))
     return entry_id
 
 
 def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str | None, str]:
-    if provider.catalog_pin:
-        return (
-            (provider.catalog_pin, "pinned") if provider.catalog_pin in entries else (None, "the pinned entry is gone")
-        )
-    same, other = [], []
+    """The entry for a provider with these upstream models, and why."""
+    if pin := provider.catalog_pin:
+        return pin, "pinned" if pin in entries else "pinned, but gone from the catalog; its last routes are kept"
+    here, same, other = endpoints.origin(provider.base_url), {}, {}
     for entry_id, entry in entries.items():
-        shared = sum(model in entry.models for model in models)
-        if models and not shared:
-            continue
-        coverage, likeness = (
-            shared / len(models) if models else 0,
-            _similarity(provider.name, f"{entry_id} {entry.name}"),
-        )
-        if entry.api and endpoints.same_host(entry.api, provider.base_url):
-            same.append((round(2 + coverage + 0.2 * likeness, 9), _path_fit(entry.api, provider.base_url), entry_id))
-        elif coverage >= MIN_COVERAGE and shared >= MIN_SHARED:
-            other.append((round(coverage + 0.3 * likeness, 9), (0, 0), entry_id))
+        shared = entry.models.keys() & models
+        coverage = len(shared) / len(models) if models else 0
+        if entry.origin == here and (shared or not models):
+            score = 2 + coverage + 0.2 * _similarity(provider.name, f"{entry_id} {entry.name}")
+            same[entry_id] = (round(score, 9), *_path_fit(entry.api or "", provider.base_url))
+        elif coverage >= MIN_COVERAGE and len(shared) >= MIN_SHARED:
+            score = coverage + 0.3 * _similarity(provider.name, f"{entry_id} {entry.name}")
+            # Among equals, a relay is likeliest to be like its own URL, and then like the models' maker.
+            other[entry_id] = (round(score, 9), _suits_path(entry, min(shared), provider), entry_id in _VENDORS)
     if same:
-        score, _, entry_id = max(same, key=lambda found: found[:2])
-        return entry_id, f"same host, score {score:.2f}"
+        best = max(same, key=same.__getitem__)
+        closest = max(same, key=lambda entry_id: same[entry_id][1])
+        doubt = f"; the base URL is closer to {closest}, which can be pinned" * (same[closest][1] > same[best][1])
+        return best, f"same host, score {same[best][0]:.2f}{doubt}"
     # A known vendor behind a relay or mirror is still that vendor.
     own = presets.PRESETS[provider.preset].catalog_id if provider.preset in presets.PRESETS else ""
-    if own in entries and (not models or not models.isdisjoint(entries[own].models)):
+    if own in entries and not (other and models.isdisjoint(entries[own].models)):
+        # An entry that lists none of the models says nothing of them, but names routed by prefix still need it.
         return own, "the vendor's preset"
     if other:
-        score, _, entry_id = max(other, key=lambda found: found[0])
-        return entry_id, f"another host, score {score:.2f}"
+        best = max(other, key=other.__getitem__)
+        return best, f"another host, score {other[best][0]:.2f}"
     return None, "no entry fits"
 
 
-def _configured(provider: Provider) -> set[str]:
-    query = MappingTarget.select(MappingTarget.upstream_model, Mapping.name).join(Mapping)
-    ids = {row["upstream_model"] or row["name"] for row in store.dicts(query.where(MappingTarget.provider == provider))}
-    return {model for model in ids if "*" not in model}
+def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, str]]:
+    configured: dict[int, set[str]] = defaultdict(set)
+    for provider_id, model in store.rows(
+        "SELECT provider_id, COALESCE(upstream_model, name) FROM mapping_targets JOIN mappings m ON m.id = mapping_id"
+    ):
+        if "*" not in model:
+            configured[provider_id].add(model)
+    for provider in list(Provider.select()):
+        yield provider, *match(provider, configured[provider.id], entries)
+
+
+def _match_all(entries: Catalog, *, rewrite: bool) -> None:
+    """A provider without a `catalog_why` is new or has a new URL, so its routes are written even for the same entry."""
+    for provider, entry_id, why in _matches(entries):
+        changed = rewrite or provider.catalog_why is None or entry_id != provider.catalog_entry
+        if changed and (entry_id in entries or entry_id != provider.catalog_entry):
+            _store_routes(provider, entries.get(entry_id or ""))
+        if (entry_id, why) != (provider.catalog_entry, provider.catalog_why):
+            provider.catalog_entry, provider.catalog_why = entry_id, why
+            provider.save()
+    if options.get(_DUE):
+        options.put(_DUE, False)
 
 
 def _similarity(name: str, other: str) -> float:
@@ -104,12 +161,22 @@ def _path_fit(api: str, base_url: str) -> tuple[int, int]:
     return shared, shared - len(theirs)
 
 
+def _suits_path(entry: Entry, model: str, provider: Provider) -> bool:
+    named = endpoints.format_named_by(provider.base_url)
+    route = catalog.describe(entry, model) if named else None
+    return route is not None and route.format == named
+
+
 def _store_routes(provider: Provider, entry: Entry | None) -> None:
-    CatalogRoute.delete().where(CatalogRoute.provider == provider).execute()
-    routes = []
-    for model in entry.models if entry else ():
-        if entry and (route := catalog.describe(entry, model)):
-            matched = bool(route["endpoint"]) and endpoints.same_host(route["endpoint"], provider.base_url)
-            routes.append({**route, "provider": provider.id, "model": model, "host_matched": matched})
-    for batch in chunked(routes, 100):
-        CatalogRoute.insert_many(batch).execute()
+    """Most days change few of an entry's models, so only the difference is written."""
+    wanted = {
+        (*route, bool(route.endpoint and endpoints.same_host(route.endpoint, provider.base_url)))
+        for route in (entry.routes if entry else ())
+    }
+    found = store.rows(f"SELECT id, {_COLUMNS} FROM catalog_routes WHERE provider_id = ?", (provider.id,))
+    for ids in chunked([row[0] for row in found if tuple(row[1:]) not in wanted], 500):
+        store.execute(f"DELETE FROM catalog_routes WHERE id IN ({', '.join('?' * len(ids))})", ids)
+    for rows in chunked(sorted(wanted - {tuple(row[1:]) for row in found}, key=lambda row: row[0]), 100):
+        slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(rows))
+        values = [value for row in rows for value in (provider.id, *row)]
+        store.execute(f"INSERT INTO catalog_routes (provider_id, {_COLUMNS}) VALUES {slots}", values)

@@ -24,9 +24,9 @@ class Preset:
     urls: dict[str, str] = field(default_factory=dict)  # other formats on the same host
 
 
-_KIMI = Suggestion("kimi-k2.6", 262_144, 32_768)
-_GLM = Suggestion("glm-5.1", 200_000, 131_072)
-_QWEN = Suggestion("qwen3.6-plus", 1_000_000, 65_536)
+_KIMI = Suggestion("kimi-k3.1-pro", 1_048_576, 131_072)
+_GLM = Suggestion("glm-5.3", 1_000_000, 131_072)
+_QWEN = Suggestion("qwen3.8-max", 1_000_000, 131_072)
 _HOSTED_DEEPSEEK = Suggestion("deepseek-ai/DeepSeek-V4-Pro", 1_000_000, 384_000)
 
 PRESETS = {
@@ -36,7 +36,7 @@ PRESETS = {
         "anthropic",
         ANTHROPIC,
         ("claude-",),
-        Suggestion("claude-sonnet-5", 1_000_000, 128_000),
+        Suggestion("claude-sonnet-5-5", 1_000_000, 128_000),
     ),
     "openai": Preset(
         "https://api.openai.com/v1",
@@ -44,7 +44,7 @@ PRESETS = {
         "openai",
         RESPONSES,
         ("gpt-", "o1", "o3", "o4", "codex"),
-        Suggestion("gpt-5.5", 1_050_000, 128_000),
+        Suggestion("gpt-6.1-sol", 1_050_000, 128_000),
     ),
     "google": Preset(
         "https://generativelanguage.googleapis.com/v1beta",
@@ -98,9 +98,7 @@ PRESETS = {
         _QWEN,
         {ANTHROPIC: "https://dashscope.aliyuncs.com/apps/anthropic/v1"},
     ),
-    "xai": Preset(
-        "https://api.x.ai/v1", "xai", "xai", RESPONSES, ("grok-",), Suggestion("grok-4.3", 1_000_000, 30_000)
-    ),
+    "xai": Preset("https://api.x.ai/v1", "xai", "xai", RESPONSES, ("grok-",), Suggestion("grok-4.7", 500_000, 65_536)),
     "mistral": Preset(
         "https://api.mistral.ai/v1",
         "mistral",
@@ -112,7 +110,14 @@ PRESETS = {
     "groq": Preset(
         "https://api.groq.com/openai/v1", "groq", "groq", suggestion=Suggestion("openai/gpt-oss-120b", 131_072, 65_536)
     ),
-    "xiaomi": Preset("https://api.xiaomimimo.com/v1", "xiaomi", "xiaomi", CHAT, ("mimo-",), None),
+    "xiaomi": Preset(
+        "https://api.xiaomimimo.com/v1",
+        "xiaomi",
+        "xiaomi",
+        CHAT,
+        ("mimo-",),
+        Suggestion("mimo-v2.6-pro", 1_048_576, 131_072),
+    ),
 }
 _OTHER_NAMES = {
     "gemini": "google",

@@ -14,9 +14,10 @@ from gateway.billing import prices
 from gateway.inputs import InputError, NotFoundError
 from gateway.protocol.types import FORMATS
 from gateway.routing import flags, matching, presets, targets
-from gateway.routing.targets import Key, Listing, Upstream
+from gateway.routing.catalog import Listing
+from gateway.routing.targets import Key, Upstream
 from gateway.store import vault
-from models import CatalogRoute, KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
+from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
 
 STREAM_USAGE = ("auto", "on", "off")
 _PURPOSE = "upstream keys"
@@ -94,7 +95,7 @@ def remove(name: str) -> None:
     def job() -> None:
         provider = find(name)
         users = Mapping.select().join(MappingTarget).where(MappingTarget.provider == provider)
-        if names := [mapping.name for mapping in users.limit(5)]:
+        if names := [mapping.name for mapping in users.distinct().limit(5)]:
             raise InputError(f"{provider.name} still serves {', '.join(names)}. Remove those, or disable the provider.")
         provider.delete_instance()
 
@@ -126,33 +127,31 @@ def load_upstreams() -> dict[int, Upstream]:
     keys: dict[int, list[Key]] = defaultdict(list)
     for key in store.dicts(ProviderKey.select().where(ProviderKey.enabled).order_by(ProviderKey.id)):
         keys[key["provider"]].append(Key(key["id"], vault.decrypt(key["secret"], _PURPOSE).decode(), key["hint"]))
-    listings: dict[int, dict[str, Listing]] = defaultdict(dict)
-    for route in store.dicts(CatalogRoute.select()):
-        del route["id"]
-        listings[route.pop("provider")][route["model"]] = Listing(**route)
-    upstreams = {}
-    for row in Provider.select().order_by(Provider.id):
-        private = private_of(row)
-        upstreams[row.id] = Upstream(
-            id=row.id,
-            name=row.name,
-            issuer=row.issuer,
-            enabled=row.enabled,
-            preset=presets.PRESETS.get(row.preset or presets.at_host(row.base_url) or ""),
-            base_url=row.base_url,
-            format=row.format,
-            urls=json.loads(row.urls),
-            stream_usage=row.stream_usage,
-            timeouts=(row.connect_timeout or targets.CONNECT_SECONDS, row.idle_timeout or targets.IDLE_SECONDS),
-            headers=private["headers"],
-            proxy=private["proxy"],
-            prices=json.loads(row.prices),
-            flags=json.loads(row.flags),
-            keys=tuple(keys[row.id]),
-            listings=listings[row.id],
-            catalog_entry=row.catalog_entry,
-        )
-    return upstreams
+    return {row.id: as_upstream(row, keys[row.id]) for row in list(Provider.select().order_by(Provider.id))}
+
+
+def as_upstream(row: Provider, keys: Sequence[Key] = ()) -> Upstream:
+    private = private_of(row)
+    routes = store.rows(f"SELECT {', '.join(Listing._fields)} FROM catalog_routes WHERE provider_id = ?", (row.id,))
+    return Upstream(
+        id=row.id,
+        name=row.name,
+        issuer=row.issuer,
+        enabled=row.enabled,
+        preset=presets.PRESETS.get(row.preset or presets.at_host(row.base_url) or ""),
+        base_url=row.base_url,
+        format=row.format,
+        urls=json.loads(row.urls),
+        stream_usage=row.stream_usage,
+        timeouts=(row.connect_timeout or targets.CONNECT_SECONDS, row.idle_timeout or targets.IDLE_SECONDS),
+        headers=private["headers"],
+        proxy=private["proxy"],
+        prices=json.loads(row.prices),
+        flags=json.loads(row.flags),
+        keys=tuple(keys),
+        listings={route[0]: Listing(*route) for route in routes},
+        catalog_entry=row.catalog_entry,
+    )
 
 
 def _apply(provider: Provider, options: Options) -> None:
@@ -168,7 +167,7 @@ def _apply(provider: Provider, options: Options) -> None:
     if options.preset is not None:
         provider.preset = _preset(options.preset)
     if options.base_url:
-        provider.base_url = _endpoint(options.base_url)
+        provider.base_url, provider.catalog_why = _endpoint(options.base_url), None  # to be matched afresh
     if options.format is not None:
         provider.format = inputs.choice(options.format or "auto", ("auto", *FORMATS), "format")
     if options.stream_usage is not None:
@@ -178,8 +177,8 @@ def _apply(provider: Provider, options: Options) -> None:
             if not 0 <= seconds <= 86_400:
                 raise InputError("A timeout must be from 0 (the default) to 86400 seconds.")
             setattr(provider, name, seconds or None)
-    if options.catalog_pin is not None:
-        provider.catalog_pin = matching.known_entry(options.catalog_pin) if options.catalog_pin.strip() else None
+    if options.catalog_pin not in (None, provider.catalog_pin):
+        provider.catalog_pin = matching.known_entry(pin) if (pin := (options.catalog_pin or "").strip()) else None
     urls = json.loads(provider.urls)
     for pair in options.urls:
         wire_format, _, url = pair.partition("=")
@@ -193,7 +192,7 @@ def _apply(provider: Provider, options: Options) -> None:
 
 def _edit_private(private: dict[str, Any], options: Options) -> dict[str, Any]:
     """Headers and the proxy's URL may hold credentials, so they are stored encrypted and never echoed."""
-    for line in options.headers:
+    for line in filter(str.strip, "\n".join(options.headers).splitlines()):
         found = _HEADER.fullmatch(line.strip())
         if not found or found[1].lower() in _OUR_HEADERS:
             raise InputError(f"A header must be `Name: value` in ASCII, and none of {', '.join(_OUR_HEADERS)}.")
@@ -228,6 +227,8 @@ def _add_keys(provider: Provider, pasted: Sequence[str]) -> int:
     for secret in new:
         hint = f"...{secret[-4:]}" if len(secret) >= 20 else "..."
         ProviderKey.create(provider=provider, secret=vault.encrypt(secret.encode(), _PURPOSE), hint=hint)
+    # A new key can get the id of a removed one, whose rest the workers still remember.
+    store.execute("UPDATE versions SET health = health + 1")
     return len(new)
 
 

@@ -1,7 +1,10 @@
 """Keeping the catalog fresh. A failure changes nothing but the status."""
 
+import contextlib
 import fcntl
+import json
 import logging
+import os
 import time
 import zlib
 from pathlib import Path
@@ -19,7 +22,7 @@ from models import Provider
 
 MAX_BYTES = 32 * 1024 * 1024
 FRESH_SECONDS = 24 * 3600
-RETRY_SECONDS = 3600
+RETRY_SECONDS = 1800
 DOWNLOAD_SECONDS = 120
 _TOO_BIG = f"The catalog is larger than {MAX_BYTES // 2**20} MB."
 
@@ -28,15 +31,16 @@ log = logging.getLogger(__name__)
 
 def refresh(source: str | None = None) -> dict[str, Any]:
     """Fetch the catalog from a URL or a file, keep it, and match every provider again."""
-    source = (source or store.settings().catalog_url or CATALOG_URL).strip()
+    source = (source or "").strip() or store.settings().catalog_url or CATALOG_URL
     try:
-        data = _download(source) if source.lower().startswith(("http://", "https://")) else _read(Path(source))
-        tasks.offload(lambda: _install(data))
+        data = _download(source) if source.lower().startswith(("http://", "https://")) else _read(source)
+        entries = tasks.offload(lambda: _install(data))
     except InputError as error:
-        files.write_private(_failure_path(), str(error).encode(errors="replace"))
+        with contextlib.suppress(OSError):
+            files.write_private(_failure_path(), str(error).encode(errors="replace"))
         raise
     _failure_path().unlink(missing_ok=True)
-    return tasks.offload(status)
+    return _status(entries)
 
 
 def refresh_if_stale() -> None:
@@ -46,7 +50,10 @@ def refresh_if_stale() -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        if _age(catalog.path()) > FRESH_SECONDS and _age(_failure_path()) > RETRY_SECONDS:
+        if catalog.fetched_at():
+            tasks.offload(matching.catch_up)
+        is_due = _age(catalog.path()) > FRESH_SECONDS and _age(_failure_path()) > RETRY_SECONDS
+        if is_due and store.settings().catalog_url:
             try:
                 refresh()
             except InputError as error:
@@ -54,10 +61,14 @@ def refresh_if_stale() -> None:
 
 
 def status() -> dict[str, Any]:
-    entries, failure = catalog.cached(), _failure_path()
+    return _status(catalog.cached())
+
+
+def _status(entries: catalog.Catalog) -> dict[str, Any]:
+    failure = _failure_path()
     return {
         "url": store.settings().catalog_url.partition("?")[0].rpartition("@")[2] or None,
-        "fetched_at": timestamp(catalog.path().stat().st_mtime) if entries else None,
+        "fetched_at": timestamp(catalog.fetched_at()) if entries else None,
         "stale": not entries or _age(catalog.path()) > FRESH_SECONDS,
         "entries": len(entries),
         "models": sum(len(entry.models) for entry in entries.values()),
@@ -69,16 +80,32 @@ def status() -> dict[str, Any]:
     }
 
 
-def _install(data: bytes) -> None:
+def _install(data: bytes) -> catalog.Catalog:
+    data = _as_utf8(data)
     entries = catalog.parse(data)
-    if not any(catalog.describe(entry, model) for entry in entries.values() for model in entry.models):
-        raise InputError("That is not a models.dev catalog: none of its models can be read.")
-    store.configure(lambda: matching.rematch(entries))
-    files.write_private(catalog.path(), data)
+    try:
+        files.write_private(catalog.path(), data)
+    except OSError as error:
+        raise InputError(f"The catalog could not be saved: {error.strerror}.") from None
+    matching.apply(entries, catalog.fetched_at())
+    return entries
+
+
+def _as_utf8(data: bytes) -> bytes:
+    """A copy carried over by hand may be gzipped, or saved by a Windows shell as UTF-16."""
+    try:
+        if data.startswith(b"\x1f\x8b"):
+            data = zlib.decompressobj(wbits=31).decompress(data, MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise InputError(_TOO_BIG)
+        encoding = json.detect_encoding(data)
+        return data if encoding == "utf-8" else data.decode(encoding).encode()
+    except (zlib.error, UnicodeError) as error:
+        raise InputError(f"That is not a models.dev catalog: {error}") from None
 
 
 def _download(url: str) -> bytes:
-    data = bytearray()
+    data, give_up_at = bytearray(), time.monotonic() + DOWNLOAD_SECONDS
     try:
         with (
             tasks.deadline(DOWNLOAD_SECONDS),
@@ -90,7 +117,9 @@ def _download(url: str) -> bytes:
                 data += chunk
                 if len(data) > MAX_BYTES:
                     raise InputError(_TOO_BIG)
-    except OSError as error:
+                if time.monotonic() > give_up_at:
+                    raise TimeoutError
+    except (OSError, ValueError) as error:
         raise InputError(
             f"The catalog could not be downloaded ({type(error).__name__}). If this host cannot reach it, save "
             "api.json elsewhere and run `gateway catalog refresh --from FILE`."
@@ -98,17 +127,12 @@ def _download(url: str) -> bytes:
     return bytes(data)
 
 
-def _read(path: Path) -> bytes:
+def _read(source: str) -> bytes:
     try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if path.suffix.lower() == ".gz":
-            data = zlib.decompressobj(wbits=31).decompress(data, MAX_BYTES + 1)
-    except (OSError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(_TOO_BIG)
-    return data.removeprefix(b"\xef\xbb\xbf")
+        with open(os.path.expanduser(source.removeprefix("file://")), "rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from None
 
 
 def _failure_path() -> Path:

@@ -1,30 +1,26 @@
 """A worker's immutable copy of the routing configuration, and the three tiers that read it."""
 
 import json
-import logging
 import re
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
 from gateway import store, tasks
 from gateway.billing import prices
-from gateway.protocol.errors import GatewayError
-from gateway.protocol.types import CHAT, ModelCard
-from gateway.routing import providers, targets
+from gateway.protocol.errors import GatewayError, unavailable
+from gateway.protocol.types import ModelCard
+from gateway.routing import providers, targets, wildcards
 from gateway.routing.targets import Target, Upstream
 from gateway.store import options
 from models import Mapping, MappingTarget, PrefixRule
 
 TIER_SWITCHES = {"prefix": "route_by_prefix", "default": "route_to_default"}
 _CONTEXT_SUFFIX = re.compile(r"\s*\[\d+[km]\]$", re.IGNORECASE)
-_MAX_ALIAS_DEPTH = 16
 
-log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 
@@ -46,7 +42,8 @@ class RoutingTable:
         self._by_name = {upstream.name.casefold(): upstream for upstream in self.upstreams.values()}
         self.mappings: dict[str, Row] = {row["name"]: row for row in store.dicts(Mapping.select().order_by(Mapping.id))}
         self._folded = {name.casefold(): row for name, row in reversed(self.mappings.items())}
-        self._patterns = sorted((name for name in self.mappings if "*" in name), key=len, reverse=True)
+        patterns = (name for name in self.mappings if "*" in name)
+        self._patterns = sorted(patterns, key=lambda name: name.count("*") - len(name))  # the most specific first
         self._targets: dict[int, list[Row]] = defaultdict(list)
         for row in store.dicts(MappingTarget.select().order_by(MappingTarget.priority, MappingTarget.id)):
             if row["provider"] in self.upstreams:
@@ -55,6 +52,8 @@ class RoutingTable:
         self._rules = sorted(rules, key=lambda rule: -len(rule[0]))
         self.tiers = {tier: options.get(switch, True) for tier, switch in TIER_SWITCHES.items()}
         self._pricing = prices.load_policy()
+        self._default = self._choose_default()
+        self._cards: list[ModelCard] | None = None
         self.route = lru_cache(maxsize=4096)(self._route)
 
     def is_at(self, version: int) -> bool:
@@ -62,31 +61,23 @@ class RoutingTable:
 
     def cards(self) -> list[ModelCard]:
         """The names that clients can be offered."""
-        cards = []
-        for name, row in self.mappings.items():
-            if "*" not in name and row["enabled"] and self._follow(row)["enabled"]:
-                found = [
-                    target for target in self.route(name, self._follow(row)["kind"]).targets if target.upstream.active
-                ]
-                if found:
-                    profile, created = found[0].profile, datetime.fromtimestamp(int(row["created_at"]), UTC)
-                    cards.append(
-                        ModelCard(
-                            name, created, profile.context_window, profile.output_limit, self._follow(row)["kind"]
-                        )
-                    )
-        return cards
+        if self._cards is None:
+            self._cards = tasks.offload(lambda: [card for name in self.mappings if (card := self.card(name))])
+        return list(self._cards)
+
+    def card(self, name: str) -> ModelCard | None:
+        row = self.mappings.get(name)
+        if row is None or "*" in name or not (final := self._follow(row))["enabled"]:
+            return None
+        for found in self._targets.get(final["id"], ()):
+            if (upstream := self.upstreams[found["provider"]]).active:
+                profile = self._target(upstream, found, final["name"], final["kind"]).profile
+                created = datetime.fromtimestamp(int(row["created_at"]), UTC)
+                return ModelCard(name, created, profile.context_window, profile.output_limit, final["kind"])
+        return None
 
     def default(self) -> Row | None:
-        usable = [
-            row
-            for row in self.mappings.values()
-            if row["enabled"]
-            and (final := self._follow(row))["enabled"]
-            and final["kind"] == "chat"
-            and "*" not in final["name"]
-        ]
-        return next((row for row in usable if row["is_default"]), usable[0] if usable else None)
+        return self._default
 
     def served_by(self, upstream: Upstream) -> list[tuple[str, str, Target]]:
         """The name, kind and target of each mapping that uses this provider."""
@@ -97,12 +88,15 @@ class RoutingTable:
             if found["provider"] == upstream.id and (found["upstream_model"] or "*" not in name)
         ]
 
-    def unmapped(self, upstream: Upstream, model: str) -> Target:
-        return self._target(upstream, {}, model, "chat")
+    def unmapped(self, upstream: Upstream, model: str, kind: str = "chat") -> Target:
+        return self._target(upstream, {}, model, kind)
 
     def kind_of(self, name: str) -> str:
-        row = self._mapping(name)
-        return self._follow(row)["kind"] if row else "chat"
+        if row := self._mapping(name):
+            return self._follow(row)["kind"]
+        rule = self._rule(name)
+        listing = rule and targets.find_listing(rule[1], name, loosely=True)
+        return listing.kind if listing and listing.kind in targets.KINDS else "chat"
 
     def _route(self, asked: str, kind: str = "chat") -> Route:
         """Raises GatewayError if nothing may serve the name. The health of keys plays no part here."""
@@ -110,14 +104,12 @@ class RoutingTable:
         if row := self._mapping(asked):
             how = "matches" if "*" in row["name"] else "is the name of"
             return self._mapped(row, name, kind, "exact", f"{asked} {how} the mapping {row['name']}")
-        if self.tiers["prefix"]:
-            for prefix, provider in self._rules:
-                upstream = self._by_name.get(provider)
-                if name.casefold().startswith(prefix) and upstream and upstream.active:
-                    why = f"no mapping has this name; the prefix {prefix} leads to {upstream.name}, which is active"
-                    listing = targets.find_listing(upstream, name, loosely=True)
-                    _check_kind(name, listing.kind if listing else kind, kind)
-                    return Route("prefix", name, kind, why, (self._target(upstream, {}, name, kind),))
+        if rule := self._rule(name):
+            prefix, upstream = rule
+            why = f"no mapping has this name; the prefix {prefix} leads to {upstream.name}, which is active"
+            listing = targets.find_listing(upstream, name, loosely=True)
+            _check_kind(name, listing.kind if listing else kind, kind)
+            return Route("prefix", name, kind, why, (self._target(upstream, {}, name, kind),))
         if self.tiers["default"] and kind == "chat" and (row := self.default()):
             chosen = "is marked as the default" if row["is_default"] else "is the oldest enabled mapping"
             return self._mapped(row, name, kind, "default", f"no mapping or prefix rule fits; {row['name']} {chosen}")
@@ -133,14 +125,28 @@ class RoutingTable:
         for name in (asked, bare):
             if row := self.mappings.get(name) or self._folded.get(name.casefold()):
                 return row
-        # Only the star is special: brackets and question marks are ordinary characters in a model's name.
-        matching = (
-            p for p in self._patterns if fnmatchcase(bare.casefold(), re.sub(r"([\[?])", r"[\1]", p.casefold()))
-        )
-        return self.mappings.get(next(matching, ""))
+        return next((self.mappings[found] for found in self._patterns if wildcards.matches(found, bare)), None)
+
+    def _rule(self, name: str) -> tuple[str, Upstream] | None:
+        folded = name.casefold()
+        for prefix, provider in self._rules if self.tiers["prefix"] else ():
+            if folded.startswith(prefix) and (upstream := self._by_name.get(provider)) and upstream.active:
+                return prefix, upstream
+        return None
+
+    def _choose_default(self) -> Row | None:
+        marked = [row for row in self.mappings.values() if row["is_default"]]
+        for row in (*marked, *self.mappings.values()):
+            final = self._follow(row)
+            # A pattern that sends each name on as it is has no one model to offer.
+            rows = self._targets.get(final["id"], ())
+            is_one_model = "*" not in final["name"] or all(found["upstream_model"] for found in rows)
+            if final["enabled"] and final["kind"] == "chat" and is_one_model:
+                return row
+        return None
 
     def _follow(self, row: Row) -> Row:
-        for _ in range(_MAX_ALIAS_DEPTH):
+        for _ in self.mappings:  # loops are refused when an alias is set; this only bounds the walk
             if not row["enabled"] or row["alias_of"] not in self.mappings:
                 break
             row = self.mappings[row["alias_of"]]
@@ -153,24 +159,22 @@ class RoutingTable:
                 403, f"The model {asked} is disabled on this gateway.", code="model_disabled", param="model"
             )
         _check_kind(asked, final["kind"], kind)
-        name = asked if "*" in final["name"] else final["name"]
-        found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind) for t in self._targets[final["id"]])
+        is_pattern = "*" in final["name"]
+        name = asked if is_pattern else final["name"]
+        rows = self._targets.get(final["id"], ())
+        if not rows:  # the table was read in the middle of a change
+            raise unavailable(f"The model {asked} is being changed. Try again.", retry_after=1)
+        found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, is_pattern) for t in rows)
         why += f", an alias of {final['name']}" if final is not row else ""
         return Route(tier, name, kind, why, found, bool(final["web_search"]))
 
-    def _target(self, upstream: Upstream, row: Row, name: str, kind: str) -> Target:
+    def _target(self, upstream: Upstream, row: Row, name: str, kind: str, is_pattern: bool = False) -> Target:
+        """A name that the client chose takes the catalog's spelling. One that the operator set is sent as it is."""
         model = row.get("upstream_model") or name
-        listing = targets.find_listing(upstream, model, loosely=not row)
+        listing = targets.find_listing(upstream, model, loosely=not row or (is_pattern and not row["upstream_model"]))
         model = listing.model if listing else model
         facts = json.loads(listing.facts) if listing else {}
-        wire_format, format_why = CHAT, f"{kind} models use the Chat endpoint"
-        if kind == "chat":
-            wire_format, format_why = targets.choose_format(upstream, model, row.get("format"), listing)
-        if format_why == targets.GUESSED:
-            _warn_once(
-                f"No rule names a format for {model!r} at {upstream.name!r}, so it is sent as {CHAT}. Set --format."
-            )
-        root, root_why = targets.choose_root(upstream, wire_format, listing)
+        wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listing)
         own = json.loads(row.get("prices", "{}"))
         price = prices.for_model(own, facts, upstream.prices, self._pricing, needs_output=kind == "chat")
         sources = (
@@ -188,7 +192,7 @@ class RoutingTable:
             price,
             row.get("priority", 1),
             row.get("weight", 1),
-            {"format": format_why, "url": root_why, "price": price_why},
+            why | {"price": price_why},
             facts,
         )
 
@@ -198,11 +202,6 @@ def _check_kind(name: str, actual: str, wanted: str) -> None:
         raise GatewayError(
             400, f"The model {name} is for {actual}, and this route is for {wanted} models.", param="model"
         )
-
-
-@lru_cache(maxsize=1024)
-def _warn_once(message: str) -> None:
-    log.warning(message)
 
 
 _current: RoutingTable | None = None

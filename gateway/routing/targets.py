@@ -1,19 +1,26 @@
 """One place that can serve a model: its format, endpoint, profile and price, and which rule decided each."""
 
 import re
+import shlex
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from gateway.billing.prices import Prices
 from gateway.protocol import profiles, quirks
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from gateway.routing import endpoints
+from gateway.routing.catalog import Listing
 from gateway.routing.presets import Preset
 
+KINDS = ("chat", "embedding", "rerank")
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 600.0  # an unstreamed reply is silent for as long as the model thinks
 _FAMILIES = ((r"claude-", ANTHROPIC), (r"gemini-", GEMINI), (r"gpt-[56]|o[34]|codex", RESPONSES))
+GUESSED = "the default, as no rule named a format"
+_BY_FAMILY = "the model's family, as the catalog shows several formats at this provider"
 
 
 @dataclass(frozen=True)
@@ -21,18 +28,6 @@ class Key:
     id: int
     secret: str = field(repr=False)
     hint: str
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A stored catalog route."""
-
-    model: str
-    kind: str
-    format: str
-    endpoint: str | None
-    host_matched: bool
-    facts: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +56,17 @@ class Upstream:
     def active(self) -> bool:
         return self.enabled and bool(self.keys)
 
+    @cached_property
+    def short_names(self) -> dict[str, Listing]:
+        """Listings by the last segment of their id, without letter case. The shortest id wins."""
+        longest_first = sorted(self.listings.values(), key=lambda found: (len(found.model), found.model), reverse=True)
+        return {found.model.rpartition("/")[2].casefold(): found for found in longest_first}
+
+    @cached_property
+    def listed_formats(self) -> dict[str, Listing]:
+        """One listing of a chat model for each format that the catalog shows here."""
+        return {found.format: found for _, found in sorted(self.listings.items()) if found.kind == "chat"}
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
@@ -82,12 +88,34 @@ class Target:
 
 def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Listing | None:
     """Loosely, a host's own spelling also matches: `deepseek-v4-pro` finds `deepseek-ai/DeepSeek-V4-Pro`."""
-    if model in upstream.listings or not loosely:
-        return upstream.listings.get(model)
-    alike = [
-        found for name, found in upstream.listings.items() if name.rpartition("/")[2].casefold() == model.casefold()
-    ]
-    return min(alike, key=lambda found: len(found.model), default=None)
+    found = upstream.listings.get(model)
+    if found or not loosely:
+        return found
+    prefix, _, short = model.casefold().rpartition("/")
+    found = upstream.short_names.get(short)
+    return found if found and (not prefix or found.model.casefold() == model.casefold()) else None
+
+
+def guess_kind(listed: str | None, names: str) -> str:
+    """From the catalog, else from the name, so that an embedding model never becomes the default by accident."""
+    if listed not in (None, "chat"):
+        return str(listed)
+    if "rerank" in names.lower():
+        return "rerank"
+    return "embedding" if re.search(r"embed|\b(bge|gte|e5|voyage)-", names.lower()) else "chat"
+
+
+def choose_endpoint(
+    upstream: Upstream, model: str, kind: str, own_format: str | None, listing: Listing | None
+) -> tuple[str, str, dict[str, str]]:
+    """The format, the root of its URLs, and the rule that decided each."""
+    wire_format, format_why = CHAT, f"{kind} models use the Chat endpoint"
+    if kind == "chat":
+        wire_format, format_why = choose_format(upstream, model, own_format, listing)
+    # A model too new for the catalog is served where the others of its format are.
+    listing = upstream.listed_formats.get(wire_format) if format_why == _BY_FAMILY else listing
+    root, root_why = choose_root(upstream, wire_format, listing)
+    return wire_format, root, {"format": format_why, "url": root_why}
 
 
 def choose_format(upstream: Upstream, model: str, own: str | None, listing: Listing | None) -> tuple[str, str]:
@@ -103,14 +131,11 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: List
         return upstream.preset.format, "the vendor's preset"
     if by_path:
         return by_path, "the base URL's path"
-    if len({found.format for found in upstream.listings.values() if found.kind == "chat"}) > 1:
+    if len(upstream.listed_formats) > 1:
         for pattern, wire_format in _FAMILIES:
             if re.match(pattern, model.lower().rpartition("/")[2]):
-                return wire_format, "the model's family, as the catalog shows several formats at this provider"
+                return wire_format, _BY_FAMILY
     return CHAT, GUESSED
-
-
-GUESSED = "the default, as no rule named a format"
 
 
 def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -> tuple[str, str]:
@@ -119,17 +144,24 @@ def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -
         return endpoints.root(url, wire_format), f"the provider's URL for {wire_format}"
     listed = listing.endpoint if listing and listing.format == wire_format else None
     if listed and endpoints.same_host(listed, upstream.base_url):
-        return endpoints.root(listed, wire_format, exact=True), "the catalog's endpoint, on the same host"
+        url = endpoints.with_path_of(upstream.base_url, listed)
+        return endpoints.root(url, wire_format, exact=True), "the catalog's endpoint, on the same host"
     preset = upstream.preset
-    if preset and upstream.base_url == preset.url and (wire_format in preset.urls or wire_format == preset.format):
+    if preset and wire_format in (preset.format, *preset.urls) and _is_url_of(preset, upstream.base_url):
         return preset.urls.get(wire_format, preset.url), "the vendor's preset"
     named = endpoints.format_named_by(upstream.base_url)
     if named in (None, wire_format):
         return endpoints.root(upstream.base_url, wire_format), "the base URL"
     return "", (
         f"the provider {upstream.name} has no {wire_format} endpoint: its base URL is for {named}. Set one with "
-        f"`gateway provider set NAME --url {wire_format}=URL`, or change the model's --format"
+        f"`gateway provider set {shlex.quote(upstream.name)} --url {wire_format}=URL`, or change the model's --format"
     )
+
+
+def _is_url_of(preset: Preset, url: str) -> bool:
+    """In any spelling, the bare host included."""
+    same_path = endpoints.root(url, preset.format) == endpoints.root(preset.url, preset.format)
+    return same_path or (endpoints.same_host(url, preset.url) and not urlsplit(url).path)
 
 
 def build_profile(
