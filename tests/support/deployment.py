@@ -75,6 +75,7 @@ class Gateway:
 
     def __init__(self, folder, **settings):
         self.folder, self.process = Path(folder), None
+        self.folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = self.folder / "data"
         self.settings = {
             "GATEWAY_DATA_DIR": str(self.data_dir),
@@ -155,6 +156,11 @@ class Gateway:
     def log(self):
         return (self.folder / "gunicorn.log").read_text()
 
+    def workers(self):
+        """The ids of the master's children."""
+        found = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True)
+        return set(map(int, found.stdout.split()))
+
     def invoke(self, *args, input=None):
         """Runs a command, whether or not it succeeds, and returns click's result."""
         from gateway.cli import main
@@ -167,6 +173,12 @@ class Gateway:
         result = self.invoke(*args, input=input)
         assert result.exit_code == 0, result.output
         return result.stdout.strip()
+
+    def refusal(self, *args, input=None):
+        """Runs a command that must fail, and returns what it said."""
+        result = self.invoke(*args, input=input)
+        assert result.exit_code != 0, result.output
+        return result.stderr
 
     def json(self, *args):
         return json.loads(self.run(*args, "--json"))
