@@ -55,8 +55,8 @@ def test_two_gateways_carry_on_after_the_database_restarts(server, pair, vendor)
             assert requests.get(one.gateway.url + "/readyz").status_code == 503
             assert requests.get(one.gateway.url + "/healthz").ok
         finish.set()
-        assert [list(events(stream))[-1].data for stream in streams] == ["[DONE]"] * 2
         server.start()
+        assert [list(events(stream))[-1].data for stream in streams] == ["[DONE]"] * 2
         more(statuses, 30)
     assert set(statuses) <= {200, 503}
     charged = "SELECT COUNT(*) FROM credit_transactions WHERE kind = 'usage'"
@@ -83,7 +83,8 @@ def test_a_sqlite_installation_moves_with_every_row_and_can_come_back(start_gate
     route = site.route(vendor, CHAT, name="模型 \\N")
     assert route.post(CHAT).ok
     assert "running" in site.refusal("database", "move", url)
-    site.kill()
+    site.process.terminate()
+    site.process.wait()
 
     def contents(gateway):
         gateway.open()
