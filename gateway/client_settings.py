@@ -13,8 +13,17 @@ from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target
 
 KEY_PLACEHOLDER = "YOUR_GATEWAY_KEY"
-# Gemini CLI sends its routing, search and compaction requests to these names, whichever model is chosen.
-GEMINI_SIDE_MODELS = ("gemini-3.5-flash-lite", "gemini-3-flash-preview", "gemini-3.1-pro-preview-customtools")
+# Gemini CLI sends its routing, search and compaction requests to these models, whichever one is chosen. Beside each
+# are the names by which its settings can send those requests elsewhere.
+GEMINI_SIDE_MODELS = {
+    "gemini-3.5-flash-lite": ("flash-lite", "chat-compression-3.1-flash-lite"),
+    "gemini-3-flash-preview": ("gemini-3-flash-base", "chat-compression-3-flash", "agent-history-provider-summarizer"),
+    "gemini-3.1-pro-preview-customtools": (
+        "chat-compression-default",
+        "chat-compression-3-pro",
+        "loop-detection-double-check",
+    ),
+}
 _GEMINI_WINDOW = 1_048_576  # what Gemini CLI assumes of every model
 _OPENCODE_SDKS = {ANTHROPIC: "anthropic", RESPONSES: "openai", GEMINI: "google"}
 
@@ -73,7 +82,7 @@ def for_client(client: str, table: RoutingTable, model: str | None = None, key: 
 def _claude_code(asked: _Asked) -> ClientSettings:
     env = {"ANTHROPIC_BASE_URL": asked.url, "ANTHROPIC_AUTH_TOKEN": asked.key}
     if asked.model:
-        roles = ("MODEL", "DEFAULT_OPUS_MODEL", "DEFAULT_SONNET_MODEL", "DEFAULT_HAIKU_MODEL")
+        roles = ("MODEL", *(f"DEFAULT_{family}_MODEL" for family in ("FABLE", "OPUS", "SONNET", "HAIKU")))
         env |= {f"ANTHROPIC_{role}": asked.model for role in roles}
     if asked.window:
         env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(asked.window)
@@ -89,7 +98,10 @@ def _codex(asked: _Asked) -> ClientSettings:
         lines += [f"model_context_window = {asked.window}", f"model_auto_compact_token_limit = {asked.window * 4 // 5}"]
     lines += ["", "[model_providers.gateway]", 'name = "gateway"', f"base_url = {_quoted(asked.url + '/v1')}"]
     lines += ['env_key = "GATEWAY_API_KEY"', 'wire_api = "responses"', ""]
-    return ClientSettings({"GATEWAY_API_KEY": asked.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex")
+    notes = []
+    if asked.target and asked.target.format != RESPONSES and asked.target.profile.search == "always":
+        notes.append("Only OpenAI has the cached search that Codex offers by default. For live search, add --search.")
+    return ClientSettings({"GATEWAY_API_KEY": asked.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex", notes)
 
 
 def _gemini_cli(asked: _Asked) -> ClientSettings:
@@ -97,23 +109,35 @@ def _gemini_cli(asked: _Asked) -> ClientSettings:
     config: dict[str, object] = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
     if asked.model:
         env["GEMINI_MODEL"] = asked.model
-    if asked.window and asked.window < _GEMINI_WINDOW // 2:
+    if asked.window and asked.window * 0.7 < _GEMINI_WINDOW / 2:  # where it would compact by itself
         config["model"] = {"compressionThreshold": round(0.7 * asked.window / _GEMINI_WINDOW, 4)}
-    notes = [f"Gemini CLI also sends side requests to {', '.join(GEMINI_SIDE_MODELS)}."]
-    for side in GEMINI_SIDE_MODELS if asked.model else ():
-        try:
-            notes.append(f"{side} is served by {asked.table.route(side).name}.")
-        except GatewayError:
-            notes.append(
-                f"{side} is not served. The operator can run: gateway model alias {side} {shlex.quote(asked.model)}"
-            )
+    unserved = [side for side in GEMINI_SIDE_MODELS if asked.model and not _is_named(side, asked.table)]
+    if uses := [use for side in unserved for use in GEMINI_SIDE_MODELS[side]]:
+        overrides = [{"match": {"model": use}, "modelConfig": {"model": asked.model}} for use in uses]
+        config["modelConfigs"] = {"customOverrides": overrides}
+    notes = [
+        f"Side requests for {side} go to {asked.model if side in unserved else 'that model'}."
+        for side in GEMINI_SIDE_MODELS
+    ]
     return ClientSettings(env, {"~/.gemini/settings.json": json.dumps(config, indent=2)}, "gemini", notes)
+
+
+def _is_named(model: str, table: RoutingTable) -> bool:
+    """Whether the gateway serves this name on purpose, not merely as it serves any unknown one."""
+    try:
+        return table.route(model).tier != "default"
+    except GatewayError:
+        return False
 
 
 def _opencode(asked: _Asked) -> ClientSettings:
     """OpenCode speaks all four formats, so it is given the model's own."""
     model, wire_format = asked.model or "MODEL", asked.target.format if asked.target else ""
     entry: dict[str, object] = {"reasoning": not asked.target or asked.target.profile.thinking != ()}
+    if asked.target:
+        # OpenCode keeps attachments from a model that is not said to take them.
+        inputs = [kind for kind in ("image", "pdf") if kind in asked.target.profile.inputs]
+        entry["modalities"] = {"input": ["text", *inputs], "output": ["text"]}
     if asked.target and asked.window:
         entry["limit"] = {"context": asked.window, "output": asked.target.profile.output_limit or 8192}
     provider = {

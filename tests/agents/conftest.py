@@ -21,8 +21,8 @@ def connect(programs, start_gateway, vendor, tmp_path):
 
     def connect(name, format, model="house-model"):
         gateway = start_gateway()
-        limits = ["--context-window", "200000", "--output-limit", "32000"]
-        route = gateway.route(vendor, format, name=model, model=limits)
+        options = ["--context-window", "200000", "--output-limit", "32000", "--search-price", "0.01"]
+        route = gateway.route(vendor, format, name=model, model=options)
         settings = gateway.json("connect", name, "--model", model, "--key", route.key)
         return Agent(programs, tmp_path, name, settings), route
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -40,11 +41,11 @@ QUIET_CODEX = [
     "--config=approval_policy=never",
     "--config=sandbox_mode=read-only",
 ]
-COMMANDS = {
-    "claude-code": ["claude", "--print"],
-    "codex": ["codex", "exec", "--skip-git-repo-check", *QUIET_CODEX],
-    "gemini-cli": ["gemini", "--skip-trust", "--prompt"],
-    "opencode": ["opencode", "run", "--pure"],
+HEADLESS = {
+    "claude-code": ["--print"],
+    "codex": ["exec", "--skip-git-repo-check", *QUIET_CODEX],
+    "gemini-cli": ["--skip-trust", "--prompt"],
+    "opencode": ["run", "--pure"],
 }
 
 
@@ -54,8 +55,8 @@ class Agent:
         self.home, self.work = folder / "home", folder / "work"
         self.home.mkdir()
         self.work.mkdir()
-        program, *arguments = COMMANDS[name]
-        self.command = [programs / program, *arguments]
+        program, *arguments = shlex.split(settings["command"])
+        self.command = [programs / program, *arguments, *HEADLESS[name]]
         self.env = {
             "HOME": str(self.home),
             "PATH": os.pathsep.join([str(Path(shutil.which("node")).parent), os.defpath]),

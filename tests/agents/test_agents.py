@@ -4,16 +4,20 @@ The model is played by a script that asks for two files, one after the other, an
 refuses a request in which that thinking does not come back, and only the agent can learn what the files hold.
 """
 
+import base64
 import json
 import secrets
 import tomllib
+from itertools import pairwise
 
 import pytest
 
-from tests.support import FORMATS, GEMINI, MESSAGES, Call, Text, Thought, Turn, Usage, cost
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Call, Text, Thought, Turn, Usage, cost
+from tests.translation.kit import assert_extends
 
 pytestmark = pytest.mark.heavy
 
+DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 # For each agent and model name: the tool that reads a file, and its arguments.
 READERS = {
     ("claude-code", "house-model"): ("Read", lambda path: {"file_path": path}),
@@ -86,6 +90,75 @@ def test_an_answer_is_printed_though_gemini_signs_it_on_a_last_empty_part(connec
     assert_all_served_and_charged(route, vendor)
 
 
+def test_claude_code_prints_an_answer_that_reasoning_follows(connect, vendor):
+    agent, _ = connect("claude-code", RESPONSES)
+    vendor.always(Turn("The answer.", Thought("An afterthought.")))
+    assert "The answer." in agent.run("Well?")
+
+
+def test_claude_code_knows_the_real_context_window(connect, vendor):
+    agent, _ = connect("claude-code", CHAT)
+    result = json.loads(agent.run("--output-format=json", "Hi"))
+    assert result["modelUsage"]["house-model"]["contextWindow"] == 200_000
+
+
+@pytest.mark.parametrize(("format", "tool"), [(RESPONSES, {"type": "web_search"}), (GEMINI, {"googleSearch": {}})])
+def test_claude_code_searches_the_web_on_another_vendor(connect, vendor, format, tool):
+    agent, route = connect("claude-code", format)
+    vendor.reply(
+        Turn(Call("ToolSearch", {"query": "select:WebSearch", "max_results": 1})),
+        Turn(Call("WebSearch", {"query": "weather in Oslo"})),
+        Turn("Oslo has snow."),
+        Turn("It is cold."),
+    )
+    assert "It is cold." in agent.run("--allowedTools=WebSearch", "Search for the weather.")
+    assert vendor.requests[2].json["tools"] == [tool]
+    assert b"Oslo has snow." in vendor.last.body
+    assert_all_served_and_charged(route, vendor)
+
+
+@pytest.mark.parametrize(
+    ("name", "format", "resuming"),
+    [("claude-code", RESPONSES, ["--continue"]), ("codex", GEMINI, ["resume", "--last"]), ("opencode", CHAT, ["-c"])],
+)
+def test_a_resumed_conversation_keeps_its_state_and_its_prefix(connect, vendor, name, format, resuming):
+    agent, _ = connect(name, format)
+    errand = Errand(agent, READERS[name, "house-model"])
+    vendor.always(errand)
+    agent.run("What do the two files say?")
+    assert errand.answer in agent.run(*resuming, "Say it again.")
+    for earlier, later in pairwise(request for request in vendor.requests if request.tools):
+        assert_extends(earlier, later)
+
+
+def test_gemini_cli_searches_and_compacts_on_the_chosen_model(connect, vendor):
+    agent, route = connect("gemini-cli", MESSAGES)
+    steps = [
+        Turn(Call("google_web_search", {"query": "weather"})),
+        Turn("It is cold."),
+        Turn(Call("list_directory", {"dir_path": "."}), usage=Usage(150_000, 20)),
+        Turn("It is empty."),
+    ]
+    vendor.always(lambda request: steps.pop(0) if request.stream else Turn("<state_snapshot>Cold.</state_snapshot>"))
+    assert "It is cold." in agent.run("Search for the weather.")
+    assert "It is empty." in agent.run("What is in the folder?", "--resume=latest")
+    search, *compaction = [request for request in vendor.requests if not request.stream]
+    assert [tool["type"] for tool in search.json["tools"]] == ["web_search_20250305"]
+    assert compaction
+    assert b"<state_snapshot>Cold." in vendor.last.body
+    assert {entry["model"] for entry in route.logs()} == {"house-model"}
+
+
+def test_opencode_shows_the_model_an_image(connect, vendor):
+    agent, route = connect("opencode", CHAT)
+    (agent.work / "dot.png").write_bytes(base64.b64decode(DOT))
+    reading = Turn(Call("read", {"filePath": str(agent.work / "dot.png")}))
+    vendor.always(lambda request: reading if request.tools and b'"tool"' not in request.body else Turn("A dot."))
+    assert "A dot." in agent.run("What is in the picture?")
+    assert any(b"data:image/png;base64," in request.body for request in vendor.requests)
+    assert_all_served_and_charged(route, vendor)
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_claude_code_finds_a_deferred_tool_and_uses_it(connect, vendor, format):
     agent, route = connect("claude-code", format)
@@ -99,7 +172,9 @@ def test_claude_code_finds_a_deferred_tool_and_uses_it(connect, vendor, format):
         Turn(Thought("Now edit."), Call("NotebookEdit", edit)),
         Turn("The cell is edited."),
     )
-    assert "The cell is edited." in agent.run("--permission-mode=acceptEdits", "Edit the notebook.")
+    # On other routes, `gateway connect` has already chosen this mode.
+    by_hand = ["--permission-mode=acceptEdits"] if format == MESSAGES else []
+    assert "The cell is edited." in agent.run(*by_hand, "Edit the notebook.")
     assert ["NotebookEdit" in request.tools for request in vendor.requests] == [False, True, True, True]
     assert json.loads(notebook.read_text())["cells"][0]["source"] == "new"
     assert_all_served_and_charged(route, vendor)

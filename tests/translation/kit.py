@@ -133,13 +133,17 @@ def prepare(client, body, to):
     return translate.prepare(translate.parse(client, body), body, to, {}, "salt")
 
 
-def send(client, upstream, body, *model_and_vendor, overlook=(), **options):
-    to = destination(upstream, *model_and_vendor, **options)
-    prepared = prepare(client, body, to)
+def as_received(upstream, model, body):
     path = {CHAT: "/chat/completions", RESPONSES: "/responses", MESSAGES: "/messages"}.get(upstream)
     headers = Message()
     headers["anthropic-version"] = "2023-06-01"
-    sent = Sent("POST", path or f"/models/{to.model}:generateContent", headers, wire.dumps(prepared.body), 0)
+    return Sent("POST", path or f"/models/{model}:generateContent", headers, wire.dumps(body), 0)
+
+
+def send(client, upstream, body, *model_and_vendor, overlook=(), **options):
+    to = destination(upstream, *model_and_vendor, **options)
+    prepared = prepare(client, body, to)
+    sent = as_received(upstream, to.model, prepared.body)
     sent.dropped, sent.calls_back = list(prepared.dropped), prepared.reader.calls
     assert not [problem for problem in problems(sent, Issued()) if problem[0] not in overlook]
     return sent

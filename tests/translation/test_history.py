@@ -7,6 +7,8 @@ import pytest
 
 from gateway.protocol.history import NO_RESULT
 from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES
+from tests.support.deployment import MODELS
+from tests.support.strict import Issued, problems
 
 from .kit import (
     HISTORY,
@@ -16,6 +18,7 @@ from .kit import (
     Said,
     System,
     User,
+    as_received,
     assert_extends,
     but,
     each_client,
@@ -48,6 +51,12 @@ def test_f11_ids_become_legal_and_stay_distinct(client, upstream):
     assert_results_follow_calls(sent, ODD_IDS)
     assert sent.only("call")[1][0] == "functions_Bash_0"
     assert send(client, upstream, body).body == sent.body
+
+
+@pytest.mark.parametrize("upstream", but(GEMINI))
+def test_the_scripted_vendor_would_refuse_those_ids_unmended(upstream):
+    unmended = as_received(upstream, MODELS[upstream], {"model": "m", **write(upstream, *loop(ODD_IDS))})
+    assert {rule for rule, _ in problems(unmended, Issued())} == {"ids"}
 
 
 @each_client

@@ -16,7 +16,8 @@ TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
 
 def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: Memory, dropped: Dropped) -> None:
     patching.common(body, to, dropped)
-    del body["model"], body["stream"]  # both travel in the URL
+    for name in ("model", "stream"):
+        body.pop(name, None)  # it travels in the URL
     config = _get(body, "generationConfig") or {}
     patching.sampling(config, asked, fitted, {name: _key(config, key) for name, key in decode.SAMPLING.items()})
     patching.stop(config, _key(config, "stopSequences"), asked, fitted)
