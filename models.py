@@ -7,6 +7,7 @@ from peewee import (
     BigAutoField,
     BigIntegerField,
     BooleanField,
+    CompositeKey,
     DatabaseProxy,
     DoubleField,
     ForeignKeyField,
@@ -43,13 +44,35 @@ class Setting(Table):
         table_name = "settings"
 
 
-class User(Table):
+class Group(Table):
+    id = AutoField()
+    name = TextField()
+    folded = TextField(unique=True)
+    multiplier = BigIntegerField()  # of every price, in millionths
+
+    class Meta:
+        table_name = "user_groups"
+
+
+class Spender(Table):
+    """Limits, and running totals to check them against without reading the ledger."""
+
+    limits = TextField(null=True)  # JSON
+    expires_at = DoubleField(null=True)
+    spent_total = BigIntegerField(default=0)
+    spent_month = BigIntegerField(default=0)  # in the UTC month of `charged_at`
+    spent_day = BigIntegerField(default=0)  # on its day
+    charged_at = DoubleField(default=0)
+
+
+class User(Spender):
     id = AutoField()
     name = TextField()
     folded = TextField(unique=True)  # the name without letter case
     enabled = BooleanField(default=True)
     unlimited = BooleanField(default=False)
     balance = BigIntegerField(default=0)
+    group = ForeignKeyField(Group, null=True)
     is_admin = BooleanField(default=False)
     password_hash = TextField(null=True)  # with none, the account cannot sign in to the console
     login_epoch = IntegerField(default=0)  # raising it ends every login
@@ -59,7 +82,7 @@ class User(Table):
         table_name = "users"
 
 
-class ApiKey(Table):
+class ApiKey(Spender):
     """A revoked key keeps its row, because old charges name it."""
 
     id = AutoField()
@@ -201,6 +224,20 @@ class Hold(Table):
         table_name = "holds"
 
 
+class Rate(Table):
+    """One second's traffic of a user or key that has a limit by the minute."""
+
+    owner = TextField()
+    second = BigIntegerField()
+    until = DoubleField()  # a minute after the last of that traffic
+    requests = IntegerField()
+    tokens = BigIntegerField()
+
+    class Meta:
+        table_name = "rates"
+        primary_key = CompositeKey("owner", "second")
+
+
 class Counted(Table):
     """Tokens by bucket."""
 
@@ -210,7 +247,7 @@ class Counted(Table):
     cache_write_long = BigIntegerField(default=0)
     output = BigIntegerField(default=0)
     searches = BigIntegerField(default=0)
-    estimated = BooleanField(default=False)
+    upstream_cost = BigIntegerField(default=0)
 
 
 class CreditTransaction(Counted):
@@ -221,15 +258,16 @@ class CreditTransaction(Counted):
     user = ForeignKeyField(User, index=False)
     kind = TextField()
     amount = BigIntegerField()
-    created_at = DoubleField(index=True)
+    created_at = DoubleField()
     note = TextField(null=True)
+    estimated = BooleanField(default=False)
     key_id = IntegerField(null=True)
     model = TextField(null=True)
     prices = TextField(null=True)  # JSON, as applied
 
     class Meta:
         table_name = "credit_transactions"
-        indexes = ((("user", "created_at"), False),)
+        indexes = ((("user", "id", "kind", "amount"), False),)
 
 
 class RequestLog(Counted):
@@ -238,7 +276,8 @@ class RequestLog(Counted):
     user = ForeignKeyField(User, on_delete="CASCADE", index=False)
     key_id = IntegerField()
     model = TextField()
-    served_model = TextField(null=True)
+    billed_model = TextField(default="")  # the name that routing led to
+    served_model = TextField(null=True)  # the upstream's name for it
     provider = TextField(null=True)
     route = TextField(null=True)
     client_format = TextField(null=True)
@@ -248,6 +287,7 @@ class RequestLog(Counted):
     status = IntegerField(null=True)
     error = TextField(null=True)
     cost = BigIntegerField(default=0)
+    estimated = BooleanField(default=False)
     context_window = IntegerField(null=True)
     first_token_ms = IntegerField(null=True)
     duration_ms = IntegerField(null=True)
@@ -256,7 +296,31 @@ class RequestLog(Counted):
 
     class Meta:
         table_name = "request_log"
-        indexes = ((("user", "id"), False),)
+        # Any mix of filters is answered from one of these alone.
+        indexes = (
+            (("id", "outcome", "billed_model", "provider"), False),
+            (("user", "id", "key_id", "outcome", "billed_model", "provider"), False),
+        )
+
+
+class Rollup(Counted):
+    """Running totals of requests. The level says which of the other four key columns are filled in."""
+
+    level = IntegerField()
+    user_id = IntegerField()
+    start = BigIntegerField()
+    key_id = IntegerField()
+    model = TextField()
+    requests = BigIntegerField()
+    errors = BigIntegerField()
+    refused = BigIntegerField()
+    cost = BigIntegerField()
+    timed = BigIntegerField()  # requests that had a first token
+    first_token_ms = BigIntegerField()
+
+    class Meta:
+        table_name = "rollups"
+        primary_key = CompositeKey("level", "user_id", "start", "key_id", "model")
 
 
 class Order(Table):

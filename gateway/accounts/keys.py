@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+import time
 
 from msgspec import Struct
 
@@ -15,8 +16,10 @@ from models import ApiKey, User
 PREFIX = "sk-gw-"
 _ADMIN_TOKEN = "admin_token"
 _LOOKUP = """
-    SELECT api_keys.id, api_keys.enabled, users.id, users.enabled, unlimited, config, health
-    FROM api_keys JOIN users ON users.id = user_id CROSS JOIN versions WHERE digest = ? AND NOT revoked"""
+    SELECT api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id, unlimited,
+        config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits
+    FROM api_keys JOIN users ON users.id = user_id LEFT JOIN user_groups ON user_groups.id = group_id
+    CROSS JOIN versions WHERE digest = ? AND NOT revoked"""
 
 
 class Caller(Struct, frozen=True):
@@ -27,6 +30,9 @@ class Caller(Struct, frozen=True):
     unlimited: bool
     config_version: int
     health_version: int
+    multiplier: int = 1_000_000  # in millionths
+    user_limits: str | None = None
+    key_limits: str | None = None
 
 
 def digest(key: str) -> str:
@@ -35,13 +41,19 @@ def digest(key: str) -> str:
 
 def authenticate(presented: list[str]) -> Caller:
     """Some clients send two headers, one with a stale key, so each is tried."""
+    refusal = None
     for key in presented:
-        for key_id, key_enabled, user_id, user_enabled, unlimited, *versions in store.rows(_LOOKUP, (digest(key),)):
-            if not key_enabled:
-                raise GatewayError(401, "This API key is disabled.")
-            if not user_enabled:
-                raise GatewayError(403, "This account is disabled.")
-            return Caller(key_id, user_id, bool(unlimited), *versions)
+        for key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
+            _LOOKUP, (digest(key),)
+        ):
+            if problem := _lapsed(key_on, key_ends):
+                refusal = refusal or GatewayError(401, f"This API key {problem}.")
+            elif problem := _lapsed(user_on, user_ends):
+                refusal = refusal or GatewayError(403, f"This account {problem}.")
+            else:
+                return Caller(key_id, user_id, bool(unlimited), *rest)
+    if refusal:
+        raise refusal
     if presented:
         raise GatewayError(401, "This API key is not valid here. Use a key that this gateway issued.")
     raise GatewayError(401, "No API key was sent. Send one as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
@@ -66,13 +78,17 @@ def find(reference: str) -> ApiKey:
 
 
 def update(key: ApiKey, *, name: str | None = None, enabled: bool | None = None) -> None:
-    if enabled and key.revoked:
-        raise InputError("A removed key cannot be enabled again. Make a new one.")
-    if name is not None:
-        key.name = inputs.name(name) if name.strip() else ""
-    if enabled is not None:
-        key.enabled = enabled
-    store.write(key.save)
+    def job() -> None:
+        current = ApiKey.get_by_id(key.id)
+        if enabled and current.revoked:
+            raise InputError("A removed key cannot be enabled again. Make a new one.")
+        if name is not None:
+            current.name = inputs.name(name) if name.strip() else ""
+        if enabled is not None:
+            current.enabled = enabled
+        current.save()
+
+    store.write(job)
 
 
 def revoke(key: ApiKey) -> None:
@@ -89,3 +105,9 @@ def new_admin_token() -> str:
 
 def is_admin_token(token: str) -> bool:
     return hmac.compare_digest(digest(token), options.get(_ADMIN_TOKEN, ""))
+
+
+def _lapsed(enabled: bool, expires_at: float | None) -> str | None:
+    if not enabled:
+        return "is disabled"
+    return "has expired" if expires_at is not None and expires_at <= time.time() else None

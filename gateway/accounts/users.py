@@ -2,11 +2,12 @@
 
 from gateway import inputs, store
 from gateway.inputs import InputError, NotFoundError
-from models import CreditTransaction, Hold, User
+from gateway.protocol import wire
+from models import CreditTransaction, Hold, Order, User
 
 
 def find(name: str) -> User:
-    user = User.get_or_none(User.folded == inputs.fold(name))
+    user = User.get_or_none(User.folded == wire.storable(inputs.fold(name)))
     if user is None:
         raise NotFoundError(f"There is no user named {name.strip()!r}. `gateway user list` shows them.")
     return user
@@ -44,6 +45,8 @@ def remove(name: str) -> None:
         user = find(name)
         if any(table.select().where(table.user == user).exists() for table in (CreditTransaction, Hold)):
             raise InputError(f"{user.name} is in the ledger, which is never edited. Disable the account instead.")
+        if Order.select().where(Order.user == user).exists():
+            raise InputError(f"{user.name} has orders, which may yet be paid. Disable the account instead.")
         user.delete_instance()
 
     store.write(job)

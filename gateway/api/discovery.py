@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 
 from flask import Blueprint, Response, request
 
+from gateway import customers
 from gateway.api import reading, replies
+from gateway.billing import limits
 from gateway.protocol import fields
 from gateway.protocol.translate import CODECS
 from gateway.protocol.types import ModelCard
+from gateway.relay.bill import scopes_of
 from gateway.routing import table
 
 routes = Blueprint("discovery", __name__)
@@ -22,7 +25,8 @@ def health() -> Response:
 @routes.get("/v1/models")
 @routes.get("/v1beta/models")
 def models() -> Response:
-    cards = table.current(reading.caller(request).config_version).cards()
+    caller = reading.caller(request)
+    cards = customers.cards(table.current(caller.config_version), scopes_of(caller))
     return replies.json(CODECS[reading.format_of(request)].model_list(cards))
 
 
@@ -30,10 +34,12 @@ def models() -> Response:
 @routes.get("/v1beta/models/<path:name>")
 def model(name: str) -> Response:
     """Any name that would be served has an entry, with the limits of the model that would serve it."""
-    routing, name = table.current(reading.caller(request).config_version), fields.model_name(name)
+    caller = reading.caller(request)
+    routing, name = table.current(caller.config_version), fields.model_name(name)
+    route = routing.route(name, routing.kind_of(name))
+    limits.check_model(scopes_of(caller), name, route.name)
     card = next((card for card in routing.cards() if card.name == name), None)
     if card is None:
-        route = routing.route(name, routing.kind_of(name))
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
         card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
     return replies.json(CODECS[reading.format_of(request)].model_entry(card))

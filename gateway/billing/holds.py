@@ -6,25 +6,29 @@ credit without anyone having to know which processes are alive.
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
 from gateway import store
-from gateway.billing import ledger, money, request_log
+from gateway.billing import ledger, limits, money, rates, request_log, typed
 from gateway.billing.ledger import Charge
+from gateway.billing.limits import Budget, Scope
 from gateway.billing.prices import MILLION, Prices
 from gateway.billing.request_log import Entry
 from gateway.protocol.errors import GatewayError
+from gateway.protocol.types import Usage
 
 MIN_ROOM = 256
 MIN_SHARE = 4096
 _RENEW_BATCH = 500
+_WAIT = "Try again when one has finished."
 _FUNDS = "SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id) FROM users WHERE id = ?"
+_OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? GROUP BY key_id"
 _INSERT = "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 log = logging.getLogger(__name__)
-_open: set[str] = set()  # this process's holds
+_open: dict[str, rates.Taken | None] = {}  # this process's holds
 _unsettled: dict[str, Callable[[], object]] = {}  # settlements that the database has not yet taken
 
 
@@ -38,23 +42,28 @@ class Need(Struct, frozen=True, kw_only=True):
     asked: int  # output tokens for each choice
     choices: int
     prices: Prices
+    scopes: tuple[Scope, ...] = ()
 
 
 def place(need: Need) -> int:
-    """Hold credit, and return the output limit that it covers. Raises GatewayError if there is too little."""
+    """Check every limit and hold credit, in one write. Returns the output limit that the hold covers."""
 
-    def job() -> int:
-        limit = need.asked
-        if not need.unlimited:
-            balance, held = funds(need.user_id)
-            limit = affordable_limit(need, balance, held)
+    def job() -> tuple[int, rates.Taken | None]:
         now = time.time()
+        budgets = [] if need.unlimited else [Budget(*funds(need.user_id))]
+        running = _running(need) if need.scopes else []
+        budgets += [budget for scope, _, held in running for budget in limits.budgets(scope, held, now)]
+        limit = affordable_limit(need, budgets)
+        for scope, count, _ in running:
+            if (most := scope.limits.open_requests) and count >= most:
+                message = f"This {scope.kind} may have {most:,} requests open at once. {_WAIT}"
+                raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2)
+        taken = rates.take(need.scopes, need.prompt, now) if need.scopes else None
         amount = min(_cost(need, limit), money.MAX_DOLLARS * money.NANO)
         store.execute(_INSERT, (need.request_id, need.user_id, need.key_id, need.model, amount, now, _expiry(now)))
-        return limit
+        return limit, taken
 
-    limit = store.write(job, durable=False)
-    _open.add(need.request_id)
+    limit, _open[need.request_id] = store.write(job, durable=False)
     return limit
 
 
@@ -64,20 +73,19 @@ def funds(user_id: int) -> tuple[int, int]:
     return balance, int(held)
 
 
-def affordable_limit(need: Need, balance: int, held: int) -> int:
+def affordable_limit(need: Need, budgets: Sequence[Budget]) -> int:
     """A request takes at most a quarter of what is free, so that an agent's parallel requests all find room."""
+    if not budgets:
+        return need.asked
     least = min(MIN_ROOM, need.asked)
-    room = _room(need, balance - held)
+    tightest = min(budgets, key=lambda budget: budget.left - budget.held)
+    room = _room(need, tightest.left - tightest.held)
     if room >= least:
         return min(need.asked, room, max(room // 4, MIN_SHARE))
-    if _room(need, balance) >= least:
-        message = "Your credit is held by requests that are still running. Try again when one has finished."
-        raise GatewayError(429, message, retry_after=2)
-    raise GatewayError(
-        402,
-        f"Not enough credit: the balance is ${money.show(balance)} and this request needs at least "
-        f"${money.show(_cost(need, least))}. Add credit to go on.",
-    )
+    if spent := [budget for budget in budgets if _room(need, budget.left) < least]:
+        raise _spent(max(spent, key=lambda budget: budget.resets_at or float("inf")), _cost(need, least))
+    what = f"What is left of this {_name(tightest)}" if tightest.scope else "Your credit"
+    raise GatewayError(429, f"{what} is held by requests that are still running. {_WAIT}", retry_after=2)
 
 
 def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | None = None) -> None:
@@ -89,11 +97,13 @@ def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | Non
             return
         # With the hold gone, the lease ran out and was logged as lost. A charge corrects that.
         request_log.record(entry, charge, replace=bool(charge) and not was_held)
+        if (was_held or charge) and (taken := _open.get(entry.id)):
+            rates.correct(taken, charge.usage if charge else Usage())
         if also:
             also()
 
     store.write(job, durable=charge is not None)
-    _open.discard(entry.id)
+    _open.pop(entry.id, None)
 
 
 def settle_later(entry: Entry, charge: Charge | None, also: Callable[[], object] | None = None) -> None:
@@ -109,7 +119,7 @@ def retry_settlements() -> None:
             raise
         except Exception:
             log.exception("Request %s cannot be settled; its hold will expire.", request_id)
-            _open.discard(request_id)
+            _open.pop(request_id, None)
         _unsettled.pop(request_id, None)
 
 
@@ -132,7 +142,35 @@ def _renew_and_release(mine: list[str]) -> None:
     ):
         store.execute("DELETE FROM holds WHERE id = ?", (request_id,))
         lost = "The worker stopped before the request ended."
-        request_log.record(Entry(request_id, began, user_id, key_id, model, outcome="failed", error=lost))
+        request_log.record(Entry(request_id, began, user_id, key_id, model, "failed", error=lost, billed_model=model))
+
+
+def _running(need: Need) -> list[tuple[Scope, int, int]]:
+    """Each scope's open requests, and what they hold."""
+    by_key, found = store.rows(_OPEN, (need.user_id,)), []
+    for scope in need.scopes:
+        own = [row for row in by_key if scope.kind == "account" or row[0] == scope.id]
+        found.append((scope, sum(row[1] for row in own), sum(int(row[2]) for row in own)))
+    return found
+
+
+def _name(budget: Budget) -> str:
+    assert budget.scope
+    cap = money.show(getattr(budget.scope.limits, budget.name))
+    return f"{budget.scope.kind}'s {budget.name.replace('_', ' ')} limit of ${cap}"
+
+
+def _spent(budget: Budget, needed: int) -> GatewayError:
+    """Always 402, which stops a client. Some would sleep on a 429 until the limit resets."""
+    needs = f"this request needs at least ${money.show(needed)}"
+    if budget.scope is None:
+        balance = money.show(budget.left)
+        return GatewayError(402, f"Not enough credit: the balance is ${balance} and {needs}. Add credit to go on.")
+    message = f"This {_name(budget)} has ${money.show(max(budget.left, 0))} left, and {needs}."
+    if budget.resets_at is None or needed > getattr(budget.scope.limits, budget.name):
+        return GatewayError(402, f"{message} Have the limit raised to go on.")
+    wait = budget.resets_at - time.time()
+    return GatewayError(402, f"{message} It resets at {typed.timestamp(budget.resets_at)}.", retry_after=wait)
 
 
 def _expiry(now: float) -> float:

@@ -2,12 +2,13 @@
 
 import secrets
 import time
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
-from gateway import store
-from gateway.billing import money, prices
+from gateway import inputs, store
+from gateway.billing import limits, money, prices
 from gateway.billing.prices import Prices
 from gateway.inputs import InputError
 from gateway.protocol import wire
@@ -16,9 +17,13 @@ from gateway.protocol.types import Usage
 COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output", "searches")
 _MAX_BALANCE = 4 * money.MAX_DOLLARS * money.NANO
 _INSERT = f"""
-    INSERT INTO credit_transactions
-        (reference, user_id, kind, amount, created_at, note, key_id, model, prices, estimated, {", ".join(COUNTS)})
-    VALUES ({", ".join("?" * 16)}) ON CONFLICT (reference) DO NOTHING"""
+    INSERT INTO credit_transactions (reference, user_id, kind, amount, created_at, note,
+        key_id, model, prices, estimated, upstream_cost, {", ".join(COUNTS)})
+    VALUES ({", ".join("?" * 17)}) ON CONFLICT (reference) DO NOTHING"""
+_SPEND = """spent_day = ? + CASE WHEN charged_at >= ? THEN spent_day ELSE 0 END,
+            spent_month = ? + CASE WHEN charged_at >= ? THEN spent_month ELSE 0 END,
+            spent_total = spent_total + ?, charged_at = ?"""
+_MOVE = "balance = balance + ? WHERE id = ? AND balance BETWEEN ? AND ?"
 
 
 class Charge(Struct, frozen=True):
@@ -27,27 +32,36 @@ class Charge(Struct, frozen=True):
     key_id: int
     model: str
     usage: Usage
-    prices: Prices
+    prices: Prices  # as applied
     estimated: bool = False
+    upstream_cost: int = 0
+    basis: tuple[tuple[str, str | int], ...] = ()  # why the prices are not the model's usual ones
 
     @property
     def cost(self) -> int:
-        return min(prices.cost(self.usage, self.prices), money.MAX_DOLLARS * money.NANO)
+        return prices.cost(self.usage, self.prices)
 
 
 def post(
     user_id: int, amount: int, kind: str, reference: str, note: str | None = None, charge: Charge | None = None
 ) -> bool:
     """Call inside a write. False, and no change, if the reference has been posted before."""
-    details: tuple[Any, ...] = (None, None, None, False, *(0 for _ in COUNTS))
+    now = time.time()
+    details: tuple[Any, ...] = (None, None, None, False, 0, *(0 for _ in COUNTS))
     if charge:
-        sheet = {name: value for name, value in prices.show(charge.prices).items() if name != "tiers"}
-        counts = (getattr(charge.usage, name) for name in COUNTS)
-        details = (charge.key_id, charge.model, wire.to_text(sheet), charge.estimated, *counts)
-    if not store.execute(_INSERT, (reference, user_id, kind, amount, time.time(), note, *details)):
+        sheet, counts = _sheet(charge.prices, charge.basis), (getattr(charge.usage, name) for name in COUNTS)
+        details = (charge.key_id, charge.model, sheet, charge.estimated, charge.upstream_cost, *counts)
+    if not store.execute(_INSERT, (reference, user_id, kind, amount, now, note, *details)):
         return False
-    update = "UPDATE users SET balance = balance + ? WHERE id = ? AND balance BETWEEN ? AND ?"
-    if not store.execute(update, (amount, user_id, -_MAX_BALANCE - amount, _MAX_BALANCE - amount)):
+    move = (amount, user_id, -_MAX_BALANCE - amount, _MAX_BALANCE - amount)
+    if charge:
+        day, month = limits.period_starts(now)
+        spend = (-amount, day, -amount, month, -amount, now)
+        store.execute(f"UPDATE api_keys SET {_SPEND} WHERE id = ?", (*spend, charge.key_id))
+        moved = store.execute(f"UPDATE users SET {_SPEND}, {_MOVE}", (*spend, *move))
+    else:
+        moved = store.execute(f"UPDATE users SET {_MOVE}", move)
+    if not moved:
         raise InputError(f"A balance must stay within {_MAX_BALANCE // money.NANO:,} dollars of zero.")
     return True
 
@@ -56,7 +70,8 @@ def adjust(user_id: int, amount: int, note: str | None = None, reference: str | 
     """An operator's credit or debit. A script that gives its own reference can safely try again."""
     if amount == 0:
         raise InputError("The amount must be more than zero.")
-    name = f"manual:{reference or secrets.token_hex(12)}"
+    note = inputs.name(note, "note") if note and note.strip() else None
+    name = f"manual:{inputs.name(reference, 'reference') if reference else secrets.token_hex(12)}"
 
     def job() -> bool:
         if not post(user_id, amount, "credit" if amount > 0 else "debit", name, note):
@@ -84,3 +99,8 @@ def verify() -> list[dict[str, str]]:
         {"user": name, "balance": money.show(balance), "entries": money.show(int(total))}
         for name, balance, total in found
     ]
+
+
+@lru_cache(maxsize=1024)
+def _sheet(applied: Prices, basis: tuple[tuple[str, str | int], ...]) -> str:
+    return wire.to_text(prices.flat(applied) | dict(basis))

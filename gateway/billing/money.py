@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from fractions import Fraction
 
 from gateway.inputs import InputError
 
@@ -18,7 +19,7 @@ def parse(text: str, what: str = "amount", most: int = MAX_DOLLARS) -> int:
     found = _AMOUNT.fullmatch(typed) if len(typed) < 60 else None
     if not found or not (found[1] or (found[3] or "").strip(".")):
         raise InputError(f"The {what} must be a number of dollars with a decimal point, such as 10 or 1,000.50.")
-    dollars = Decimal(typed.replace(",", ""))
+    dollars = Fraction(Decimal(typed.replace(",", "")))  # exact, however many digits there are
     if dollars > most:
         raise InputError(f"The {what} can be at most {most:,} dollars.")
     if (dollars * NANO) % 1:
@@ -29,3 +30,18 @@ def parse(text: str, what: str = "amount", most: int = MAX_DOLLARS) -> int:
 def show(nanos: int) -> str:
     whole, fraction = divmod(abs(nanos), NANO)
     return f"{'-' if nanos < 0 else ''}{whole}.{fraction:09}".rstrip("0").rstrip(".")
+
+
+def parse_factor(text: str, what: str, most: int = 1000) -> int:
+    """A plain number such as `1.5` or `1.5x`, in millionths."""
+    try:
+        millionths, rest = divmod(parse(text.strip().lower().removesuffix("x"), what, most), 1000)
+        if not rest and "$" not in text:
+            return millionths
+    except InputError:
+        pass
+    raise InputError(f"The {what} must be a number from 0 to {most:,} with at most six decimal places, such as 1.5.")
+
+
+def show_factor(millionths: int) -> str:
+    return show(millionths * 1000)

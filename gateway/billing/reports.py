@@ -1,128 +1,194 @@
-"""Reading the ledger and the request log."""
+"""Reading accounts, the ledger and the request log. To page a list, pass the id of its last row."""
 
 import json
-from datetime import UTC, date, datetime, timedelta
+import time
+from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
-from peewee import fn
+from peewee import JOIN, fn
 
-from gateway import store
-from gateway.billing import money
+from gateway import inputs, store
+from gateway.billing import limits, money, request_log
 from gateway.billing.ledger import COUNTS
-from gateway.inputs import InputError, NotFoundError
-from models import ApiKey, CreditTransaction, Hold, RequestLog, User
+from gateway.billing.prices import MILLION, NAMES
+from gateway.billing.typed import timestamp
+from gateway.inputs import NotFoundError
+from gateway.protocol import wire
+from models import ApiKey, CreditTransaction, Group, Hold, RequestLog, User
 
-DAY = 86_400
-END_OF_TIME = 1e12
-_GROUPS = {
-    "user": "users.name",
-    "key": "key_id",
-    "model": "model",
-    "day": f"CAST(entries.created_at AS BIGINT) / {DAY}",
-}
-GROUPS = tuple(_GROUPS)
+OUTCOMES = ("ok", "failed", "cancelled", "refused")
+_OPERATORS_ONLY = ("upstream_cost", "provider", "upstream_format")
+_PUBLIC_IN_ATTEMPT = ("model", "ms", "status", "kind")
 
-
-def timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+Row = dict[str, Any]
 
 
-def day_start(text: str) -> float:
-    try:
-        day = date.fromisoformat(text.strip())
-    except ValueError:
-        raise InputError("A date must be written as YYYY-MM-DD.") from None
-    return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()
-
-
-def accounts(user_id: int | None = None) -> list[dict[str, Any]]:
+def accounts(user_id: int | None = None, *, search: str = "", after: int = 0, limit: int | None = None) -> list[Row]:
+    """Oldest first. `search` finds part of a name."""
     held = Hold.select(fn.COALESCE(fn.SUM(Hold.amount), 0)).where(Hold.user == User.id)
-    query = User.select(User, held.alias("held")).order_by(User.id)
+    query = User.select(User, held.alias("held"), Group.name.alias("group_name"), Group.multiplier)
+    query = query.join(Group, JOIN.LEFT_OUTER).where(User.id > after if user_id is None else User.id == user_id)
+    if search.strip():
+        query = query.where(User.folded.contains(wire.storable(inputs.fold(search))))
     return [
         {
+            "id": row["id"],
             "name": row["name"],
             "balance": money.show(row["balance"]),
             "held": money.show(int(row["held"])),
             "unlimited": row["unlimited"],
             "enabled": row["enabled"],
+            "is_admin": row["is_admin"],
+            "group": row["group_name"],
+            "multiplier": money.show_factor(row["multiplier"] if row["group_name"] else MILLION),
+            **limits.show(row),
             "created_at": timestamp(row["created_at"]),
         }
-        for row in store.dicts(query if user_id is None else query.where(User.id == user_id))
+        for row in store.dicts(query.order_by(User.id).limit(limit))
     ]
 
 
-def api_keys(*, user_id: int | None = None, key_id: int | None = None) -> list[dict[str, Any]]:
-    query = ApiKey.select(ApiKey, User).join(User).order_by(ApiKey.id)
-    query = query if user_id is None else query.where(ApiKey.user == user_id)
+def api_keys(
+    *, user_id: int | None = None, key_id: int | None = None, after: int = 0, limit: int | None = None
+) -> list[Row]:
+    query = ApiKey.select(ApiKey, User.name.alias("user_name")).join(User)
+    query = query.where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
     return [
         {
-            "id": key.id,
-            "user": key.user.name,
-            "name": key.name,
-            "hint": key.hint,
-            "state": "revoked" if key.revoked else "enabled" if key.enabled else "disabled",
-            "created_at": timestamp(key.created_at),
+            "id": row["id"],
+            "user": row["user_name"],
+            "name": row["name"],
+            "hint": row["hint"],
+            "state": _key_state(row),
+            **limits.show(row),
+            "created_at": timestamp(row["created_at"]),
         }
-        for key in (query if key_id is None else query.where(ApiKey.id == key_id))
+        for row in store.dicts(query.order_by(ApiKey.id).limit(limit))
     ]
 
 
-def usage(
-    by: tuple[str, ...], user_id: int | None = None, since: float = 0, until: float = END_OF_TIME
-) -> list[dict[str, Any]]:
-    """Totals from the ledger, which is never pruned. Days are UTC."""
-    groups = ", ".join(_GROUPS[name] for name in by)
-    found = store.rows(
-        f"""SELECT {groups}, COUNT(*), {", ".join(f"SUM({name})" for name in COUNTS)}, -SUM(amount)
-            FROM credit_transactions AS entries JOIN users ON users.id = user_id
-            WHERE kind = 'usage' AND entries.created_at >= ? AND entries.created_at < ?
-            {"" if user_id is None else "AND user_id = ?"} GROUP BY {groups} ORDER BY {groups}""",
-        (since, until) if user_id is None else (since, until, user_id),
+def entries(
+    user_id: int, limit: int = 50, *, before: int | None = None, charges: bool = True, for_customer: bool = False
+) -> list[Row]:
+    """An account's ledger, newest first. Without `charges`, only payments and the operator's entries."""
+    ledger = CreditTransaction
+    page = ledger.select(ledger.id).where(ledger.user == user_id).order_by(ledger.id.desc()).limit(limit)
+    if before is not None:
+        page = page.where(ledger.id < before)
+    if not charges:
+        page = page.where(ledger.kind != "usage")
+    found = store.dicts(ledger.select().where(ledger.id.in_(page)).order_by(ledger.id.desc()))
+    return [_entry(row, for_customer) for row in found]
+
+
+def requests(
+    user_id: int | None = None,
+    limit: int = 50,
+    *,
+    before: str | None = None,
+    key_id: int | None = None,
+    model: str | None = None,
+    provider: str | None = None,
+    outcome: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    for_customer: bool = False,
+) -> list[Row]:
+    """The request log, newest first. `model` is the name that was billed. A blank filter is no filter."""
+    log = RequestLog
+    if key_id is not None and user_id is None:  # only the index by user holds keys
+        user_id = ApiKey.select(ApiKey.user).where(ApiKey.id == key_id).scalar() or 0
+    tests = _equal(
+        (log.user, user_id),
+        (log.key_id, key_id),
+        (log.billed_model, _text(model)),
+        (log.provider, None if for_customer else _text(provider)),
+        (log.outcome, _text(outcome) and inputs.choice(outcome or "", OUTCOMES, "outcome")),
     )
-    totals = []
-    for row in found:
-        total = dict(zip((*by, "requests", *COUNTS), (*row[: len(by)], *map(int, row[len(by) : -1])), strict=True))
-        if "day" in total:
-            total["day"] = (date(1970, 1, 1) + timedelta(days=total["day"])).isoformat()
-        totals.append(total | {"cost": money.show(int(row[-1]))})
-    return totals
+    ends = [end for end in (_text(before), None if until is None else request_log.id_at(until)) if end]
+    tests += [log.id < min(ends)] if ends else []
+    page = log.select(log.id).where(log.id >= request_log.id_at(since or 0), *tests).order_by(log.id.desc())
+    found = store.dicts(_logged().where(log.id.in_(page.limit(limit))).order_by(log.id.desc()))
+    return [_request(row, for_customer) for row in found]
 
 
-def entries(user_id: int, limit: int) -> list[dict[str, Any]]:
-    query = CreditTransaction.select().where(CreditTransaction.user == user_id)
-    newest = query.order_by(CreditTransaction.created_at.desc(), CreditTransaction.id.desc()).limit(limit)
-    return [_entry(row) for row in store.dicts(newest)]
-
-
-def requests(user_id: int | None, limit: int) -> list[dict[str, Any]]:
-    query = _logged() if user_id is None else _logged().where(RequestLog.user == user_id)
-    return [_request(row) for row in query.order_by(RequestLog.id.desc()).limit(limit).dicts()]
-
-
-def request(request_id: str) -> dict[str, Any]:
-    row = _logged().where(RequestLog.id == request_id.strip()).dicts().first()
-    if row is None:
+def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> Row:
+    """One request with its bill. Once the log is pruned, it is what the ledger knows, and `pruned` is true."""
+    request_id, ledger = (_text(request_id) or "").lower(), CreditTransaction
+    logged = store.dicts(_logged().where(RequestLog.id == request_id, *_equal((RequestLog.user, user_id))))
+    query = ledger.select(ledger, User.name.alias("user_name")).join(User)
+    charges = store.dicts(query.where(ledger.reference == f"request:{request_id}", *_equal((ledger.user, user_id))))
+    if not logged and not charges:
         raise NotFoundError("No request has that id.")
-    charge = CreditTransaction.get_or_none(CreditTransaction.reference == f"request:{row['id']}")
-    return _request(row) | {"prices": json.loads(charge.prices) if charge and charge.prices else None}
+    row = logged[0] if logged else _from_charge(request_id, charges[0])
+    prices = json.loads(charges[0]["prices"]) if charges else None
+    bill = _lines(charges[0], prices) if prices else []
+    return _request(row, for_customer) | {"pruned": not logged, "prices": prices, "bill": bill}
+
+
+def _lines(charge: Row, prices: Mapping[str, str]) -> list[Row]:
+    """Each line is exact. The charge is their sum, rounded up to a nano-dollar."""
+    lines = []
+    for bucket, name in zip(COUNTS, NAMES, strict=True):
+        if count := charge[bucket]:
+            price = prices.get(name, "0")
+            amount = count * Decimal(price) / (1 if name == "search" else MILLION)
+            lines.append({"bucket": bucket, "count": count, "price": price, "amount": f"{amount.normalize():f}"})
+    return lines
+
+
+def _equal(*pairs: tuple[Any, Any]) -> list[Any]:
+    return [column == value for column, value in pairs if value is not None]
+
+
+def _text(typed: str | None) -> str | None:
+    return wire.storable((typed or "").strip()) or None
+
+
+def _key_state(row: Row) -> str:
+    if not row["enabled"]:
+        return "revoked" if row["revoked"] else "disabled"
+    return "expired" if row["expires_at"] is not None and row["expires_at"] <= time.time() else "enabled"
 
 
 def _logged() -> Any:
     return RequestLog.select(RequestLog, User.name.alias("user_name")).join(User)
 
 
-def _entry(row: dict[str, Any]) -> dict[str, Any]:
+def _from_charge(request_id: str, charge: Row) -> Row:
+    row = {name: charge.get(name) for name in ("user_name", *RequestLog._meta.sorted_field_names)}
+    billed = {"id": request_id, "billed_model": charge["model"], "cost": -charge["amount"]}
+    return row | billed | {"dropped": "[]", "attempts": "[]"}
+
+
+def _entry(row: Row, for_customer: bool) -> Row:
     del row["user"]
-    shown = {"amount": money.show(row["amount"]), "created_at": timestamp(row["created_at"])}
-    return row | shown | {"prices": json.loads(row["prices"]) if row["prices"] else None}
+    shown = row | {
+        "amount": money.show(row["amount"]),
+        "upstream_cost": money.show(row["upstream_cost"]),
+        "created_at": timestamp(row["created_at"]),
+        "prices": json.loads(row["prices"]) if row["prices"] else None,
+        "request_id": row["reference"].removeprefix("request:") if row["kind"] == "usage" else None,
+    }
+    return _public(shown) if for_customer else shown
 
 
-def _request(row: dict[str, Any]) -> dict[str, Any]:
+def _request(row: Row, for_customer: bool) -> Row:
     row["user"] = row.pop("user_name")
-    return row | {
+    shown: Row = row | {
         "created_at": timestamp(row["created_at"]),
         "cost": money.show(row["cost"]),
+        "upstream_cost": money.show(row["upstream_cost"]),
         "context_used": sum(row[name] for name in COUNTS if name != "searches"),
         "dropped": json.loads(row["dropped"]),
         "attempts": json.loads(row["attempts"]),
     }
+    if not for_customer:
+        return shown
+    attempts = [{name: tried.get(name) for name in _PUBLIC_IN_ATTEMPT} for tried in shown["attempts"]]
+    return _public(shown) | {"attempts": attempts}
+
+
+def _public(row: Row) -> Row:
+    return {name: value for name, value in row.items() if name not in _OPERATORS_ONLY}

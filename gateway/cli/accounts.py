@@ -4,12 +4,30 @@ from typing import Any
 
 import click
 
-from gateway import store
+from gateway import customers
 from gateway.accounts import keys, users
-from gateway.billing import ledger, money, reports
+from gateway.billing import limits, reports
 from gateway.cli import common
 from gateway.cli.common import Group
-from gateway.inputs import InputError
+
+_limit_options = common.combine(
+    click.option("--requests-per-minute", "--rpm", metavar="NUMBER", help="`none` clears this or any other limit."),
+    click.option("--tokens-per-minute", "--tpm", metavar="NUMBER", help="Input, cached and output tokens."),
+    click.option("--open-requests", metavar="NUMBER", help="How many may run at once."),
+    click.option("--daily-spend", metavar="DOLLARS", help="In a UTC day."),
+    click.option("--monthly-spend", metavar="DOLLARS", help="In a UTC month."),
+    click.option("--total-spend", metavar="DOLLARS", help="Ever."),
+    click.option("--models", metavar="NAME,...", multiple=True, help="The only ones allowed; * stands for any text."),
+    click.option("--expires", metavar="WHEN", help="The last day as YYYY-MM-DD, a time, or a period such as 30d."),
+)
+_group_option = click.option("--group", help="The price group; `none` clears it.")
+
+
+def _with_limits(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options, with the limits gathered under `limits`."""
+    given["models"] = ",".join(given["models"]) if given["models"] else None
+    typed = {name: given.pop(name) for name in limits.NAMES}
+    return given | {"limits": typed}
 
 
 @click.group(cls=Group)
@@ -21,26 +39,21 @@ def user() -> None:
 @click.argument("name")
 @click.option("--credit", metavar="DOLLARS", help="The opening balance; 0 by default.")
 @click.option("--unlimited", is_flag=True, help="Metered, but never refused for credit or price.")
-def add_user(name: str, credit: str | None, unlimited: bool) -> None:
+@_group_option
+@_limit_options
+def add_user(name: str, **given: Any) -> None:
     """Add an account."""
-    if credit is not None and unlimited:
-        raise InputError("Give --credit or --unlimited, not both.")
-    amount = money.parse("0" if credit is None else credit, "credit")
-
-    def job() -> None:
-        added = users.add(name, unlimited=unlimited)
-        if amount:
-            ledger.adjust(added.id, amount, "opening balance")
-
-    store.write(job)
+    customers.add_user(name, **_with_limits(given))
     common.note(f"Added {name.strip()}. `gateway key add` makes a key.")
 
 
 @user.command("list")
+@click.option("--search", default="", help="Part of a name.")
 @common.as_json
-def list_users(as_json: bool) -> None:
+def list_users(search: str, as_json: bool) -> None:
     """List accounts."""
-    common.print_rows(reports.accounts(), as_json)
+    columns = ("name", "balance", "held", "unlimited", "enabled", "group", "limits", "last_used_at")
+    common.print_rows(reports.accounts(search=search), as_json, columns)
 
 
 @user.command("show")
@@ -56,16 +69,18 @@ def show_user(name: str, as_json: bool) -> None:
 @click.option("--rename")
 @click.option("--unlimited/--metered", default=None)
 @common.switch
+@_group_option
+@_limit_options
 def set_user(name: str, **given: Any) -> None:
     """Change an account."""
-    users.update(name, **given)
+    customers.update_user(name, **_with_limits(given))
 
 
 @user.command("remove")
 @click.argument("name")
 def remove_user(name: str) -> None:
     """Remove an account that is not in the ledger."""
-    users.remove(name)
+    customers.remove_user(name)
 
 
 @click.group(cls=Group)
@@ -76,9 +91,10 @@ def key() -> None:
 @key.command("add")
 @click.argument("user_name", metavar="USER")
 @click.option("--name", default="", help="A label.")
-def add_key(user_name: str, name: str) -> None:
+@_limit_options
+def add_key(user_name: str, **given: Any) -> None:
     """Print a new key. It cannot be shown again."""
-    click.echo(keys.add(users.find(user_name), name))
+    click.echo(customers.add_key(users.find(user_name), **_with_limits(given)))
 
 
 @key.command("list")
@@ -86,14 +102,15 @@ def add_key(user_name: str, name: str) -> None:
 @common.as_json
 def list_keys(user_name: str | None, as_json: bool) -> None:
     """List keys."""
-    common.print_rows(reports.api_keys(user_id=users.find(user_name).id if user_name else None), as_json)
+    columns = ("id", "user", "name", "hint", "state", "limits", "last_used_at")
+    common.print_rows(reports.api_keys(user_id=users.find(user_name).id if user_name else None), as_json, columns)
 
 
 @key.command("show")
 @click.argument("reference", metavar="KEY")
 @common.as_json
 def show_key(reference: str, as_json: bool) -> None:
-    """Show whose a key is."""
+    """Show whose a key is, its limits and what it has spent."""
     common.print_record(reports.api_keys(key_id=keys.find(common.secret(reference)).id)[0], as_json)
 
 
@@ -101,9 +118,10 @@ def show_key(reference: str, as_json: bool) -> None:
 @click.argument("reference", metavar="KEY")
 @click.option("--name")
 @common.switch
+@_limit_options
 def set_key(reference: str, **given: Any) -> None:
     """Change a key."""
-    keys.update(keys.find(common.secret(reference)), **given)
+    customers.update_key(keys.find(common.secret(reference)), **_with_limits(given))
 
 
 @key.command("remove")

@@ -1,10 +1,11 @@
 """`gateway credit`, `ledger`, `usage` and `log`."""
 
+from typing import Any
+
 import click
 
-from gateway import inputs
 from gateway.accounts import users
-from gateway.billing import holds, ledger, money, reports
+from gateway.billing import holds, ledger, money, reports, rollups, typed
 from gateway.cli import common
 from gateway.cli.common import Command, Group
 
@@ -17,6 +18,12 @@ _entry = common.combine(
     click.option("--reference", help="Your own id for this entry. Giving it again changes nothing."),
 )
 _limit = click.option("--limit", type=click.IntRange(1, 10**9), default=1000, show_default=True)
+_filters = common.combine(
+    click.option("--user"),
+    click.option("--key", "key_id", type=common.ROW_ID, metavar="ID"),
+    click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC."),
+    click.option("--until", metavar="YYYY-MM-DD", help="The last day, in UTC."),
+)
 
 
 @click.group(cls=Group)
@@ -60,30 +67,23 @@ def verify(as_json: bool) -> None:
 
 @ledger_.command("list")
 @click.argument("user")
+@click.option("--charges/--no-charges", default=True, help="Without them, only payments and your own entries.")
+@click.option("--before", type=click.IntRange(0, 2**63 - 1), metavar="ID", help="Go on from this entry.")
 @_limit
 @common.as_json
-def list_entries(user: str, limit: int, as_json: bool) -> None:
+def list_entries(user: str, as_json: bool, **given: Any) -> None:
     """List an account's entries, newest first."""
-    columns = ("created_at", "kind", "amount", "model", *ledger.COUNTS, "estimated", "note", "reference")
-    common.print_rows(reports.entries(users.find(user).id, limit), as_json, columns)
+    columns = ("id", "created_at", "kind", "amount", "model", "note", "reference")
+    common.print_rows(reports.entries(users.find(user).id, **given), as_json, columns)
 
 
 @click.command(cls=Command)
-@click.option("--by", multiple=True, metavar="user|key|model|day", help="May be repeated. By default, user and model.")
-@click.option("--user")
-@click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC.")
-@click.option("--until", metavar="YYYY-MM-DD", help="The last day, in UTC.")
+@click.option("--by", multiple=True, metavar="|".join(rollups.GROUPS), help="May be repeated. By default, user,model.")
+@_filters
 @common.as_json
-def usage(by: tuple[str, ...], user: str | None, since: str | None, until: str | None, as_json: bool) -> None:
-    """Total tokens and cost, from the ledger."""
-    groups = (inputs.choice(name, reports.GROUPS, "grouping") for name in (",".join(by) or "user,model").split(","))
-    totals = reports.usage(
-        tuple(dict.fromkeys(groups)),
-        users.find(user).id if user else None,
-        reports.day_start(since) if since else 0,
-        reports.day_start(until) + reports.DAY if until else reports.END_OF_TIME,
-    )
-    common.print_rows(totals, as_json)
+def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Total requests, tokens, charges and upstream cost."""
+    common.print_rows(rollups.totals((",".join(by) or "user,model").split(","), **_filtered(**given)), as_json)
 
 
 @click.group(cls=Group)
@@ -92,10 +92,14 @@ def log() -> None:
 
 
 @log.command("list")
-@click.option("--user")
+@_filters
+@click.option("--model", help="The name that was billed.")
+@click.option("--provider")
+@click.option("--outcome", metavar="|".join(reports.OUTCOMES))
+@click.option("--before", metavar="REQUEST_ID", help="Go on from this request.")
 @_limit
 @common.as_json
-def list_requests(user: str | None, limit: int, as_json: bool) -> None:
+def list_requests(as_json: bool, **given: Any) -> None:
     """List requests, newest first."""
     columns = (
         "id",
@@ -109,7 +113,7 @@ def list_requests(user: str | None, limit: int, as_json: bool) -> None:
         "cost",
         "duration_ms",
     )
-    rows = reports.requests(users.find(user).id if user else None, limit)
+    rows = reports.requests(**_filtered(**given))
     for row in () if as_json else rows:
         row["context"] = f"{row['context_used']} of {row['context_window'] or '?'}"
     common.print_rows(rows, as_json, columns)
@@ -123,9 +127,13 @@ def show_request(request_id: str, as_json: bool) -> None:
     common.print_record(reports.request(request_id), as_json)
 
 
+def _filtered(user: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:
+    start, end = typed.period(since, until)
+    return rest | {"user_id": users.find(user).id if user else None, "since": start, "until": end}
+
+
 def _adjust(name: str, amount: int, note: str | None, reference: str | None) -> None:
     user_id = users.find(name).id
-    note, reference = (text and inputs.name(text, what) for text, what in ((note, "note"), (reference, "reference")))
     if not ledger.adjust(user_id, amount, note, reference):
         common.note("That reference was posted before, so nothing changed.")
     click.echo(money.show(holds.funds(user_id)[0]))

@@ -1,12 +1,15 @@
-"""Price options, which several commands share."""
+"""`gateway price` and `group`, and the price options that other commands share."""
 
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from gateway.billing import prices
-from gateway.cli.common import combine
+from gateway import customers
+from gateway.accounts import users
+from gateway.billing import groups, prices, sheets
+from gateway.cli import common
+from gateway.cli.common import Group
 
 
 def _price_option(name: str) -> Callable[[Any], Any]:
@@ -16,13 +19,90 @@ def _price_option(name: str) -> Callable[[Any], Any]:
     )
 
 
-price_options = combine(*map(_price_option, prices.NAMES))
+price_options = common.combine(
+    *map(_price_option, sheets.NAMES),
+    click.option("--long-context", metavar="TIERS", help="Prices above a prompt size: `200k input=6 output=22.5`."),
+    click.option("--service-tiers", metavar="TIERS", help="Multipliers of the price: `priority=2 flex=0.5`."),
+    click.option("--upstream-cost", metavar="PRICES", help="What the vendor charges you: `input=1 output=4`."),
+)
 
 
 def with_prices(given: dict[str, Any]) -> dict[str, Any]:
     """A command's options, with the price options gathered under `prices`."""
-    rest = {name: value for name, value in given.items() if name.removesuffix("_price") not in prices.NAMES}
-    return rest | {"prices": {name: given[f"{name}_price"] for name in prices.NAMES}}
+    names = {f"{name}_price": name for name in sheets.NAMES} | {name: name for name in sheets.RULES}
+    rest = {option: value for option, value in given.items() if option not in names}
+    return rest | {"prices": {name: given[option] for option, name in names.items()}}
 
 
-COMMANDS: tuple[click.Command, ...] = ()
+@click.group(cls=Group)
+def price() -> None:
+    """What customers pay."""
+
+
+@price.command("list")
+@click.option("--user", help="The models that this user may use, at this user's prices.")
+@common.as_json
+def list_prices(user: str | None, as_json: bool) -> None:
+    """List each model's prices, in dollars per million tokens."""
+    rows = customers.price_list(users.find(user).id if user else None)
+    for row in () if as_json else rows:
+        row |= row["prices"] or {}
+        row["long_context"] = [f"above {tier['above']:,}" for tier in row.get("tiers", ())]
+        row["service_tiers"] = list(row.get("service_tiers", ()))
+    common.print_rows(rows, as_json, ("model", *sheets.NAMES, "long_context", "service_tiers"))
+
+
+@price.command(context_settings={"ignore_unknown_options": True})
+@click.argument("percent", required=False)
+def markup(percent: str | None) -> None:
+    """Print the markup over the catalog's prices, or set it. Prices that you set yourself are not marked up."""
+    if percent is not None:
+        prices.set_markup(percent)
+    click.echo(f"{prices.markup()}%")
+
+
+@click.group(cls=Group)
+def group() -> None:
+    """Price groups. `gateway user set NAME --group GROUP` puts a user in one."""
+
+
+@group.command("add")
+@click.argument("name")
+@click.option("--multiplier", default="1", metavar="NUMBER", help="Of every price: 0.8 is a fifth off.")
+def add_group(name: str, multiplier: str) -> None:
+    """Add a group."""
+    groups.add(name, multiplier)
+
+
+@group.command("list")
+@common.as_json
+def list_groups(as_json: bool) -> None:
+    """List groups."""
+    common.print_rows(groups.listed(), as_json)
+
+
+@group.command("show")
+@click.argument("name")
+@common.as_json
+def show_group(name: str, as_json: bool) -> None:
+    """Show a group."""
+    common.print_record(groups.listed(name)[0], as_json)
+
+
+@group.command("set")
+@click.argument("name")
+@click.option("--rename")
+@click.option("--multiplier", metavar="NUMBER")
+def set_group(name: str, **given: Any) -> None:
+    """Change a group."""
+    groups.update(name, **given)
+
+
+@group.command("remove")
+@click.argument("name")
+def remove_group(name: str) -> None:
+    """Remove a group that has no users."""
+    groups.remove(name)
+
+
+COMMANDS = (price, group)

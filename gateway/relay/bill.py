@@ -7,12 +7,13 @@ from typing import Any
 
 from gateway import monitoring, store
 from gateway.accounts.keys import Caller
-from gateway.billing import holds, prices
+from gateway.billing import holds, limits, money, prices
 from gateway.billing.ledger import Charge
+from gateway.billing.prices import Prices
 from gateway.billing.request_log import Entry
 from gateway.protocol import fit, translate, wire
-from gateway.protocol.errors import GatewayError, unavailable
-from gateway.protocol.types import Usage
+from gateway.protocol.errors import GatewayError, invalid, unavailable
+from gateway.protocol.types import ANTHROPIC, GEMINI, Request, Usage
 from gateway.relay.orders import Order
 from gateway.routing import table
 from gateway.routing.table import Route
@@ -36,6 +37,7 @@ class Bill:
         self.settled = False
         self._client_format = client_format
         self._stream = False
+        self._tiers: dict[Target, str] = {}  # the service tier asked of each target, if not the standard one
         self._began = time.monotonic()
 
     def elapsed_ms(self) -> int:
@@ -46,28 +48,41 @@ class Bill:
         request, caller = order.request, self.caller
         self.model, self._stream = request.model, request.stream
         route = self.route = table.current(caller.config_version).route(request.model, order.kind)
-        targets = self._usable(route)
+        scopes = scopes_of(caller)
+        limits.check_model(scopes, request.model, route.name)
+        targets = self._offering(request, route, self._usable(route))
         prompt = order.estimate.prompt
+        offers = [self._prices(target, None) for target in targets]  # a vendor may fall back to its standard tier
+        offers += [self._prices(target, self._tiers[target]) for target in targets if target in self._tiers]
         need = holds.Need(
             request_id=self.id,
             user_id=caller.user_id,
             key_id=caller.key_id,
             unlimited=caller.unlimited,
-            model=request.model,
+            model=route.name,
             prompt=prompt,
             asked=max(wanted_limit(order, target) for target in targets),
             choices=request.choices,
-            prices=prices.dearest((target.prices or prices.FREE).for_prompt(prompt) for target in targets),
+            prices=prices.multiply(prices.dearest(offer.for_prompt(prompt) for offer in offers), caller.multiplier),
+            scopes=scopes,
         )
         return route, targets, holds.place(need)
 
     def may_search(self, target: Target) -> bool:
         return self.caller.unlimited or (target.prices is not None and target.prices.search is not None)
 
-    def charge(self, usage: Usage, estimated: bool) -> Charge:
+    def charge(self, usage: Usage, estimated: bool, served_tier: str | None = None) -> Charge:
+        """At the prices in force when the request began. `served_tier` is the vendor's word, if it gave one."""
         assert self.route and self.target
-        applied = (self.target.prices or prices.FREE).for_prompt(usage.prompt)
-        return Charge(self.caller.key_id, self.route.name, usage, applied, estimated)
+        tier = None if served_tier in prices.STANDARD_TIERS else self._tiers.get(self.target)
+        selling, multiplier = self._prices(self.target, tier), self.caller.multiplier
+        above, listed = selling.tier_for(usage.prompt)
+        buying = self.target.prices and self.target.prices.upstream
+        paid = (buying.for_service(tier) or buying).for_prompt(usage.prompt) if buying else listed
+        times = multiplier != prices.MILLION and money.show_factor(multiplier)
+        basis = tuple((n, v) for n, v in (("service_tier", tier), ("above", above), ("multiplier", times)) if v)
+        applied = prices.multiply(listed, multiplier)
+        return Charge(self.caller.key_id, self.route.name, usage, applied, estimated, prices.cost(usage, paid), basis)
 
     def settle(
         self,
@@ -108,6 +123,27 @@ class Bill:
             raise GatewayError(402, f"{message} Ask the operator to set one.", code="model_not_priced")
         return priced
 
+    def _offering(self, request: Request, route: Route, targets: list[Target]) -> list[Target]:
+        """Those that have a price for the service tier asked for. Only a relay passes the tier on."""
+        tier = wire.storable((request.tier or "").strip().lower()[:40])
+        if not tier or tier in prices.STANDARD_TIERS:
+            return targets
+        self._tiers = {target: tier for target in targets if translate.is_relay(request, target.format)}
+        offering = [
+            target
+            for target in targets
+            if self.caller.unlimited or (target.prices and target.prices.for_service(self._tiers.get(target)))
+        ]
+        if not offering:
+            field = {ANTHROPIC: "speed", GEMINI: "serviceTier"}.get(request.format, "service_tier")
+            problem = f"{route.name} has no price for the {tier} tier on this gateway"
+            raise invalid(field, f"{problem}. Leave the field out, or ask the operator to set one.")
+        return offering
+
+    def _prices(self, target: Target, tier: str | None) -> Prices:
+        standard = target.prices or prices.FREE
+        return standard.for_service(tier) or standard
+
     def _entry(self, outcome: str, error: GatewayError | None) -> Entry:
         target = self.target
         return Entry(
@@ -119,6 +155,7 @@ class Bill:
             outcome=outcome,
             status=error.status if error else 200,
             error=wire.storable(error.message[:500]) if error else None,
+            billed_model=self.route.name if self.route else "",
             served_model=target.model if target else None,
             provider=target.upstream.name if target else None,
             route=self.route.tier if self.route else None,
@@ -131,6 +168,10 @@ class Bill:
             dropped=wire.to_text(self.dropped_names()),
             attempts=wire.to_text(self.attempts),
         )
+
+
+def scopes_of(caller: Caller) -> tuple[limits.Scope, ...]:
+    return limits.scopes(caller.user_id, caller.user_limits, caller.key_id, caller.key_limits)
 
 
 def wanted_limit(order: Order, target: Target) -> int:

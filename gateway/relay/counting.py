@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 
 from gateway.accounts.keys import Caller
+from gateway.billing import limits
 from gateway.protocol import translate, usage, wire
 from gateway.protocol.codec import Destination
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.types import ANTHROPIC, GEMINI, RESPONSES, Request
 from gateway.protocol.wire import Json
 from gateway.relay import transport
+from gateway.relay.bill import scopes_of
 from gateway.relay.memos import Memos
 from gateway.routing import endpoints, pool, table
 from gateway.routing.pool import Candidate
@@ -20,6 +22,7 @@ _FIELDS = {ANTHROPIC: "input_tokens", RESPONSES: "input_tokens", GEMINI: "totalT
 def count(caller: Caller, wire_format: str, body: Json, headers: Mapping[str, str]) -> Json:
     request = translate.parse(wire_format, body)
     route = table.current(caller.config_version).route(request.model)
+    limits.check_model(scopes_of(caller), request.model, route.name)
     usable = [target for target in route.targets if target.upstream.active and target.root]
     found = pool.candidates(usable, pool.rests(caller.health_version), str(caller.user_id))
     ready = next((candidate for candidate in found if candidate.rest is None), None)

@@ -7,11 +7,13 @@ from peewee import (
     BigAutoField,
     BigIntegerField,
     BooleanField,
+    CompositeKey,
     Database,
     DoubleField,
     ForeignKeyField,
     IntegerField,
     Model,
+    SqliteDatabase,
     TextField,
 )
 
@@ -22,9 +24,22 @@ PREFIXES = (
     ("deepseek-", "deepseek"),
     ("gemini-", "google"),
 )
+SQLITE_APPEND_ONLY = tuple(
+    f"""CREATE TRIGGER ledger_refuses_{change} BEFORE {change} ON credit_transactions
+        BEGIN SELECT RAISE(ABORT, 'the ledger is append-only'); END"""
+    for change in ("update", "delete")
+)
+POSTGRES_APPEND_ONLY = (
+    """CREATE OR REPLACE FUNCTION ledger_refuses() RETURNS trigger LANGUAGE plpgsql
+       AS 'BEGIN RAISE integrity_constraint_violation USING MESSAGE = ''the ledger is append-only''; END'""",
+    """CREATE TRIGGER ledger_refuses BEFORE UPDATE OR DELETE OR TRUNCATE ON credit_transactions
+       EXECUTE FUNCTION ledger_refuses()""",
+)
 
 
 def up(migrator: Any, db: Database) -> None:
+    on_sqlite = isinstance(db, SqliteDatabase)
+
     class Table(Model):
         class Meta:
             database = db
@@ -44,13 +59,31 @@ def up(migrator: Any, db: Database) -> None:
         class Meta:
             table_name = "settings"
 
-    class User(Table):
+    class Group(Table):
+        id = AutoField()
+        name = TextField()
+        folded = TextField(unique=True)
+        multiplier = BigIntegerField()
+
+        class Meta:
+            table_name = "user_groups"
+
+    class Spender(Table):
+        limits = TextField(null=True)
+        expires_at = DoubleField(null=True)
+        spent_total = BigIntegerField()
+        spent_month = BigIntegerField()
+        spent_day = BigIntegerField()
+        charged_at = DoubleField()
+
+    class User(Spender):
         id = AutoField()
         name = TextField()
         folded = TextField(unique=True)
         enabled = BooleanField()
         unlimited = BooleanField()
         balance = BigIntegerField()
+        group = ForeignKeyField(Group, null=True)
         is_admin = BooleanField()
         password_hash = TextField(null=True)
         login_epoch = IntegerField()
@@ -59,7 +92,7 @@ def up(migrator: Any, db: Database) -> None:
         class Meta:
             table_name = "users"
 
-    class ApiKey(Table):
+    class ApiKey(Spender):
         id = AutoField()
         user = ForeignKeyField(User, on_delete="CASCADE")
         name = TextField()
@@ -182,6 +215,18 @@ def up(migrator: Any, db: Database) -> None:
         class Meta:
             table_name = "holds"
 
+    class Rate(Table):
+        owner = TextField()
+        second = BigIntegerField()
+        until = DoubleField()
+        requests = IntegerField()
+        tokens = BigIntegerField()
+
+        class Meta:
+            table_name = "rates"
+            primary_key = CompositeKey("owner", "second")
+            without_rowid = on_sqlite
+
     class Counted(Table):
         input = BigIntegerField()
         cache_read = BigIntegerField()
@@ -189,7 +234,7 @@ def up(migrator: Any, db: Database) -> None:
         cache_write_long = BigIntegerField()
         output = BigIntegerField()
         searches = BigIntegerField()
-        estimated = BooleanField()
+        upstream_cost = BigIntegerField()
 
     class CreditTransaction(Counted):
         id = BigAutoField()
@@ -197,15 +242,16 @@ def up(migrator: Any, db: Database) -> None:
         user = ForeignKeyField(User, index=False)
         kind = TextField()
         amount = BigIntegerField()
-        created_at = DoubleField(index=True)
+        created_at = DoubleField()
         note = TextField(null=True)
+        estimated = BooleanField()
         key_id = IntegerField(null=True)
         model = TextField(null=True)
         prices = TextField(null=True)
 
         class Meta:
             table_name = "credit_transactions"
-            indexes = ((("user", "created_at"), False),)
+            indexes = ((("user", "id", "kind", "amount"), False),)
 
     class RequestLog(Counted):
         id = TextField(primary_key=True)
@@ -213,6 +259,7 @@ def up(migrator: Any, db: Database) -> None:
         user = ForeignKeyField(User, on_delete="CASCADE", index=False)
         key_id = IntegerField()
         model = TextField()
+        billed_model = TextField()
         served_model = TextField(null=True)
         provider = TextField(null=True)
         route = TextField(null=True)
@@ -223,6 +270,7 @@ def up(migrator: Any, db: Database) -> None:
         status = IntegerField(null=True)
         error = TextField(null=True)
         cost = BigIntegerField()
+        estimated = BooleanField()
         context_window = IntegerField(null=True)
         first_token_ms = IntegerField(null=True)
         duration_ms = IntegerField(null=True)
@@ -231,7 +279,29 @@ def up(migrator: Any, db: Database) -> None:
 
         class Meta:
             table_name = "request_log"
-            indexes = ((("user", "id"), False),)
+
+            indexes = (
+                (("id", "outcome", "billed_model", "provider"), False),
+                (("user", "id", "key_id", "outcome", "billed_model", "provider"), False),
+            )
+
+    class Rollup(Counted):
+        level = IntegerField()
+        user_id = IntegerField()
+        start = BigIntegerField()
+        key_id = IntegerField()
+        model = TextField()
+        requests = BigIntegerField()
+        errors = BigIntegerField()
+        refused = BigIntegerField()
+        cost = BigIntegerField()
+        timed = BigIntegerField()
+        first_token_ms = BigIntegerField()
+
+        class Meta:
+            table_name = "rollups"
+            primary_key = CompositeKey("level", "user_id", "start", "key_id", "model")
+            without_rowid = on_sqlite
 
     class Order(Table):
         id = TextField(primary_key=True)
@@ -298,7 +368,10 @@ def up(migrator: Any, db: Database) -> None:
         class Meta:
             table_name = "memos"
 
-    db.create_tables([table for table in (*Table.__subclasses__(), *Counted.__subclasses__()) if table is not Counted])
+    bases = (Table, Spender, Counted)
+    db.create_tables([table for base in bases for table in base.__subclasses__() if table not in bases])
+    for statement in SQLITE_APPEND_ONLY if on_sqlite else POSTGRES_APPEND_ONLY:
+        db.execute_sql(statement)
     Version.create(id=1, config=1, health=1)
     for prefix, provider in PREFIXES:
         PrefixRule.create(prefix=prefix, provider=provider)

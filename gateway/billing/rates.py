@@ -1,0 +1,79 @@
+"""Requests and tokens in the last minute, for all workers at once. Call these inside a write.
+
+The window slides. Traffic is kept by the second, so a check reads at most 61 rows however high the limit is.
+"""
+
+import time
+
+from msgspec import Struct
+
+from gateway import store
+from gateway.billing.limits import Scope
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.types import Usage
+
+MINUTE = 60
+_RECENT = "SELECT until, requests, tokens FROM rates WHERE owner = ? AND until > ? ORDER BY second DESC"
+_ADD = """INSERT INTO rates (owner, second, until, requests, tokens) VALUES (?, ?, ?, ?, ?)
+          ON CONFLICT (owner, second) DO UPDATE SET until = excluded.until,
+          requests = rates.requests + excluded.requests, tokens = rates.tokens + excluded.tokens"""
+
+
+class Taken(Struct, frozen=True):
+    """The estimate that a request was admitted on."""
+
+    owners: tuple[str, ...]
+    second: int
+    tokens: int
+
+
+def take(scopes: tuple[Scope, ...], tokens: int, now: float) -> Taken | None:
+    """Count a request and its estimated prompt. Raises GatewayError if a limit has no room for them."""
+    rated = [scope for scope in scopes if scope.limits.requests_per_minute or scope.limits.tokens_per_minute]
+    if refusals := [refusal for scope in rated for refusal in _refusals(scope, tokens, now)]:
+        raise max(refusals, key=lambda refusal: refusal.retry_after or 0)
+    for scope in rated:
+        store.execute("DELETE FROM rates WHERE owner = ? AND until <= ?", (_owner(scope), now))
+        store.execute(_ADD, (_owner(scope), int(now), now + MINUTE, 1, tokens))
+    owners = tuple(_owner(scope) for scope in rated if scope.limits.tokens_per_minute)
+    return Taken(owners, int(now), tokens) if owners else None
+
+
+def correct(taken: Taken, usage: Usage) -> None:
+    """The true prompt replaces the estimate, and the output counts from now."""
+    now = time.time()
+    for owner in taken.owners:
+        store.execute(
+            "UPDATE rates SET tokens = tokens + ? WHERE owner = ? AND second = ?",
+            (usage.prompt - taken.tokens, owner, taken.second),
+        )
+        if usage.output:
+            store.execute(_ADD, (owner, int(now), now + MINUTE, 0, usage.output))
+
+
+def _owner(scope: Scope) -> str:
+    return f"{scope.kind}:{scope.id}"
+
+
+def _refusals(scope: Scope, tokens: int, now: float) -> list[GatewayError]:
+    limits, refusals = scope.limits, []
+    if limits.tokens_per_minute and tokens > limits.tokens_per_minute:
+        raise GatewayError(
+            400,
+            f"This prompt has about {tokens:,} tokens, more than this {scope.kind}'s limit of "
+            f"{limits.tokens_per_minute:,} tokens per minute. Send a shorter one.",
+            code="request_too_large",
+        )
+    recent = store.rows(_RECENT, (_owner(scope), now))
+    for column, what, most, total in (
+        (1, "requests", limits.requests_per_minute, 1),
+        (2, "tokens", limits.tokens_per_minute, tokens),
+    ):
+        # Going back in time, the second that takes the total over the limit is the one that must pass.
+        for row in recent if most else ():
+            total += row[column]
+            if total > most:
+                message = f"This {scope.kind} has reached its limit of {most:,} {what} per minute. Try again shortly."
+                refusals.append(GatewayError(429, message, code="rate_limit_exceeded", retry_after=row[0] - now))
+                break
+    return refusals
