@@ -1,8 +1,10 @@
 """The load generator: a small HTTP client that notes what arrived and when, and leaves the parsing for later."""
 
 import asyncio
+import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -69,8 +71,8 @@ class Answer:
 class Connection:
     """Kept alive between calls, and opened again when the server has closed it."""
 
-    def __init__(self, port: int) -> None:
-        self._port = port
+    def __init__(self, port: int, *, narrow: bool = False) -> None:
+        self._port, self._narrow = port, narrow
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def ask(
@@ -83,7 +85,7 @@ class Connection:
             async with asyncio.timeout(patience):
                 if self._streams is None or self._streams[0].at_eof():
                     self.close()
-                    self._streams = await asyncio.open_connection("127.0.0.1", self._port)
+                    self._streams = await self._open()
                 reader, writer = self._streams
                 writer.write(request)
                 status, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().lower().strip().split("\r\n")
@@ -107,6 +109,17 @@ class Connection:
         if self._streams:
             self._streams[1].close()
             self._streams = None
+
+    async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(socket.socket())
+            connection.setblocking(False)
+            if self._narrow:  # as over a real network; loopback would buffer megabytes for a client that does not read
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16_384)
+            await asyncio.get_running_loop().sock_connect(connection, ("127.0.0.1", self._port))
+            on_failure.pop_all()
+        return await asyncio.open_connection(sock=connection)
 
 
 async def _body(reader: asyncio.StreamReader, headers: dict[str, str]) -> AsyncIterator[bytes]:

@@ -22,7 +22,7 @@ HOLD_SECONDS, CLIENT_SECONDS = 6, 2
 SHORT_SECONDS = 2
 LONG_SECONDS = 12  # outlasts both a lease and the writer's wait for the lock
 _WITNESSES, _WITNESS_GAP_MS = 8, 20
-_FLOOD = Script(deltas=80, padding=100_000)  # more than the sockets' buffers take
+_FLOOD = Script(deltas=100, padding=10_000)  # more than the sockets' buffers take
 
 
 @dataclass(frozen=True)

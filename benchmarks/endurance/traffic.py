@@ -96,7 +96,7 @@ class Traffic:
         # The tag in the model's name finds the request in the books, even if no byte of its reply arrived.
         model = f"{model_on(plan.pair.upstream)}-{plan.script.tag}"
         call = Call(plan.pair.client, model, self._keys[plan.user], plan.script, plan.stream)
-        used = connection or Connection(self._port)
+        used = connection or Connection(self._port, narrow=plan.reads_slowly)
         answer = await used.ask(call, patience=plan.patience, on_chunk=on_chunk)
         if not connection:
             used.close()
