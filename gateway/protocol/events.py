@@ -1,5 +1,6 @@
 """The event grammar: blocks follow one another, each as Start, any Deltas, End."""
 
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
@@ -23,19 +24,21 @@ from gateway.protocol.types import (
     Unknown,
 )
 
-# Only arguments with braces inside their strings look whole without being so. The limit keeps parsing linear.
-_MAX_FALSE_ENDS = 16
+# Limits that keep the work and the output in step with the reply's size.
+_MAX_CHECKS = 16  # of whether a call is whole. Only braces inside its strings make a check fail
+_MAX_CITED = 4_000_000  # characters of sources, since one long address can be cited any number of times
+_MAX_SKIPPED = 16
 
 
 class _Pending:
-    __slots__ = ("block", "cited", "closed", "false_ends", "is_text", "pieces", "started")
+    __slots__ = ("block", "checks", "cited", "closed", "is_text", "pieces", "started")
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.is_text = type(block) is Text
         self.pieces: list[str] = []
         self.cited: list[Citation] = []  # to follow the block's end
-        self.false_ends: set[int] = set()  # numbers of pieces at which a call was found unfinished
+        self.checks: dict[int, bool] = {}  # whether a call was whole, by its number of pieces
         self.started = False
         self.closed = False
 
@@ -53,11 +56,15 @@ class Blocks:
         self._open: dict[Hashable, _Pending] = {}
         self._queue: deque[_Pending] = deque()
         self._events: list[Event] = []
+        self._cited = 0
+        self._skipped: set[str] = set()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._open
 
     def open(self, key: Hashable, block: Block) -> None:
+        if type(block) is Call and not block.name:
+            raise ValueError("a call has no name")
         self.close(key)
         self._open[key] = pending = _Pending(block)
         self._queue.append(pending)
@@ -86,15 +93,11 @@ class Blocks:
         return key in self._open and bool(self._open[key].pieces)
 
     def is_complete_call(self, key: Hashable) -> bool:
-        pieces, false_ends = self._open[key].pieces, self._open[key].false_ends
-        if not pieces or len(pieces) in false_ends or len(false_ends) >= _MAX_FALSE_ENDS:
-            return False
+        pieces, checks = self._open[key].pieces, self._open[key].checks
         tail = "".join(piece[-64:] for piece in pieces[-8:])
-        if not tail.rstrip().endswith("}"):
-            return False
-        if wire.to_object("".join(pieces)) is None:
-            false_ends.add(len(pieces))
-        return len(pieces) not in false_ends
+        if len(pieces) not in checks and len(checks) < _MAX_CHECKS and tail.rstrip().endswith("}"):
+            checks[len(pieces)] = wire.to_object("".join(pieces)) is not None
+        return checks.get(len(pieces), False)
 
     def close(self, key: Hashable, *, cut: bool = False, **changes: Any) -> None:
         """A call with no arguments gets `{}`, unless the output limit cut it off before they began."""
@@ -123,15 +126,22 @@ class Blocks:
         kept = []
         for citation in citations:
             end = min(max(citation.end, 0), self.visible)
-            if citation.source.url:
+            self._cited += len(citation.source.url) + len(citation.source.title)
+            if self._cited > _MAX_CITED or not citation.source.url:
+                self.skip("citations")
+            else:
                 kept.append(Citation(citation.source, min(max(citation.start, 0), end), end))
         if self._queue:
             self._queue[-1].cited += kept
         elif kept:
             self._events.append(Cited(tuple(kept)))
 
-    def note(self, event: Unknown) -> None:
-        self._events.append(event)
+    def skip(self, name: object) -> None:
+        """Content that has no neutral form. Its name is the upstream's word, and goes into a header and the log."""
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", str(name)[:60])
+        if name not in self._skipped and len(self._skipped) < _MAX_SKIPPED:
+            self._skipped.add(name)
+            self._events.append(Unknown(name))
 
     def take(self) -> list[Event]:
         events, self._events = self._events, []

@@ -54,8 +54,8 @@ class Parser:
             return chunk
         rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
         self._after_cr = chunk[-1] == _CR
-        # For bytes, unlike str, `splitlines` knows just the three endings.
-        return b"\n".join((rest + b".").splitlines())[:-1]
+        usual = rest.replace(b"\r\n\r\n", b"\n\n")  # Gemini's way, and much the quickest to find
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if _CR in usual else usual
 
     def _check_size(self, event: bytes | bytearray) -> None:
         if len(event) > self._limit:

@@ -6,7 +6,7 @@ import pytest
 
 from gateway.protocol import seals
 from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES, Call
-from tests.support.pipe import pipe, stream_of
+from tests.support.pipe import pipe, stream_of, whole
 
 from .shapes import (
     both_ways,
@@ -91,6 +91,27 @@ def test_misnumbered_or_unstopped_messages_blocks(client, indexes, stops):
 
 
 @every_client
+def test_messages_deltas_whose_block_is_not_open(client):
+    events = [delta(0, "text_delta", text="a"), start(1, "thinking"), delta(1, "thinking_delta", thinking="Hm")]
+    seen = both_ways(MESSAGES, client, message(*events, delta(0, "text_delta", text="b"), stop(1), stop(0))).seen
+    assert (seen.text, seen.reasoning) == ("ab", "Hm")
+
+
+@every_client
+def test_a_chat_message_in_a_stream_and_a_delta_in_a_whole_reply(client):
+    as_message = {"choices": [{"message": {"content": "a"}, "finish_reason": "stop"}]}
+    assert both_ways(CHAT, client, stream_of(as_message)).seen.text == "a"
+    assert both_ways(CHAT, client, whole(chunk("stop", content="a"))).seen.text == "a"
+
+
+@translated_from_responses
+def test_a_search_that_xai_ran_is_not_a_call(client):
+    item = {"type": "custom_tool_call", "id": "ctc", "call_id": "xs_call_1", "name": "x_keyword_search", "input": "{}"}
+    seen = both_ways(RESPONSES, client, response(output=[item, said("a")])).seen
+    assert (seen.text, seen.calls, seen.stop) == ("a", [], "end")
+
+
+@every_client
 def test_a_messages_call_that_comes_whole_in_the_first_event(client):
     content = [{"type": "tool_use", "id": "a", "name": "ls", "input": {"p": 1}}]
     first = {"type": "message_start", "message": {"id": "m", "content": content, "stop_reason": "tool_use"}}
@@ -133,6 +154,15 @@ def test_responses_items_that_are_misnumbered_and_renamed_at_the_end(client, num
     final = [{"type": "reasoning", "id": "rs", "summary": []}, *({**item, "id": "new" + item["id"]} for item in items)]
     seen = both_ways(RESPONSES, client, response(*events, output=final)).seen
     assert (seen.text, seen.calls) == ("a", [Call("ls", {"p": 1}), Call("ls", {"p": 2})])
+
+
+@translated_from_responses
+@pytest.mark.parametrize("place", [{"index": None}, {"index": 7, "item_id": "msg_1"}])
+def test_responses_deltas_that_have_no_index_or_a_wrong_one(client, place):
+    events = [event("output_item.added", 0, item=said("")), event("output_text.delta", **place, delta="a")]
+    assert (
+        both_ways(RESPONSES, client, response(*events, event("output_item.done", 0, item=said("a")))).seen.text == "a"
+    )
 
 
 @translated_from_responses

@@ -252,8 +252,11 @@ def _gemini(reply, seen):
             seen.text += part.get("text", "")
     grounding = candidate.get("groundingMetadata", {})
     seen.searches = [query for query in grounding.get("webSearchQueries", ()) if query]
+    answer = seen.text.encode(errors="surrogatepass")
     for support in grounding.get("groundingSupports", ()):
-        words = seen.text.encode()[support["segment"].get("startIndex", 0) : support["segment"]["endIndex"]].decode()
+        words = answer[support["segment"].get("startIndex", 0) : support["segment"]["endIndex"]].decode(
+            errors="replace"
+        )
         pages = [grounding["groundingChunks"][index].get("web") for index in support["groundingChunkIndices"]]
         seen.citations += [(page["uri"], words) for page in pages if page]
     if candidate.get("finishReason") or "usageMetadata" in reply:

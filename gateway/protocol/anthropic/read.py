@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gateway.protocol import failures, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text, Unknown
+from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text
 from gateway.protocol.usage import Reported, count
 from gateway.protocol.wire import Json
 
@@ -20,6 +20,12 @@ _STOPS: dict[str, Stop] = {
 }
 _UNLISTED = ("compaction", "advisor_message")
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_BLOCK_OF = {
+    "text_delta": "text",
+    "citations_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "thinking",
+}
 _TEXT_OF = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
@@ -47,7 +53,10 @@ class MessagesReader(Reader):
     def feed(self, payload: Json) -> None:
         match payload.get("type"):
             case "content_block_delta":
-                block, delta = self._open[payload["index"]], payload["delta"]
+                index, delta = payload["index"], payload["delta"]
+                if index not in self._open:
+                    self._start(index, implied_block(delta))
+                block = self._open[index]
                 if delta["type"] == block.streams:
                     self.blocks.feed(block, delta.get(_TEXT_OF[block.streams]) or "")
                 else:
@@ -113,7 +122,7 @@ class MessagesReader(Reader):
             case "server_tool_use" if given.get("name") == "web_search":
                 pass
             case _:
-                self.blocks.note(Unknown(str(kind)))
+                self.blocks.skip(kind)
 
     def _add(self, block: _Open, delta: Json) -> None:
         match delta["type"]:
@@ -136,8 +145,6 @@ class MessagesReader(Reader):
                 self.blocks.close(block)
                 sources = [_source(citation) for citation in block.citations]
                 self.blocks.cite(Citation(source, block.start, self.blocks.visible) for source in sources)
-                if not all(source.url for source in sources):
-                    self.blocks.note(Unknown("citations"))
             case "thinking":
                 text, signature = self.blocks.text_of(block), "".join(block.signature)
                 self.signatures.append(signature or text)
@@ -185,6 +192,12 @@ class MessagesReader(Reader):
 
     def _end(self) -> None:
         self.stop, self.ended = self.stop or "stop", True
+
+
+def implied_block(delta: Json) -> Json:
+    """What a delta belongs in, when its block was never started or has made way for another."""
+    kind = _BLOCK_OF[delta["type"]]
+    return {"type": kind, kind: ""}
 
 
 def _source(page: Json) -> Source:

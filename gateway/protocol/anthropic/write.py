@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.protocol import events, seals, sse, wire
+from gateway.protocol.anthropic.read import implied_block
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, OVERLOADED, GatewayError, unavailable
 from gateway.protocol.types import (
@@ -88,6 +89,10 @@ class MessagesWriter(Writer):
 
     def relay(self, payload: Json) -> bytes:
         match payload.get("type"):
+            case "content_block_delta" if payload["index"] not in self._places:
+                block = implied_block(payload["delta"])
+                opening = {"type": "content_block_start", "index": payload["index"], "content_block": block}
+                return self.relay(opening) + self.relay(payload)
             case "content_block_delta":
                 payload["index"] = self._places[payload["index"]]
                 return b"event: content_block_delta\ndata: %s\n\n" % sse.encode(payload)

@@ -7,7 +7,7 @@ from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Source, Stop, Text, Unknown
+from gateway.protocol.types import Citation, Reasoning, Source, Stop, Text
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -75,7 +75,7 @@ class _Choice:
             delta["tool_calls"] = [mended for piece in delta["tool_calls"] if (mended := self._fragment(piece, whole))]
         for name in _UNTRANSLATED:
             if delta.get(name):
-                self.blocks.note(Unknown(name))
+                self.blocks.skip(name)
 
     def finish(self, entry: Json, whole: bool) -> None:
         """Leave the one true reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
@@ -240,13 +240,15 @@ class ChatReader(Reader):
         for entry in payload.get("choices") or ():
             index = entry["index"] = entry.get("index") or 0
             choice = self._choices.get(index) or self._add_choice(index)
-            delta = entry[key] = entry.get(key) or {}
+            # Hosts that fake a stream, or a whole reply, may keep the other form's field.
+            other = None if choice.began or key in entry else entry.get("message") or entry.get("delta")
+            delta = entry[key] = entry.get(key) or other or {}
             reason = entry["finish_reason"] = entry.get("finish_reason") or None
             if entry.get("error") or (reason and str(reason).lower() in _FAILURES):
                 raise failures.error_in(entry if entry.get("error") else f"generation ended with {reason}")
             choice.read(delta, key == "message")
             if index and choice.blocks.take():
-                self.blocks.note(Unknown("choices"))
+                self.blocks.skip("choices")
             if reason or key == "message":
                 choice.finish(entry, key == "message")
                 self._tier = payload.get("service_tier") or self._tier

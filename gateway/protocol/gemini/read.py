@@ -7,7 +7,7 @@ from gateway.protocol import failures, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.gemini.decode import standard_base64
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text, Unknown
+from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text
 from gateway.protocol.usage import Reported, count
 from gateway.protocol.wire import Json
 
@@ -41,7 +41,7 @@ class GeminiReader(Reader):
             self.stop, self.detail = "refusal", str(blocked)
         for candidate in payload.get("candidates") or ():
             if candidate.get("index"):
-                self.blocks.note(Unknown("candidates"))
+                self.blocks.skip("candidates")
                 continue
             for part in (candidate.get("content") or {}).get("parts") or ():
                 if len(part) == 1 and self._prose == "text" and part.get("text"):
@@ -51,7 +51,7 @@ class GeminiReader(Reader):
             if candidate.get("groundingMetadata"):
                 self._note_grounding(candidate["groundingMetadata"])
             if candidate.get("citationMetadata"):
-                self.blocks.note(Unknown("citationMetadata"))
+                self.blocks.skip("citationMetadata")
             reason = candidate.get("finishReason")
             # Hosts that copy the format put STOP on every chunk, so it never replaces another reason.
             if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.stop in (None, "stop"):
@@ -73,7 +73,7 @@ class GeminiReader(Reader):
             self._end_prose()
             found = tuple(source for source in sources if source.url)
             if len(found) < len(sources):
-                self.blocks.note(Unknown("groundingChunks"))
+                self.blocks.skip("groundingChunks")
             for position, query in enumerate(self._queries):
                 self.blocks.add(Searched(query, () if position else found))
             self.blocks.close("call", cut=True)
@@ -109,7 +109,7 @@ class GeminiReader(Reader):
             self._end_prose()
             self.blocks.add(Reasoning("", self.seal({"part": dict(part)})))
         elif other := [name for name, value in part.items() if value and name not in _TEXT_FIELDS and not text]:
-            self.blocks.note(Unknown(other[0]))
+            self.blocks.skip(other[0])
         elif part.get("thought"):
             self._write("thought", text)
             self._sign(signature, "thought")

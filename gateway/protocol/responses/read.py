@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Call, Reasoning, Searched, Stop, Text, Unknown
+from gateway.protocol.types import Call, Reasoning, Searched, Stop, Text
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -17,6 +17,7 @@ _REASONING_DELTAS = (
     "response.reasoning_text.delta",
     "response.reasoning.delta",
 )
+_RUN_BY_HOST = "xs_"  # xAI shows the searches that it ran on X as custom calls with such ids
 _CALLS = ("function_call", "custom_tool_call")
 
 
@@ -26,12 +27,12 @@ class _Item:
     def __init__(self, kind: Any, item_id: Any) -> None:
         self.kind = kind
         self.id = item_id
-        self.done = False
+        self.done = self.hosted = False
         self.call: Call | None = None
         self.section: Any = None  # the part that the open block is fed from
         self.start = 0  # where a message begins in the whole answer
         self.sent = 0  # and how many of its characters have come
-        self.arguments = ""  # a call's, where its finished item left them out
+        self.arguments = ""  # a call's, once they are whole
 
 
 class ResponsesReader(Reader):
@@ -41,6 +42,7 @@ class ResponsesReader(Reader):
         super().__init__(issuer, calls)
         self._items: list[_Item] = []
         self._at: dict[Any, _Item] = {}  # the latest at each index, since some hosts give all items the same one
+        self._named: dict[Any, _Item] = {}  # by id; under None, the latest of all
         self._searches = 0
         self._counted_searches: Any = None
         self._tier: Any = None
@@ -57,14 +59,14 @@ class ResponsesReader(Reader):
             item = self._open(index, "function_call", payload.get("item_id"))
             if item.call and "delta" in payload:
                 self.blocks.feed(item, payload["delta"])
-            elif item.call:
-                self._complete(item, payload.get("arguments") or "")
+            elif item.call and not item.arguments:
+                item.arguments = self._complete(item, payload.get("arguments") or "")
         elif kind == "response.output_item.added" and (given := payload.get("item")):
             self._name(self._new(index, given.get("type"), given.get("id")), given)
         elif kind == "response.output_item.done" and (given := payload.get("item")):
             last = self._at.get(index)
             repeated = last and last.done and (last.kind, last.id) == (given.get("type"), given.get("id"))
-            self._done(last if last and repeated else self._open(index, given.get("type"), None), given)
+            self._done(last if last and repeated else self._open(index, given.get("type"), given.get("id")), given)
         elif kind in _ENDINGS:
             payload["response"].setdefault("status", kind.partition(".")[2])
             self._final(payload["response"])
@@ -103,11 +105,14 @@ class ResponsesReader(Reader):
         self.stop, self.ended, self._tier = stop, True, response.get("service_tier")
 
     def _open(self, index: Any, kind: Any, item_id: Any) -> _Item:
+        """The unfinished item that an event is about. Some hosts misnumber their deltas, or give them no index."""
         item = self._at.get(index)
+        if item is None or item.kind != kind or item.done:
+            item = self._named.get(item_id)
         return item if item and item.kind == kind and not item.done else self._new(index, kind, item_id)
 
     def _new(self, index: Any, kind: Any, item_id: Any) -> _Item:
-        item = self._at[index] = _Item(kind, item_id)
+        item = self._at[index] = self._named[item_id] = self._named[None] = _Item(kind, item_id)
         self._items.append(item)
         return item
 
@@ -127,7 +132,9 @@ class ResponsesReader(Reader):
         self.blocks.feed(item, text)
 
     def _name(self, item: _Item, given: Json) -> None:
-        if item.kind not in _CALLS or not (item.call or given.get("name")):
+        if item.kind == "custom_tool_call" and str(given.get("call_id")).startswith(_RUN_BY_HOST):
+            item.hosted = True
+        if item.hosted or item.kind not in _CALLS or not (item.call or given.get("name")):
             return
         if item.call is None:
             item.call = self.calls.admit(given.get("call_id"), given["name"])
@@ -138,16 +145,17 @@ class ResponsesReader(Reader):
         if item.kind == "function_call" and type(given.get("arguments")) is not str:
             given["arguments"] = wire.to_text(given["arguments"]) if given.get("arguments") else ""
 
-    def _complete(self, item: _Item, whole: str) -> None:
-        """Send what the deltas left out of the item's open block."""
+    def _complete(self, item: _Item, whole: str) -> str:
+        """Send what the deltas left out of a call's arguments, and return all that has been sent."""
         sent = self.blocks.text_of(item)
         self.blocks.feed(item, whole[len(sent) :] if whole.startswith(sent) else "")
+        return self.blocks.text_of(item)
 
     def _done(self, item: _Item, given: Json) -> None:
         self._name(item, given)
         cut = given.get("status") == "incomplete"
         if item.call and item.kind == "function_call" and not given["arguments"].strip():
-            item.arguments = given["arguments"] = item.arguments or self.blocks.text_of(item) or ("" if cut else "{}")
+            item.arguments = given["arguments"] = self.blocks.text_of(item) or item.arguments or ("" if cut else "{}")
         if given.get("encrypted_content"):
             self.signatures.append(str(given["encrypted_content"]))  # the final list's copy may differ
         if item.done:
@@ -156,7 +164,7 @@ class ResponsesReader(Reader):
         match item.kind:
             case "message":
                 self._message(item, given)
-            case "function_call" | "custom_tool_call":
+            case "function_call" | "custom_tool_call" if not item.hosted:
                 if item.call is None:
                     raise failures.UpstreamError("server", "a tool call came without a name")
                 custom = item.kind == "custom_tool_call"
@@ -171,7 +179,7 @@ class ResponsesReader(Reader):
             case "web_search_call":
                 self._searched(given)
             case other:
-                self.blocks.note(Unknown(str(other)))
+                self.blocks.skip(other)
 
     def _message(self, item: _Item, given: Json) -> None:
         parts = given.get("content") or []
@@ -186,7 +194,7 @@ class ResponsesReader(Reader):
             notes = part.get("annotations") or []
             cited = [openai_shapes.read_citation(note, offset) for note in notes if note.get("type") == "url_citation"]
             if len(cited) < len(notes):
-                self.blocks.note(Unknown("annotations"))
+                self.blocks.skip("annotations")
             sent, offset = sent - len(text), offset + len(text)
             citations += cited
         self.blocks.close(item)
