@@ -78,7 +78,7 @@ def _read_lines(frame: bytes) -> list[bytes]:
 
 def encode(value: Any) -> bytes:
     text = wire.dumps(value)
-    if text.isascii():
+    if 0xE2 not in text and 0xC2 not in text:
         return text
     # Legal as they are, but clients that split with Python's splitlines would break the event here.
     return (

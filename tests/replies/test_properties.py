@@ -1,6 +1,8 @@
 """What holds for any reply, on all sixteen pairs. Each case is made from its seed."""
 
+import gc
 import random
+import weakref
 
 import pytest
 
@@ -49,6 +51,16 @@ def test_a_stream_gives_the_same_bytes_wherever_it_is_cut(upstream, client):
         cuts = sorted(dice.choices(range(len(body)), k=dice.choice([1, 10, 300])))
         pieces = [body[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
         assert pipe(upstream, client, pieces).body == pipe(upstream, client, [body]).body, seed
+
+
+@every_pair
+def test_a_reply_is_freed_without_the_cycle_collector(upstream, client):
+    gc.disable()
+    try:
+        blocks = weakref.ref(pipe(upstream, client, frames(upstream, Turn("a", Call("ls")))).reader.blocks)
+        assert blocks() is None
+    finally:
+        gc.enable()
 
 
 @every_pair

@@ -7,7 +7,7 @@ from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Source, Stop, Text
+from gateway.protocol.types import Citation, Reasoning, Seal, Source, Stop, Text
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -34,8 +34,9 @@ class _Call:
 class _Choice:
     """One of a reply's alternatives. Only a relay has more than one."""
 
-    def __init__(self, reader: "ChatReader", blocks: Blocks) -> None:
-        self.reader = reader
+    def __init__(self, reader: Reader, blocks: Blocks) -> None:
+        # Not the reader itself: a cycle would keep the reply's text until the collector next runs.
+        self._issuer, self._calls = reader.issuer, reader.calls
         self.blocks = blocks
         self.reason = ""
         self.began = False
@@ -51,9 +52,12 @@ class _Choice:
         self._nameless: set[_Call] = set()
 
     def read(self, delta: Json, whole: bool) -> None:
-        if len(delta) == 1 and type(text := delta.get(self._prose)) is str and self._prose:
-            self.blocks.feed(self._prose, text)  # nearly every chunk
-            return
+        # Nearly every chunk only goes on with what is open, perhaps beside some nulls.
+        if self.began and (len(delta) == 1 or sum(map(bool, delta.values())) == 1):
+            if self._prose and type(text := delta.get(self._prose)) is str and text:
+                return self.blocks.feed(self._prose, text)
+            if delta.get("tool_calls"):
+                return self._read_calls(delta, whole)
         if not self.began:
             self.began, delta["role"] = True, "assistant"
         elif "role" in delta:
@@ -72,10 +76,11 @@ class _Choice:
             cited = [note["url_citation"] for note in delta["annotations"] if note.get("url_citation")]
             self.citations += map(openai_shapes.read_citation, cited)
         if delta.get("tool_calls"):
-            delta["tool_calls"] = [mended for piece in delta["tool_calls"] if (mended := self._fragment(piece, whole))]
+            self._read_calls(delta, whole)
         for name in _UNTRANSLATED:
             if delta.get(name):
                 self.blocks.skip(name)
+        return None
 
     def finish(self, entry: Json, whole: bool) -> None:
         """Leave the one true reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
@@ -152,10 +157,10 @@ class _Choice:
             if field:
                 self._cite()
             if state:
-                self.blocks.add(Reasoning("", self.reader.seal(state)))
+                self.blocks.add(Reasoning("", Seal(self._issuer, state)))
         else:
             shown = {field: self.blocks.text_of(field)} if field in _REASONING else {}
-            self.blocks.close(field, seal=self.reader.seal(shown | state))
+            self.blocks.close(field, seal=Seal(self._issuer, shown | state))
 
     def _take_state(self) -> Json:
         for detail, texts in self._details:
@@ -169,6 +174,9 @@ class _Choice:
     def _cite(self) -> None:
         self.blocks.cite(self.citations)
         self.citations = []
+
+    def _read_calls(self, delta: Json, whole: bool) -> None:
+        delta["tool_calls"] = [mended for piece in delta["tool_calls"] if (mended := self._fragment(piece, whole))]
 
     def _fragment(self, fragment: Json, whole: bool) -> Json | None:
         kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
@@ -195,8 +203,8 @@ class _Choice:
         self._nameless.discard(call)
         self._make_way()
         if fragment.get("extra_content"):
-            self.blocks.add(Reasoning("", self.reader.seal({"call": fragment["extra_content"]})))
-        admitted, text = self.reader.calls.admit(call.given_id, name), "".join(call.early)
+            self.blocks.add(Reasoning("", Seal(self._issuer, {"call": fragment["extra_content"]})))
+        admitted, text = self._calls.admit(call.given_id, name), "".join(call.early)
         call.index, self._announced = self._announced, self._announced + 1
         self._unfinished.append(call)
         self.blocks.open(call, admitted)

@@ -45,6 +45,7 @@ class GeminiWriter(Writer):
         super().__init__(reply)
         if reply.as_array:
             self.media_type = "application/json"
+        self._framing = b",\r\n%s" if reply.as_array else b"data: %s\n\n"
         self._began = False
         self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, if it streams
         self._marks: Json = {}  # what each of its parts has beside the text
@@ -64,7 +65,7 @@ class GeminiWriter(Writer):
         match event:
             case Start(Text() | Reasoning() as block):
                 self._marks = {"thought": True} if isinstance(block, Reasoning) else {}
-                self._around = sse.around(self._framed(self._chunk([{"text": sse.HOLE, **self._marks}])))
+                self._around = sse.around(self._framing % sse.encode(self._chunk([{"text": sse.HOLE, **self._marks}])))
             case Start():
                 self._around = None
             case End(block) if call := self._ended(block):
@@ -187,11 +188,11 @@ class GeminiWriter(Writer):
         return {"modelVersion": self.model, "responseId": self.reply.id, "candidates": [candidate]}
 
     def _frame(self, payload: Json) -> bytes:
-        frame, first, self._began = self._framed(payload), not self._began, True
-        return b"[" + frame[1:] if first and self.reply.as_array else frame
-
-    def _framed(self, payload: Json) -> bytes:
-        return (b",\r\n%s" if self.reply.as_array else b"data: %s\n\n") % sse.encode(payload)
+        frame = self._framing % sse.encode(payload)
+        if self._began:
+            return frame
+        self._began = True
+        return b"[" + frame[1:] if self.reply.as_array else frame
 
 
 def _usage(usage: Usage) -> Json:
