@@ -167,7 +167,17 @@ def _inputs(listed: list[str]) -> list[str]:
 
 
 def _tokens(value: Any) -> int | None:
-    return value if type(value) is int and 0 < value <= MAX_TOKENS else None
+    number = _number(value)
+    return int(number) if 1 <= number <= MAX_TOKENS else None
+
+
+def _number(value: Any) -> Decimal:
+    """A file that has been through other tools may hold `8000.0` or `"1.5"`. What is no number counts as 0."""
+    try:
+        number = Decimal(value) if type(value) in (int, Decimal, str) else Decimal(0)
+    except InvalidOperation:
+        return Decimal(0)
+    return number if number.is_finite() else Decimal(0)
 
 
 def _sheet(cost: dict[str, Any]) -> dict[str, Any]:
@@ -184,8 +194,6 @@ def _sheet(cost: dict[str, Any]) -> dict[str, Any]:
 
 
 def _price(value: Any) -> str | None:
-    try:
-        nanos = round(Decimal(value) * money.NANO) if type(value) in (int, Decimal) else 0
-    except (InvalidOperation, ArithmeticError):
-        return None
-    return money.show(nanos) if 0 < nanos <= prices.MAX_PRICE_DOLLARS * money.NANO else None
+    number = _number(value)
+    nanos = round(number * money.NANO) if 0 < number <= prices.MAX_PRICE_DOLLARS else 0
+    return money.show(nanos) if nanos else None

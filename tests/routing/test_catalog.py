@@ -94,6 +94,15 @@ def test_the_catalog_fills_only_blanks(cli):
     assert "does not serve" in refusal(cli, "model", "add", "art", "--provider", "relay")
 
 
+def test_numbers_are_read_however_they_are_written(cli):
+    model = {"limit": {"context": 9000.0, "output": "n/a"}, "cost": {"input": "1.5", "output": 0.024999999999999994}}
+    load_catalog(cli, relay=entry(HOST + "/v1", {"m": model}))
+    add(cli, "relay", HOST, "m")
+    found = cli.json("route", "m")
+    assert picked(found, "context_window", "output_limit") == (9000, None)
+    assert picked(found["prices"], "input", "output") == ("1.5", "0.025")
+
+
 def test_an_entry_must_list_a_model_and_a_pin_skips_scoring(cli):
     load_catalog(cli, near=entry(HOST + "/v1", {"x": listed()}), far=entry("https://far.example/v1", {"m": listed(3)}))
     add(cli, "relay", HOST, "m")
