@@ -176,7 +176,7 @@ class RoutingTable:
         facts = json.loads(listing.facts) if listing else {}
         wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listing)
         own = json.loads(row.get("prices", "{}"))
-        price = prices.for_model(own, facts, upstream.prices, self._pricing, needs_output=kind == "chat")
+        price = prices.for_model(own, facts, upstream.prices, self._pricing, needs_output=kind == "chat", model=model)
         sources = (
             (own, "the model's own"),
             (facts.get("prices"), "the catalog's"),

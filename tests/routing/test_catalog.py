@@ -70,6 +70,7 @@ def test_a_real_relay_keeps_its_host_and_a_prefix_takes_the_vendors_id(cli, real
     assert cli.json("provider", "show", "mine")["catalog_entry"] is None
     cli.run("model", "add", "claude-opus-4-6", "--provider", "mine")
     assert picked(cli.json("route", "claude-opus-4-6"), "catalog_entry", "url") == ("anthropic", HOST + "/v1/messages")
+    assert cli.json("route", "claude-opus-4-6")["prices"]["cache_write_long"] == "10"
     add(cli, "siliconflow", None, "unlisted")
     found = cli.json("route", "deepseek-v4-pro")
     assert (found["model"], found["prices"]["input"]) == ("deepseek-ai/DeepSeek-V4-Pro", "1.79336973")
