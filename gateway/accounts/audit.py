@@ -15,7 +15,8 @@ _PLAIN = re.findall(
     """name rename user user_name provider model models of alias_of prefix entry catalog_pin preset format kind flags
     upstream_model priority weight context_window stream_usage default web_search enabled unlimited is_admin key_id
     target_id amount dollars credit direction note count days expires group multiplier markup percent open_requests
-    via method merchant rate currency order_id mode site_name low_balance""",
+    via method merchant rate currency order_id mode site_name low_balance
+    minimum maximum methods confirm long_context service_tiers upstream_cost""",
 )
 
 
@@ -24,10 +25,8 @@ def record(actor: str, action: str, subject: str = "", detail: str = "") -> None
     store.write(lambda: AuditEvent.create(**{name: wire.storable(text[:500]) for name, text in texts.items()}))
 
 
-def newest(limit: int, before: int | None = None, search: str = "") -> list[AuditEvent]:
-    query = AuditEvent.select().order_by(AuditEvent.id.desc()).limit(limit)
-    if before:
-        query = query.where(AuditEvent.id < before)
+def newest(limit: int, offset: int = 0, search: str = "") -> list[AuditEvent]:
+    query = AuditEvent.select().order_by(AuditEvent.id.desc()).limit(limit).offset(offset)
     if search := wire.storable(search.strip()):
         columns = (AuditEvent.actor, AuditEvent.action, AuditEvent.subject, AuditEvent.detail)
         query = query.where(reduce(or_, (column.contains(search) for column in columns)))

@@ -13,6 +13,7 @@ from werkzeug.security import check_password_hash, generate_password_hash
 from gateway import inputs, store, tasks
 from gateway.accounts import keys, users
 from gateway.inputs import InputError
+from gateway.protocol import wire
 from gateway.store import options, throttle
 from models import User
 
@@ -38,7 +39,7 @@ def sign_in(name: str, password: str, address: str) -> User:
     _limit(f"login:{account}:{network}", 10, _QUARTER)
     _limit(f"login-from:{network}", 60, _QUARTER)
     _limit(f"login:{account}", 100, _HOUR)
-    user = User.get_or_none(User.folded == inputs.fold(name)) if name.strip().isprintable() else None
+    user = User.get_or_none(User.folded == wire.storable(inputs.fold(name)))
     if not _matches(user, password) or user is None:
         raise InputError("The name or the password is wrong.")
     if not user.enabled:
@@ -75,18 +76,10 @@ def end_logins(user: User) -> User:
     return _end_logins(user)
 
 
-def add_user(name: str, password: str, then: Callable[[User], object], *, unlimited: bool = False) -> User:
-    """`then` runs in the same transaction. With no password, the account cannot sign in."""
+def with_password(password: str, add: Callable[[], User]) -> User:
+    """Add an account and give it a password, in one transaction. With none, the account cannot sign in."""
     hashed = _hash(password) if password else None
-
-    def job() -> User:
-        user = users.add(name, unlimited=unlimited)
-        user.password_hash = hashed
-        user.save()
-        then(user)
-        return user
-
-    return store.write(job)
+    return store.write(lambda: _end_logins(add(), password_hash=hashed))
 
 
 def sign_up_mode() -> str:
@@ -103,7 +96,12 @@ def sign_up(name: str, password: str, address: str, admit: Callable[[User], obje
         raise InputError("Sign-up is closed.")
     _check(password)
     _limit(f"sign-up:{_network(address)}", 20, _HOUR)
-    return add_user(name, password, admit)
+
+    def add() -> User:
+        admit(user := users.add(name))
+        return user
+
+    return with_password(password, add)
 
 
 def has_admin() -> bool:
@@ -148,7 +146,7 @@ def create_admin(token: str, name: str, password: str) -> User:
     return store.write(job)
 
 
-def _end_logins(user: User, **changes: str) -> User:
+def _end_logins(user: User, **changes: str | None) -> User:
     store.write(User.update(login_epoch=User.login_epoch + 1, **changes).where(User.id == user.id).execute)
     return User.get_by_id(user.id)
 

@@ -1,9 +1,36 @@
-"""Pages for the operator and for customers."""
+"""Pages for the operator and for customers.
+
+The console is a Flask application of its own, built on the first request to it. So the API opens no session and runs
+none of its hooks, and a worker that never serves a page never imports its libraries.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+from typing import Any
 
 from flask import Flask
 
+from gateway import tasks
 from gateway.settings import Settings
+
+PREFIX = "/console"
 
 
 def install(app: Flask, settings: Settings) -> None:
-    """Add the console to the application."""
+    api, building = app.wsgi_app, threading.Lock()
+
+    @cache
+    def console() -> Flask:
+        return tasks.offload(lambda: import_module("gateway.console.site").create(settings))
+
+    def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
+        path = environ["PATH_INFO"]
+        if path != PREFIX and not path.startswith(PREFIX + "/"):
+            return api(environ, start_response)
+        with building:
+            site = console()
+        return site(environ, start_response)
+
+    app.wsgi_app = application  # type: ignore[method-assign, assignment]

@@ -1,0 +1,83 @@
+"""The only pages that need no login."""
+
+from flask import Blueprint, current_app, g, redirect, request, session, url_for
+from flask.typing import ResponseReturnValue
+
+from gateway import first_start
+from gateway.accounts import audit, login
+from gateway.billing.payments import codes
+from gateway.console import PREFIX, display, language, pages
+from gateway.console.pages import action, field
+from models import User
+
+routes = Blueprint("access", __name__)
+
+
+@routes.get("")
+def home() -> ResponseReturnValue:
+    if g.user and request.method != "POST":
+        return pages.go("admin.dashboard.index" if g.user.is_admin else "portal.overview")
+    return pages.render("sign_in.html", may_sign_up=login.sign_up_mode() != "closed", has_admin=login.has_admin())
+
+
+@action(routes, "/sign-in", home)
+def sign_in() -> ResponseReturnValue:
+    with pages.THREADS:
+        begin_login(login.sign_in(field("name"), field("password"), request.remote_addr or ""))
+    return redirect(pages.local(field("next")), 303)
+
+
+@action(routes, "/sign-out", home)
+def sign_out() -> None:
+    session.clear()
+
+
+@routes.get("/sign-up")
+def sign_up_page() -> str:
+    return pages.render("sign_up.html", mode=login.sign_up_mode())
+
+
+@action(routes, "/sign-up", sign_up_page)
+def sign_up() -> ResponseReturnValue:
+    invitation = field("invitation").strip()
+
+    def admit(user: User) -> None:
+        if invitation or login.sign_up_mode() == "invitation":
+            codes.spend_invitation(invitation, user.id)
+        audit.record(user.name, "sign up", user.name)
+
+    with pages.THREADS:
+        begin_login(login.sign_up(field("name"), field("password"), request.remote_addr or "", admit))
+    return pages.go(".home")
+
+
+@routes.get("/setup")
+def setup() -> str:
+    key = request.values.get("key", "")
+    if request.method == "POST":
+        g.page_url = url_for(".setup", key=key)
+    free = User.select().where(User.folded == first_start.OWNER, User.password_hash.is_null()).exists()
+    return pages.render("setup.html", usable=login.is_admin_link(key), name=first_start.OWNER if free else "")
+
+
+@action(routes, "/setup", setup)
+def create_admin() -> ResponseReturnValue:
+    begin_login(login.create_admin(field("key"), field("name"), field("password")))
+    audit.record(g.user.name, "admin create", g.user.name)
+    return pages.go(".home")
+
+
+@routes.get("/prefer")
+def prefer() -> ResponseReturnValue:
+    response = redirect(pages.local(request.args.get("next", "")), 303)
+    for name, allowed in (("language", language.NAMES), ("theme", display.THEMES)):
+        if (choice := request.args.get(name, "")) in allowed:
+            secure = current_app.config["SESSION_COOKIE_SECURE"]
+            response.set_cookie(name, choice, 365 * 86_400, path=PREFIX, secure=secure, httponly=True, samesite="Lax")
+    return response
+
+
+def begin_login(user: User) -> None:
+    session.clear()
+    session.permanent = True
+    session["login"], g.user = (user.id, login.stamp(user)), user

@@ -1,0 +1,35 @@
+"""The operator's first page."""
+
+import time
+from decimal import Decimal
+
+from flask import Blueprint
+
+from gateway import alerts, customers
+from gateway.accounts import login
+from gateway.billing.payments import checkout
+from gateway.console import pages, usage
+from models import Code, KeyRest, Provider, ProviderKey, User
+
+routes = Blueprint("dashboard", __name__)
+
+
+@routes.get("")
+def index() -> str:
+    report, offered = usage.report(None), customers.price_list()
+    resting = Provider.select().join(ProviderKey).join(KeyRest).where(ProviderKey.enabled, KeyRest.until > time.time())
+    steps = {
+        "provider": Provider.select().exists(),
+        "model": any(model["prices"] for model in offered),
+        "payment": bool(checkout.offered()) or Code.select().exists(),
+        "customers": login.sign_up_mode() != "closed" or User.select().where(~User.unlimited).exists(),
+    }
+    return pages.render(
+        "admin/dashboard.html",
+        report=report,
+        margin=str(Decimal(report["total"]["cost"]) - Decimal(report["total"]["upstream_cost"])),
+        steps=steps,
+        resting=list(resting.distinct()),
+        unpriced=sum(not model["prices"] for model in offered),
+        alerts=alerts.show(),
+    )

@@ -1,0 +1,48 @@
+"""Everyone's orders, and the answer to "I paid, where is it?"."""
+
+from functools import partial
+
+from flask import Blueprint, g
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext as _
+
+from gateway.billing.payments import checkout, orders
+from gateway.console import language, pages
+from gateway.console.pages import action, argument, field
+from gateway.inputs import InputError
+
+routes = Blueprint("orders", __name__, url_prefix="/orders")
+
+
+@routes.get("")
+def index() -> ResponseReturnValue:
+    try:
+        if argument("search"):
+            return pages.go(".show", order_id=orders.find(argument("search")).id)
+        page = pages.paged(partial(orders.listing, pages.scope(), argument("state")))
+    except InputError as error:
+        g.problem, page = language.translate(str(error)), pages.Page([], None, None)
+    return pages.render("admin/orders.html", page=page, states=orders.STATES), 400 if "problem" in g else 200
+
+
+@routes.get("/<order_id>")
+def show(order_id: str) -> str:
+    order = orders.find(order_id)
+    return pages.render("admin/order.html", order=orders.show(order), user_id=order.user.id)
+
+
+@action(routes, "/<order_id>/check", show)
+def check(order_id: str) -> None:
+    pages.done("order check", checkout.check(orders.find(order_id)).id, _("The processor has answered."))
+
+
+@action(routes, "/<order_id>/mark-paid", show)
+def mark_paid(order_id: str) -> None:
+    if orders.mark_paid(orders.find(order_id).id, field("note")):
+        pages.done("order mark-paid", order_id, _("The order is credited."))
+
+
+@action(routes, "/<order_id>/refund", show)
+def refund(order_id: str) -> None:
+    orders.refund(orders.find(order_id).id, field("amount").strip() or None, field("note"))
+    pages.done("order refund", order_id, _("The credit is taken back."))

@@ -1,0 +1,152 @@
+"""Providers, their keys, and the models that they offer."""
+
+import json
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from flask import Blueprint, request
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext as _
+
+from gateway import inputs
+from gateway.billing import prices, sheets
+from gateway.console import pages
+from gateway.console.admin import forms
+from gateway.console.pages import action, field, ticked
+from gateway.inputs import InputError
+from gateway.protocol.types import FORMATS
+from gateway.relay import probe
+from gateway.routing import catalog, describe, presets, providers
+from models import Provider
+
+routes = Blueprint("providers", __name__, url_prefix="/providers")
+
+
+@routes.get("")
+def index() -> str:
+    table = pages.routing_table()
+    rows = [
+        describe.provider(row) | {"id": row.id, "models": len(table.served_by(table.upstreams[row.id]))}
+        for row in Provider.select().order_by(Provider.id)
+        if row.id in table.upstreams
+    ]
+    return pages.render("admin/providers.html", providers=rows)
+
+
+@routes.get("/new")
+def new() -> str:
+    return pages.render("admin/provider_new.html", presets=presets.PRESETS, formats=FORMATS)
+
+
+@action(routes, "/new", new)
+def add() -> ResponseReturnValue:
+    preset, url = field("preset"), field("base_url").strip()
+    if not (preset or url):
+        raise InputError("Pick a vendor, or paste a base URL.")
+    name = field("name").strip() or preset or presets.at_host(url) or urlsplit(inputs.url(url, "base URL")).netloc
+    options = providers.Options(preset=preset or None, base_url=url, format=field("format"))
+    added = providers.add(name, [field("keys")], options)
+    pages.done("provider add", added.name, _("Added. Now test its keys and choose its models."))
+    return pages.go(".show", provider_id=added.id)
+
+
+@routes.get("/<id:provider_id>")
+def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) -> str:
+    row, table = _provider(provider_id), pages.routing_table()
+    upstream = table.upstreams[row.id]
+    offered = [
+        {"id": model, "taken": model in table.mappings, "prices": found and prices.show(found)}
+        for model in sorted(listed or (), key=str.casefold)
+        for found in [table.unmapped(upstream, model).prices]
+    ]
+    return pages.render(
+        "admin/provider.html",
+        id=row.id,
+        provider=describe.provider(row),
+        catalog_why=row.catalog_why,
+        entries=sorted(catalog.cached()),
+        flags=forms.flag_lines(json.loads(row.flags)),
+        models=[table.mappings[name] for name in dict.fromkeys(found[0] for found in table.served_by(upstream))],
+        sheet=sheets.as_typed(json.loads(row.prices)),
+        tested=tested,
+        offered=None if listed is None else offered,
+        formats=FORMATS,
+        price_names=prices.NAMES,
+    )
+
+
+@action(routes, "/<id:provider_id>/settings", show)
+def update(provider_id: int) -> None:
+    row = _provider(provider_id)
+    options = providers.Options(
+        rename=field("name"),
+        enabled=ticked("enabled"),
+        base_url=inputs.url(field("base_url"), "base URL"),
+        format=field("format"),
+        urls=[f"{name}={field(f'{name}_url')}" for name in FORMATS],
+        stream_usage=field("stream_usage"),
+        connect_timeout=forms.decimal("connect_timeout", "timeout"),
+        idle_timeout=forms.decimal("idle_timeout", "timeout"),
+        headers=pages.lines("headers"),
+        proxy=field("proxy").strip() or ("" if ticked("no_proxy") else None),
+        prices=forms.typed_prices(),
+        flags=forms.typed_flags(json.loads(row.flags)),
+    )
+    if field("catalog_pin").strip() != (row.catalog_pin or ""):
+        options = replace(options, catalog_pin=field("catalog_pin"))
+    pages.done("provider set", providers.update(row.name, options).name, _("Saved."))
+
+
+@action(routes, "/<id:provider_id>/remove", show)
+def remove(provider_id: int) -> ResponseReturnValue:
+    name = _provider(provider_id).name
+    providers.remove(name)
+    pages.done("provider remove", name, _("Removed."))
+    return pages.go(".index")
+
+
+@action(routes, "/<id:provider_id>/test", show)
+def test(provider_id: int) -> str:
+    results = probe.test(_provider(provider_id).name, field("model").strip() or None)
+    return pages.off_the_loop(lambda: show(provider_id, tested=results))
+
+
+@action(routes, "/<id:provider_id>/list", show)
+def list_models(provider_id: int) -> str:
+    listed = probe.list_models(_provider(provider_id).name)
+    return pages.off_the_loop(lambda: show(provider_id, listed=listed))
+
+
+@action(routes, "/<id:provider_id>/import", show)
+def import_models(provider_id: int) -> ResponseReturnValue:
+    name, chosen = _provider(provider_id).name, request.form.getlist("models")
+    if not chosen:
+        raise InputError("Tick at least one model.")
+    added = probe.import_models(name, chosen)
+    pages.done("provider import", name, _("Models added: %(count)s.", count=len(added)))
+    return pages.go("admin.models.index")
+
+
+@action(routes, "/<id:provider_id>/keys", show)
+def add_keys(provider_id: int) -> None:
+    name = _provider(provider_id).name
+    pages.done("provider key add", name, _("New keys: %(count)s.", count=providers.add_keys(name, [field("keys")])))
+
+
+@action(routes, "/<id:provider_id>/keys/<id:key_id>", show)
+def switch_key(provider_id: int, key_id: int) -> None:
+    name, enabled = _provider(provider_id).name, field("enabled") == "yes"
+    providers.enable_key(name, key_id, enabled)
+    pages.done("provider key set", name, _("Saved."), key_id=key_id)
+
+
+@action(routes, "/<id:provider_id>/keys/<id:key_id>/remove", show)
+def remove_key(provider_id: int, key_id: int) -> None:
+    name = _provider(provider_id).name
+    providers.remove_key(name, key_id)
+    pages.done("provider key remove", name, _("Removed."), key_id=key_id)
+
+
+def _provider(provider_id: int) -> Provider:
+    return pages.row(Provider, Provider.id == provider_id)

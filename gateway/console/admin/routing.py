@@ -1,0 +1,52 @@
+"""How a name with no model of its own is routed, and the catalog."""
+
+from flask import Blueprint
+from flask_babel import gettext as _
+
+from gateway import inputs
+from gateway.console import pages
+from gateway.console.admin import models
+from gateway.console.pages import action, field, ticked
+from gateway.routing import describe, mappings, refresh
+from gateway.routing.table import TIER_SWITCHES
+
+routes = Blueprint("routing", __name__, url_prefix="/routing")
+
+
+@routes.get("")
+def index() -> str:
+    table, name = pages.routing_table(), pages.argument("search")
+    return pages.render(
+        "admin/routing.html",
+        route=name and models.explain(name, table),
+        rules=describe.rules(),
+        tiers=table.tiers,
+        providers={upstream.name: upstream.id for upstream in table.upstreams.values()},
+        catalog=refresh.status(),
+    )
+
+
+@action(routes, "/tiers", index)
+def switch_tiers() -> None:
+    for tier in TIER_SWITCHES:
+        mappings.switch_tier(tier, ticked(tier))
+    pages.done("rule tiers", "", _("Saved."))
+
+
+@action(routes, "/rules", index)
+def add_rule() -> None:
+    mappings.add_rule(field("prefix"), field("provider"))
+    pages.done("rule add", field("provider"), _("Added."))
+
+
+@action(routes, "/rules/remove", index)
+def remove_rule() -> None:
+    mappings.remove_rule(field("prefix"), field("provider"))
+    pages.done("rule remove", field("provider"), _("Removed."))
+
+
+@action(routes, "/catalog", index)
+def refresh_catalog() -> None:
+    # Only a URL: unlike a command, a page may not read the server's files.
+    refresh.refresh(inputs.url(field("source")) if field("source").strip() else None)
+    pages.done("catalog refresh", "", _("The catalog is up to date."))

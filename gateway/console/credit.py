@@ -1,0 +1,52 @@
+"""A customer's top-up, orders and statement."""
+
+from functools import partial
+
+from flask import Blueprint, flash, g
+from flask.typing import ResponseReturnValue
+from flask_babel import gettext as _
+
+from gateway.billing import reports
+from gateway.billing.payments import checkout, codes, orders, processors
+from gateway.console import display, pages
+from gateway.console.pages import action, field
+
+routes = Blueprint("credit", __name__)
+
+
+@routes.get("/top-up")
+def index() -> str:
+    return pages.render(
+        "top_up.html",
+        account=reports.accounts(g.user.id)[0],
+        processors=[processors.show(processor) for processor in checkout.offered()],
+        orders=pages.paged(partial(orders.listing, g.user.id, None)),
+        ledger=statement(g.user.id),
+    )
+
+
+@action(routes, "/top-up/order", index)
+def start_order() -> ResponseReturnValue:
+    via, _colon, method = field("via").partition(":")
+    # The policy on forms forbids a redirect to another site, so the order's page has the processor's link.
+    return pages.go(".order", order_id=checkout.start(g.user.id, field("amount"), via, method).id)
+
+
+@action(routes, "/top-up/code", index)
+def redeem() -> None:
+    flash(_("%(amount)s was added to your balance.", amount=display.dollars(codes.redeem(g.user.id, field("code")))))
+
+
+@routes.get("/orders/<order_id>")
+def order(order_id: str) -> str:
+    return pages.render("order.html", order=orders.show(orders.find(order_id, g.user.id)))
+
+
+@action(routes, "/orders/<order_id>/check", order)
+def check_order(order_id: str) -> None:
+    checkout.check_for_customer(orders.find(order_id, g.user.id))
+
+
+def statement(user_id: int) -> pages.Page:
+    before, charges = pages.number_argument("before"), bool(pages.argument("charges"))
+    return pages.by_id(partial(reports.entries, user_id, before=before, charges=charges, for_customer=not g.operating))

@@ -1,0 +1,118 @@
+"""Filters and helpers for the templates."""
+
+import hashlib
+import secrets
+from datetime import UTC, datetime
+from decimal import ROUND_DOWN, Decimal
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from flask import Flask, g, request, url_for
+from markupsafe import Markup
+
+from gateway.billing import money
+from gateway.console import language, pages, words
+from gateway.store import options
+
+SITE_NAME, NOTICE = "site_name", "site_notice"
+THEMES = ("auto", "light", "dark")
+NOTHING = "–"
+
+
+def install(site: Flask) -> None:
+    environment = site.jinja_env
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.policies["ext.i18n.trimmed"] = True
+    environment.filters.update(
+        {f.__name__: f for f in (dollars, rounded, count, compact, percent, duration, moment, language.translate)}
+    )
+    environment.globals.update(
+        {f.__name__: f for f in (static, theme, site_name, begin_form, typed, pages.here, pages.this_page)},
+        language=language.chosen,
+        word=words.word,
+        labelled=words.labelled,
+        once=lambda: secrets.token_hex(12),
+    )
+    for name in ("ui", "parts"):
+        environment.globals[name] = environment.get_template(f"{name}.html").module
+
+
+def dollars(amount: str | int | None) -> str:
+    """Every digit, so that a bill adds up. Takes nano-dollars, or the decimal text that reports give."""
+    if amount is None:
+        return NOTHING
+    value = _decimal(amount)
+    places = max(2, -int(value.normalize().as_tuple().exponent))
+    return f"{'-' if value < 0 else ''}${abs(value):,.{places}f}"
+
+
+def rounded(amount: str | int | None) -> str:
+    """For totals: cents, or more places where cents would hide the amount. Cut, so that no balance is overstated."""
+    if amount is None:
+        return NOTHING
+    value = _decimal(amount)
+    step = "0.01" if abs(value) >= 10 else "0.0001" if abs(value) >= Decimal("0.01") else "0.000001"
+    return dollars(str(value.quantize(Decimal(step), ROUND_DOWN) or value))
+
+
+def count(number: int | None) -> str:
+    return NOTHING if number is None else f"{number:,}"
+
+
+def compact(number: int | None) -> str:
+    for size, unit in ((10**9, "B"), (10**6, "M"), (10**3, "K")):
+        if number and number >= size:
+            return f"{number / size:.1f}".removesuffix(".0") + unit
+    return count(number)
+
+
+def percent(share: float | None) -> str:
+    return NOTHING if share is None else f"{share:.1%}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return NOTHING
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f} s"
+
+
+def moment(when: str | float | None) -> str:
+    """In UTC; the script rewrites it in the visitor's own time zone."""
+    if not when:
+        return NOTHING
+    at = datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
+    return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M:%S} UTC</time>').format(at)
+
+
+def static(name: str) -> str:
+    return url_for("static", filename=name, v=_version(name))
+
+
+def theme() -> str:
+    return next((name for name in THEMES if name == request.cookies.get("theme")), "auto")
+
+
+def site_name() -> str:
+    return options.get(SITE_NAME) or "LLM Gateway"
+
+
+def begin_form(action: str) -> bool:
+    """Whether this is the form that was just refused. Its fields then show what was typed."""
+    g.refused = "problem" in g and request.path == action
+    return g.refused
+
+
+def typed(name: str, stored: Any) -> Any:
+    if g.get("refused"):
+        return request.form.get(name, "")
+    return "" if stored is None else stored
+
+
+def _decimal(amount: str | int) -> Decimal:
+    return Decimal(amount if isinstance(amount, str) else money.show(amount))
+
+
+@cache
+def _version(name: str) -> str:
+    return hashlib.sha256((Path(__file__).with_name("static") / name).read_bytes()).hexdigest()[:10]

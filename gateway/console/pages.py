@@ -1,0 +1,194 @@
+"""What views share: rendering, forms that keep what was typed, and the audit trail."""
+
+import contextvars
+import inspect
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from flask import Blueprint, flash, g, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+from peewee import Model
+from werkzeug.exceptions import NotFound
+from werkzeug.routing import BaseConverter
+
+from gateway import store, tasks
+from gateway.accounts import audit, login, users
+from gateway.billing import limits, typed
+from gateway.console import language
+from gateway.inputs import InputError
+from gateway.protocol import wire
+from gateway.protocol.errors import GatewayError
+from gateway.routing import table
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
+View = Callable[..., Any]
+
+PAGE_SIZE = 50
+# The API needs the same pool of threads to look up hosts, so the console may never fill it.
+THREADS = threading.BoundedSemaphore(3)
+_aside = contextvars.ContextVar("aside", default=False)
+
+
+class RowId(BaseConverter):
+    """A number that fits the database's integers."""
+
+    regex = r"[0-9]{1,9}"
+
+    def to_python(self, value: str) -> int:
+        return int(value)
+
+
+@dataclass(frozen=True)
+class Page:
+    """Some rows of a list, and the URLs of their neighbours."""
+
+    rows: list[Any]
+    newer: str | None
+    older: str | None
+    first: str | None = None
+
+
+def paged(fetch: Callable[[int, int], list[Any]]) -> Page:
+    """`fetch` takes a limit and an offset. One row more than a page tells whether another follows."""
+    number = number_argument("page") or 1
+    rows = fetch(PAGE_SIZE + 1, (number - 1) * PAGE_SIZE)
+    newer = this_page(page=number - 1) if number > 1 else None
+    return Page(rows[:PAGE_SIZE], newer, this_page(page=number + 1) if len(rows) > PAGE_SIZE else None)
+
+
+def numbered(rows: list[Any]) -> Page:
+    return paged(lambda limit, offset: rows[offset : offset + limit])
+
+
+def by_id(fetch: Callable[[int], list[dict[str, Any]]], cursor: str = "before") -> Page:
+    """For a long list, which goes on from its last row's id. `fetch` takes a limit."""
+    rows = fetch(PAGE_SIZE + 1)
+    older = this_page(**{cursor: rows[PAGE_SIZE - 1]["id"]}) if len(rows) > PAGE_SIZE else None
+    return Page(rows[:PAGE_SIZE], None, older, this_page(**{cursor: None}) if argument(cursor) else None)
+
+
+def routing_table() -> table.RoutingTable:
+    return table.current(store.rows("SELECT config FROM versions")[0][0])
+
+
+def off_the_loop(work: Callable[[], T]) -> T:
+    """Run work on a thread, with the request's context, so that it stalls no stream."""
+    if _aside.get():
+        return work()
+    context = contextvars.copy_context()
+    context.run(_aside.set, True)
+    with THREADS:
+        return tasks.offload(lambda: context.run(work))
+
+
+def render(template: str, **values: Any) -> str:
+    return off_the_loop(lambda: render_template(template, **values))
+
+
+def action(routes: Blueprint, rule: str, page: View) -> Callable[[View], View]:
+    """A form's target. It leads back to its page: by a redirect, or on bad input with the reason and what was typed.
+
+    The view returns None for that redirect, or a response of its own.
+    """
+    wanted = inspect.signature(page).parameters
+
+    def register(view: View) -> View:
+        @wraps(view)
+        def handle(**found: Any) -> ResponseReturnValue:
+            arguments = {name: value for name, value in found.items() if name in wanted}
+            g.page_url = url_for(f".{page.__name__}", **arguments)
+            try:
+                return view(**found) or redirect(g.page_url, 303)
+            except (InputError, GatewayError) as error:
+                g.problem = language.translate(str(error))
+                shown = off_the_loop(lambda: page(**arguments))
+                if isinstance(error, login.TooManyTriesError):
+                    return shown, 429, {"Retry-After": str(error.seconds)}
+                return shown, 400
+
+        return routes.post(rule)(handle)
+
+    return register
+
+
+def go(endpoint: str, **values: Any) -> ResponseReturnValue:
+    return redirect(url_for(endpoint, **values), 303)
+
+
+def done(action: str, subject: str, message: str = "", **more: object) -> None:
+    """Record a change, with the form's settings, and say so on the next page."""
+    given = {name: request.form.getlist(name) for name in request.form if field(name).strip()}
+    given = {name: values for name, values in given.items() if name not in ("csrf_token", "once", "next")}
+    audit.record(g.user.name, action, subject, audit.summary(given | more))
+    if message:
+        flash(message)
+
+
+def row(kind: type[M], *conditions: Any) -> M:
+    found = kind.get_or_none(*conditions)
+    if found is None:
+        raise NotFound
+    return found
+
+
+def field(name: str) -> str:
+    return request.form.get(name, "")
+
+
+def ticked(name: str) -> bool:
+    return name in request.form
+
+
+def whole(name: str, what: str) -> int | None:
+    text = field(name).strip()
+    return None if not text else 0 if text == "0" else typed.count(text, what, 10**8)
+
+
+def lines(name: str) -> list[str]:
+    return [line for line in map(str.strip, field(name).splitlines()) if line]
+
+
+def argument(name: str) -> str:
+    return wire.storable(request.args.get(name, "").strip()[:300])
+
+
+def number_argument(name: str) -> int | None:
+    return int(argument(name)) if re.fullmatch(RowId.regex, argument(name)) else None
+
+
+def here() -> str:
+    """The address of the page being shown, which after a form is not the address that was asked for."""
+    if "page_url" in g:
+        return g.page_url
+    if request.method != "GET" or request.endpoint is None:
+        return url_for("access.home")
+    return this_page()
+
+
+def this_page(**changes: Any) -> str:
+    """This page's URL with some of its query changed."""
+    query = request.args.to_dict()
+    path = g.get("page_url") or url_for(request.endpoint or "access.home", **request.view_args or {})
+    return f"{path}?{urlencode({name: value for name, value in (query | changes).items() if value})}".rstrip("?")
+
+
+def local(url: str) -> str:
+    """A place to go next, which must be in the console."""
+    return url if re.fullmatch(r"/console(/[\w.-]*\w)*/?(\?[!-~]*)?", url, re.ASCII) else url_for("access.home")
+
+
+def scope() -> int | None:
+    """Whose rows a page may show. Only the operator's pages see everyone's, or those of the user they ask for."""
+    if not g.operating:
+        return g.user.id
+    return users.find(argument("user")).id if argument("user") else None
+
+
+def typed_limits() -> dict[str, str | None]:
+    return {name: request.form.get(name) for name in limits.NAMES}

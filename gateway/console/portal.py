@@ -1,0 +1,71 @@
+"""A customer's overview, prices, client settings and password."""
+
+from flask import Blueprint, g
+from flask_babel import gettext as _
+
+from gateway import client_settings, customers
+from gateway.accounts import login
+from gateway.billing import reports
+from gateway.console import access, display, language, pages, usage
+from gateway.console.pages import action, field
+from gateway.store import options
+from models import ApiKey
+
+routes = Blueprint("portal", __name__)
+
+
+@routes.get("/overview")
+def overview() -> str:
+    return pages.render(
+        "overview.html",
+        account=reports.accounts(g.user.id)[0],
+        has_key=ApiKey.select().where(ApiKey.user == g.user.id, ApiKey.enabled).exists(),
+        notice=options.get(display.NOTICE),
+        report=usage.report(g.user.id),
+    )
+
+
+@routes.get("/prices")
+def price_list() -> str:
+    search = pages.argument("search").casefold()
+    page = pages.numbered([row for row in customers.price_list(g.user.id) if search in row["model"].casefold()])
+    return pages.render("prices.html", page=page, account=reports.accounts(g.user.id)[0])
+
+
+@routes.get("/connect")
+def connect() -> str:
+    table = pages.routing_table()
+    models = [row["model"] for row in customers.price_list(g.user.id) if row["kind"] == "chat"]
+    wishes = (pages.argument("model"), (table.default() or {}).get("name"), *models[:1])
+    model = next((name for name in wishes if name in models), None)
+    client = pages.argument("client") if pages.argument("client") in client_settings.CLIENTS else "claude-code"
+    found = client_settings.for_client(client, table, model)
+    return pages.render(
+        "connect.html",
+        clients=client_settings.CLIENTS,
+        client=client,
+        models=models,
+        model=model,
+        found=found,
+        env=client_settings.ClientSettings(found.env).as_text(),
+        notes=[language.translate(note.strip()) for note in found.notes],
+        placeholder=client_settings.KEY_PLACEHOLDER,
+    )
+
+
+@routes.get("/account")
+def account() -> str:
+    return pages.render("account.html", account=reports.accounts(g.user.id)[0])
+
+
+@action(routes, "/account/password", account)
+def change_password() -> None:
+    with pages.THREADS:
+        access.begin_login(login.change_password(g.user, field("current"), field("password")))
+    pages.done("password change", g.user.name, _("The password is changed, and your other logins have ended."))
+
+
+@action(routes, "/account/logins", account)
+def end_logins() -> None:
+    access.begin_login(login.end_logins(g.user))
+    pages.done("logins end", g.user.name, _("Your other logins have ended."))

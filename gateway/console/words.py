@@ -1,0 +1,105 @@
+"""The reader's words for the names that the database and the reports use."""
+
+from flask_babel import lazy_gettext as _
+
+_WORDS = {
+    # What is charged for
+    "input": _("Input"),
+    "cache_read": _("Cache read"),
+    "cache_write": _("Cache write"),
+    "cache_write_long": _("Cache write, 1 h"),
+    "output": _("Output"),
+    "search": _("Web search"),
+    "searches": _("Web search"),
+    # How a request ended
+    "ok": _("OK"),
+    "failed": _("Failed"),
+    "refused": _("Refused"),
+    "cancelled": _("Cancelled"),
+    "estimated": _("Estimated"),
+    # Keys, models and users
+    "enabled": _("Enabled"),
+    "disabled": _("Disabled"),
+    "revoked": _("Revoked"),
+    "ready": _("Ready"),
+    "resting": _("Set aside"),
+    "default": _("Default"),
+    "unpriced": _("No price"),
+    "unserved": _("Not served"),
+    "stale": _("Out of date"),
+    "pinned": _("Pinned"),
+    "admin": _("Administrator"),
+    "unlimited": _("Unlimited"),
+    "auto": _("Automatic"),
+    "on": _("On"),
+    "off": _("Off"),
+    "chat": _("Chat"),
+    "embedding": _("Embedding"),
+    "rerank": _("Rerank"),
+    "exact": _("By name"),
+    "prefix": _("By prefix"),
+    # Why a key is set aside
+    "bad_key": _("Key refused"),
+    "no_quota": _("Out of quota"),
+    "rate_limit": _("Rate-limited"),
+    "no_model": _("No such model"),
+    "server": _("Upstream failure"),
+    # Limits
+    "requests_per_minute": _("Requests a minute"),
+    "tokens_per_minute": _("Tokens a minute"),
+    "open_requests": _("Requests at once"),
+    "daily_spend": _("Dollars a day"),
+    "monthly_spend": _("Dollars a month"),
+    "total_spend": _("Dollars in all"),
+    "models": _("Allowed models"),
+    "expires": _("Expires"),
+    # Orders and their history
+    "open": _("Awaiting payment"),
+    "pending": _("Payment under way"),
+    "paid": _("Paid"),
+    "expired": _("Expired"),
+    "created": _("Created"),
+    "already_paid": _("Payment confirmed again"),
+    "notice": _("The processor sent a notice"),
+    "notice_refused": _("A notice was refused"),
+    "checked": _("The processor was asked"),
+    "mismatch": _("The payment does not match the order"),
+    "check_failed": _("The processor could not be asked"),
+    "reversed": _("Credit taken back"),
+    "restored": _("Credit restored"),
+    "alipay": _("Alipay"),
+    "wxpay": _("WeChat Pay"),
+    "stripe": _("Card (Stripe)"),
+    # Codes and the ledger
+    "unused": _("Unused"),
+    "used": _("Used"),
+    "invitation": _("Invitation"),
+    "credit": _("Credit"),
+    "debit": _("Debit"),
+    "payment": _("Payment"),
+    "reversal": _("Refund or dispute"),
+    "code": _("Redeemed code"),
+    "usage": _("Usage"),
+    # Names that are the same in every language
+    "openai_chat": "Chat Completions",
+    "openai_responses": "Responses",
+    "anthropic_messages": "Messages",
+    "google_gemini": "Gemini",
+    "claude-code": "Claude Code",
+    "codex": "Codex",
+    "gemini-cli": "Gemini CLI",
+    "opencode": "OpenCode",
+    "cursor": "Cursor",
+    "openai": "OpenAI SDK",
+    "anthropic": "Anthropic SDK",
+    "google-genai": "Google GenAI SDK",
+    "epay": "EPay",
+}
+
+
+def word(name: str | None) -> str:
+    return str(_WORDS.get(name or "", name or ""))
+
+
+def labelled(names: tuple[str, ...]) -> list[tuple[str, str]]:
+    return [(name, word(name)) for name in names]
