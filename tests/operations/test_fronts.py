@@ -1,10 +1,9 @@
 """The gateway behind a real nginx, and behind a real reverse SSH tunnel."""
 
-import getpass
 import os
 import re
-import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import requests
@@ -17,8 +16,7 @@ from tests.support import CHAT, ROOT, STALL, Turn, events, free_port, post, wait
 from tests.support.processors import Epay
 
 pytestmark = pytest.mark.heavy
-USER = "nobody" if os.geteuid() == 0 else getpass.getuser()
-AS_USER = {"user": USER, "env": {}, "cwd": "/"}
+UID = os.geteuid() or 64_999
 
 
 def test_all_four_formats_pass_the_smoke_test_through_nginx_and_streams_flow(deployed, vendor, tmp_path):
@@ -45,15 +43,25 @@ def test_doctor_tells_an_nginx_that_buffers_from_one_that_does_not(deployed, tmp
 
 
 class Relay:
-    """An sshd with the rendered settings and key. Both ends run as an unprivileged user."""
+    """An sshd with the rendered settings and key. Both ends run as an account that exists only for this test."""
 
     def __init__(self, deployed, folder):
         self.ssh_port, self.port, self.keys = free_port(), free_port(), folder / "ssh"
+        wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None) or pytest.skip("nss_wrapper is absent")
+        (folder / "passwd").write_text(f"tunnel:*:{UID}:{os.getegid() or UID}::{folder}:/usr/sbin/nologin\n")
+        (folder / "group").write_text(f"tunnel:*:{os.getegid() or UID}:\n")
+        accounts = {"NSS_WRAPPER_PASSWD": folder / "passwd", "NSS_WRAPPER_GROUP": folder / "group"}
+        self.account = {
+            "user": UID,
+            "group": os.getegid() or UID,
+            "env": {"LD_PRELOAD": wrapper, **accounts},
+            "cwd": "/",
+        }
         self.keys.mkdir()
         for name in ("id_ed25519", "host"):
             subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", self.keys / name], check=True)
-            shutil.chown(self.keys / name, USER)
-        relay = f"{USER}@127.0.0.1:{self.ssh_port}"
+            os.chown(self.keys / name, UID, -1)
+        relay = f"tunnel@127.0.0.1:{self.ssh_port}"
         options = "--port", deployed.port, "--config-dir", folder, "--ssh-relay", relay, "--relay-port", self.port
         deployed.run("deploy", "render", folder, "--domain", "localhost", *options)
         self.pin("host.pub")
@@ -69,7 +77,7 @@ class Relay:
 
     def refusal(self, command):
         result = subprocess.run(
-            command, **AS_USER, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
+            command, **self.account, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
         )
         assert result.returncode == 255
         return result.stderr
@@ -78,7 +86,7 @@ class Relay:
 @pytest.fixture
 def relay(deployed, open_folder):
     made = Relay(deployed, open_folder)
-    with running(made.sshd, made.ssh_port, **AS_USER):
+    with running(made.sshd, made.ssh_port, **made.account):
         yield made
 
 
@@ -95,7 +103,7 @@ def test_a_payment_notice_crosses_the_tunnel_also_after_it_is_killed_and_nothing
         def doctor():
             return reach.callback(processors.find("epay")).state
 
-        with running(relay.ssh, relay.port, **AS_USER) as tunnel:
+        with running(relay.ssh, relay.port, **relay.account) as tunnel:
             assert epay.notify(pay()).text == "success"
             assert (deployed.json("user", "show", user)["balance"], doctor()) == ("10", "ok")
             for origin in (front, f"http://127.0.0.1:{relay.port}"):
@@ -106,13 +114,13 @@ def test_a_payment_notice_crosses_the_tunnel_also_after_it_is_killed_and_nothing
         wait_until(lambda: not listens(relay.port))
         notice = pay()
         assert (epay.notify(notice).status_code, doctor()) == (502, "fail")
-        with running(relay.ssh, relay.port, **AS_USER):
+        with running(relay.ssh, relay.port, **relay.account):
             assert epay.notify(notice).text == "success"
     assert deployed.json("user", "show", user)["balance"] == "20"
 
 
 def test_the_tunnel_exits_rather_than_run_without_its_port_or_with_a_strange_host(relay):
-    with running(relay.ssh, relay.port, **AS_USER):
+    with running(relay.ssh, relay.port, **relay.account):
         assert "forwarding failed" in relay.refusal(relay.ssh)
     relay.pin("id_ed25519.pub")
     assert "Host key verification failed" in relay.refusal(relay.ssh)
