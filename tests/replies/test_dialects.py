@@ -69,6 +69,13 @@ def test_whole_chat_calls_with_blank_ids_and_one_index(client):
     assert calls == [Call("ls", {"p": 1}), Call("ls", {"p": 2})]
 
 
+def test_a_relay_keeps_a_signature_that_comes_after_its_call():
+    late = chunk(tool_calls=[{"index": 0, "extra_content": {"google": {"thought_signature": "S"}}}])
+    result = pipe(CHAT, CHAT, stream_of(piece(0, "a", "ls", "{}"), late, chunk("stop"))).by_sdk()
+    assert result.calls == [Call("ls")]
+    assert result.native.choices[0].message.tool_calls[0].extra_content == {"google": {"thought_signature": "S"}}
+
+
 def test_a_relay_keeps_several_chat_choices_apart():
     chunks = [
         chunk(finish, content=text) for finish, text in [(None, "a"), (None, "b"), ("stop", "c"), ("length", "d")]

@@ -191,9 +191,10 @@ class _Choice:
                 self.blocks.feed(call, text)
             elif text.strip():
                 raise failures.UpstreamError("server", "more arguments came for a tool call that was complete")
-            if fragment.get("extra_content"):
-                self._extra = self._extra or fragment["extra_content"]
-            return {"index": call.index, kind: {key: text}} if text else None
+            mended = {"index": call.index, kind: {key: text}}
+            if fragment.get("extra_content"):  # a signature that comes after its call, which only a relay can place
+                return mended | {"extra_content": fragment["extra_content"]}
+            return mended if text else None
         if text:
             call.early.append(text)
         if not name:
