@@ -98,10 +98,7 @@ def _codex(asked: _Asked) -> ClientSettings:
         lines += [f"model_context_window = {asked.window}", f"model_auto_compact_token_limit = {asked.window * 4 // 5}"]
     lines += ["", "[model_providers.gateway]", 'name = "gateway"', f"base_url = {_quoted(asked.url + '/v1')}"]
     lines += ['env_key = "GATEWAY_API_KEY"', 'wire_api = "responses"', ""]
-    notes = []
-    if asked.target and asked.target.format != RESPONSES and asked.target.profile.search == "always":
-        notes.append("Only OpenAI has the cached search that Codex offers by default. For live search, add --search.")
-    return ClientSettings({"GATEWAY_API_KEY": asked.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex", notes)
+    return ClientSettings({"GATEWAY_API_KEY": asked.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex")
 
 
 def _gemini_cli(asked: _Asked) -> ClientSettings:

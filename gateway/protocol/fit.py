@@ -49,12 +49,12 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, relay
     able = to.profile.search == "always" or (to.profile.search == "alone" and not request.tools)
     lost = [] if relay else list(request.hosted)
     why = f"{to.model} cannot run this vendor tool"
-    # A relay to a Chat search model keeps the client's own options, if searches have a price.
+    # Where we know of no search, a relay's client may know better, so it keeps its own if searches have a price.
     if search and not (to.may_search and (able or (relay and to.profile.search == "never"))):
         lost, search = [*lost, "web_search"], None
         why = "searches on this model have no price" if able and not to.may_search else why
-    elif search and not (search.live or relay or to.always_search):
-        lost, search = [*lost, "web_search"], None
+    elif search and not search.live and not relay:
+        dropped["tools.web_search.external_web_access"] = None  # other vendors have one kind of search
     if lost:
         forced = choice and choice.mode == "hosted" and (not choice.names or choice.names[0] in lost)
         if forced or not (request.tools or search or (relay and request.hosted)):

@@ -18,6 +18,7 @@ from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Reques
 NO_RESULT = "No result was recorded for this call."
 EMPTY_TURN = "(no content)"
 CONTINUE = "Continue."
+IN_JSON = "Answer in JSON."
 _STAND_IN = (Text(NO_RESULT),)
 
 
@@ -45,6 +46,8 @@ def repair(
     messages = [_message(turn, to, codec, dropped, turn is newest) for turn in turns]
     if not messages or (codec.opens_with_user and messages[0].role != "user"):
         messages.insert(0, Message("user", (Text(EMPTY_TURN),)))
+    if request.output and request.output.schema is None and not _mentions_json(request):
+        messages[0] = Message(messages[0].role, (Text(IN_JSON), *messages[0].parts))  # OpenAI demands the word
     if messages[-1].role == "assistant" and not to.profile.prefill and not aside:
         dropped["assistant prefill"] = None
         messages.append(Message("user", (Text(CONTINUE),)))
@@ -60,6 +63,10 @@ def repair(
         dropped["system attachment"] = None
     request = marks.place(request, to.profile, dropped)
     return replace(request, messages=request.messages + ours) if aside else request
+
+
+def _mentions_json(request: Request) -> bool:
+    return any(type(part) is Text and "json" in part.text.lower() for m in request.messages for part in m.parts)
 
 
 def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, dropped: Dropped) -> list[_Turn]:

@@ -9,7 +9,7 @@ _OPENAI = (CHAT, RESPONSES)
 _LOW_HIGH = ["low", "medium", "high"]
 _ADAPTIVE = {"thinking": ["adaptive", "effort"], "efforts": [*_LOW_HIGH, "xhigh", "max"], "sampling": "never"}
 _OWN_REASONING = {"reasoning_field": "reasoning_content"}
-_NOT_CLAUDE = {"attribution": False, "deferred_tools": False, "late_system": False}
+_NOT_CLAUDE = {"attribution": False, "deferred_tools": False, "late_system": False, "search": "never"}
 
 # (formats, pattern matched at the start of the model id's last path segment, flags)
 MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (

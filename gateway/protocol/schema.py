@@ -79,7 +79,8 @@ def object_root(schema: Json | None) -> Json:
 
 def from_openapi(schema: Json) -> Json:
     """Gemini's OpenAPI subset as JSON Schema."""
-    node = _each_child({_SNAKE_KEYWORDS.get(key, key): value for key, value in schema.items()}, from_openapi)
+    plain = schema.keys().isdisjoint(_SNAKE_KEYWORDS)
+    node = _each_child(schema if plain else {_SNAKE_KEYWORDS.get(k, k): v for k, v in schema.items()}, from_openapi)
     node.pop("propertyOrdering", None)
     if isinstance(schema.get("ref"), str):
         node["$ref"] = schema["ref"].replace("#/defs/", "#/$defs/")

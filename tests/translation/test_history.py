@@ -301,6 +301,33 @@ def test_f21_a_vendor_without_the_developer_role_never_gets_it(client):
     assert sent.json["messages"][0] == {"role": "system", "content": "Rules."}
 
 
+@each_client
+def test_f24_only_the_first_foreign_call_of_a_step_gets_the_stand_in_signature(client):
+    parts = send(client, GEMINI, write(client, *loop("ab"))).json["contents"][1]["parts"]
+    assert [part.get("thoughtSignature") for part in parts] == ["skip_thought_signature_validator", None]
+
+
+@each_upstream
+def test_f23_thinking_without_a_signature_is_removed_and_the_rest_stays(upstream):
+    body = write(MESSAGES, *loop("a"))
+    body["messages"][1]["content"].insert(0, {"type": "thinking", "thinking": "Unsigned.", "signature": ""})
+    sent = send(MESSAGES, upstream, body, "gpt-4.1" if upstream == CHAT else None)
+    assert (b"Unsigned" in sent.body, sent.dropped) == (False, ["reasoning from another model"])
+    assert_results_follow_calls(sent, "a")
+
+
+def test_f26_reasoning_without_content_is_removed_with_the_ids_tied_to_it():
+    go, call, result = write(RESPONSES, *loop("a"))["input"]
+    body = {"input": [go, {"type": "reasoning", "id": "rs_1", "summary": []}, call | {"id": "fc_1"}, result]}
+    assert send(RESPONSES, RESPONSES, body).json["input"] == [go, call, result]
+
+
+@each_client
+def test_f27_a_vendor_that_demands_reasoning_gets_a_stand_in_where_it_is_gone(client):
+    sent = send(client, CHAT, write(client, *loop("a"), tools=["read"]), "kimi-k2.6")
+    assert sent.json["messages"][1]["reasoning_content"] == " "
+
+
 @each_pair
 def test_f36_each_turn_repeats_the_bytes_of_the_last(client, upstream):
     growth = [

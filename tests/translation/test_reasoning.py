@@ -7,7 +7,21 @@ from itertools import pairwise, permutations
 
 import pytest
 
-from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, WEATHER, Call, Error, Text, Thought, Turn, cost
+from tests.support import (
+    CHAT,
+    FORMATS,
+    GEMINI,
+    MESSAGES,
+    RESPONSES,
+    WEATHER,
+    Call,
+    Error,
+    Raw,
+    Text,
+    Thought,
+    Turn,
+    cost,
+)
 
 from .kit import assert_extends, but, each_client, each_pair, steps_of
 from .test_settings import HIGH
@@ -141,6 +155,21 @@ def test_f23_f25_refused_state_is_left_out_on_one_retry(gateway, vendor, client,
     assert len({request.key for request in vendor.requests}) == 1
     assert route.balance() == 100 - 2 * cost(Turn().usage)
     assert {key["state"] for key in gateway.json("provider", "show", route.provider)["keys"]} == {"ready"}
+
+
+@each_client
+def test_a_chat_vendors_own_signatures_return_through_any_client(gateway, vendor, client):
+    details = [{"type": "reasoning.encrypted", "data": "E1", "index": 0}]
+    extra = {"google": {"thought_signature": "G1"}}
+    call = {"id": "call_0", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    message = {"role": "assistant", "reasoning_details": details, "tool_calls": [call | {"extra_content": extra}]}
+    vendor.overlook("fields")
+    vendor.reply(Raw({"id": "1", "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}))
+    talk = talk_on(gateway.route(vendor, CHAT, "any-model"), client)
+    talk.say("Weather?")
+    talk.answer("-3")
+    returned = vendor.last.json["messages"][2]
+    assert (returned["reasoning_details"], returned["tool_calls"][0]["extra_content"]) == (details, extra)
 
 
 def test_state_outlives_the_workers_that_saw_it(start_gateway, vendor):

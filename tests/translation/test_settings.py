@@ -252,6 +252,13 @@ def test_f32_an_output_schema_arrives_in_the_targets_own_field(client, upstream)
     assert send(client, upstream, write(client, **OUTPUT[client])).settings.items() >= OUTPUT[upstream].items()
 
 
+@pytest.mark.parametrize("upstream", [CHAT, RESPONSES])
+def test_f32_openai_is_given_the_word_json_that_its_json_mode_demands(upstream):
+    assert send(GEMINI, upstream, write(GEMINI, responseMimeType="application/json")).steps[0][1] == "Answer in JSON."
+    body = write(GEMINI, User("As JSON, please."), responseMimeType="application/json")
+    assert send(GEMINI, upstream, body).steps == [("user", "As JSON, please.")]
+
+
 @each_client
 def test_f32_a_model_that_cannot_follow_a_schema_refuses(client):
     assert "schema" in refusal(client, CHAT, write(client, **OUTPUT[client]), "deepseek-v4-pro", "deepseek")
@@ -365,6 +372,14 @@ def test_f15_search_that_cannot_run_is_refused_alone_or_forced(client, upstream,
 def test_f15_an_older_gemini_searches_only_without_functions(client):
     assert send(client, GEMINI, searching(client, "read"), "gemini-2.5-pro").dropped == ["tools.web_search"]
     assert send(client, GEMINI, searching(client), "gemini-2.5-pro").json["tools"] == [SEARCH[GEMINI]]
+
+
+def test_f15_codexs_search_goes_to_claude_but_not_to_a_host_that_only_copies_its_format():
+    body = write(RESPONSES, tools=["read"])
+    body["tools"].append({"type": "web_search", "external_web_access": False})
+    sent = send(RESPONSES, MESSAGES, body)
+    assert (list(sent.tools), sent.dropped) == (["read", "web_search"], ["tools.web_search.external_web_access"])
+    assert list(send(RESPONSES, MESSAGES, body, "kimi-k2.6").tools) == ["read"]
 
 
 def test_f15_search_options_are_translated():

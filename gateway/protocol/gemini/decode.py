@@ -49,6 +49,11 @@ _CONFIG = {
     *("maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", "responseFormat"),
     *("responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
 }
+_ROLES = dict.fromkeys(("", "user", "function", "tool"), "user") | {
+    "model": "assistant",
+    "assistant": "assistant",
+    "system": "system",
+}
 _TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 
 
@@ -154,18 +159,21 @@ def is_model(content: Json) -> bool:
 
 
 def _role(content: Json, where: str) -> str:
-    role = string(content, "role", where).lower()
-    if role not in ("", "user", "model", "function", "tool", "assistant", "system"):
+    role = _ROLES.get(string(content, "role", where).lower())
+    if role is None:
         raise invalid(f"{where}.role", "must be user or model")
-    return "assistant" if role in ("model", "assistant") else "system" if role == "system" else "user"
+    return role
 
 
 def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes) -> tuple[Part, ...]:
     turn: list[Part] = []
     layout: seals.Layout = []
     for part, where in parts:
-        signature = string(part, "thoughtSignature", where) if "thoughtSignature" in part else ""
-        if signature and seals.is_envelope(signature):
+        if len(part) == 1 and type(part.get("text")) is str:
+            turn.append(Text(part["text"]))
+            continue
+        signature = string(part, "thoughtSignature", where)
+        if seals.is_envelope(signature):
             layout += seals.unpack(signature)
         elif signature:
             notes.signatures.append(standard_base64(signature))
@@ -184,7 +192,9 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
     joined: list[Part] = []
     for kind, group in groupby(turn, type):
         run = list(group)
-        joined += [Text("".join([part.text for part in run if isinstance(part, Text)]))] if kind is Text else run
+        if kind is Text and len(run) > 1:
+            run = [Text("".join(part.text for part in run if isinstance(part, Text)))]
+        joined += run
     return seals.restore(layout, joined) if layout else tuple(joined)
 
 
