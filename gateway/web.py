@@ -58,11 +58,10 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(holds.retry_settlements, 1)
     tasks.repeat(payments.poll, 5)
     tasks.repeat(alerts.check, 5)
+    tasks.repeat(refresh.refresh_if_stale, 600)
     tasks.repeat(memos.prune, 3600)
     if not chosen.database_url:
         tasks.repeat(partial(connections.trim_wal, chosen.data_dir), 2)
-    if chosen.catalog_url:
-        tasks.repeat(refresh.refresh_if_stale, 600)
 
 
 def _front(inner: Wsgi, chosen: Settings) -> Wsgi:

@@ -199,4 +199,5 @@ class Exchange:
             reported = Reported()
         final = reader.stop is not None
         shown, estimated = usage.settle_counts(reported, self._order.estimate, reader.blocks.so_far(), final)
-        return shown, self._bill.charge(usage.add(shown, reported.unlisted) if reported.unlisted else shown, estimated)
+        charged = usage.add(shown, reported.unlisted) if reported.unlisted else shown
+        return shown, self._bill.charge(charged, estimated, reported.tier)

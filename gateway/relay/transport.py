@@ -68,7 +68,8 @@ class _Adapter(HTTPAdapter):
     def build_response(self, req: Any, resp: Any) -> requests.Response:
         """Without the work of reading cookies and a character set."""
         response = requests.Response()
-        response.raw, response.status_code, response.headers = resp, resp.status, resp.headers
+        response.request, response.raw = req, resp
+        response.status_code, response.headers = resp.status, resp.headers
         return response
 
 
