@@ -125,3 +125,17 @@ def test_the_wheel_holds_all_that_serving_needs(fresh, vendor, tmp_path_factory)
     serve(fresh, "--base-url", vendor.url(), "--key", "k", "--model", "small", root=folder)
     wait_until_serving(fresh)
     assert ask_as_claude_code(fresh, KEY.search((fresh.data_dir / "first-start.txt").read_text())[1]).ok
+
+    page = requests.get(fresh.url + "/console", headers={"Accept-Language": "zh-CN"})
+    assert page.ok and re.search("[\u4e00-\u9fff]{4}", page.text)
+    static = re.search(r'"(/[^"]*/static/)', page.text)[1]
+    sources = ROOT / "gateway/console/static"
+    for file in sources.rglob("*.*"):
+        assert requests.get(f"{fresh.url}{static}{file.relative_to(sources)}").content == file.read_bytes()
+
+    command = [sys.executable, "-P", "-m", "gateway", "deploy", "render", "wheel", "--domain", "llm.example"]
+    command += ["--ssh-relay", "tunnel@relay.example"]
+    subprocess.run(command, cwd=fresh.folder, env=fresh.env | {"PYTHONPATH": str(folder)}, check=True)
+    fresh.run("deploy", "render", fresh.folder / "clone", *command[7:])
+    from_wheel, from_clone = ({file.name for file in (fresh.folder / name).rglob("*")} for name in ("wheel", "clone"))
+    assert from_wheel == from_clone != set()
