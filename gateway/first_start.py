@@ -7,7 +7,7 @@ from pathlib import Path
 from gateway import client_settings, inputs, store
 from gateway.accounts import keys, login, users
 from gateway.inputs import InputError
-from gateway.routing import mappings, presets, providers
+from gateway.routing import mappings, matching, presets, providers
 from gateway.routing.table import RoutingTable
 from gateway.store import files, options
 from models import Mapping, Provider, User
@@ -92,5 +92,5 @@ def add_default_model(
         exists = Mapping.select().where(Mapping.name == name).exists()
         (mappings.update if exists else mappings.add)(name, target, mappings.Options(default=True, enabled=True))
 
-    store.write(job)
+    matching.configure(job)
     return name

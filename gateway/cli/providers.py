@@ -168,7 +168,8 @@ def _report(done: str, name: str) -> None:
     common.note(f"{done} {row.name} at {row.base_url}.")
     if row.catalog_entry:
         common.note(f"Its catalog entry is {row.catalog_entry} ({row.catalog_why}).")
-    for warning in describe.provider_warnings(providers.as_upstream(row)):
+    upstream = providers.as_upstream(row)
+    for warning in describe.format_warnings(upstream) + describe.provider_warnings(upstream):
         common.warn(warning)
 
 

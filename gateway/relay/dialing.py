@@ -112,7 +112,7 @@ class Dialer:
         bill.target, bill.dropped, self.lowered_limit = target, prepared.dropped, lowered
         stream, forwarded = order.request.stream, self._client.headers if prepared.relay else None
         headers = transport.headers_for(target.upstream, candidate.key, target.format, forwarded)
-        url = describe.url_of(target, order.kind, stream=stream)
+        url = describe.url_of(target, stream=stream)
         feed = Feed(
             partial(transport.send, target.upstream, url, headers, wire.dumps(prepared.body)), self._client.wake
         )

@@ -35,10 +35,10 @@ def test(name: str, model: str | None = None) -> list[dict[str, Any]]:
     """One small real call with each enabled key. A key that works is brought back at once."""
     table = tasks.offload(RoutingTable)
     upstream = _with_keys(table, name)
-    target, kind = _sample(table, upstream, model)
+    target = _sample(table, upstream, model)
     if not target.root:
         raise InputError(f"{target.model} cannot be served: {target.why['url']}.")
-    return [_test_key(Candidate(target, key, None), kind) for key in upstream.keys]
+    return [_test_key(Candidate(target, key, None)) for key in upstream.keys]
 
 
 def list_models(name: str) -> list[str]:
@@ -80,12 +80,12 @@ def _with_keys(table: RoutingTable, name: str) -> Upstream:
     return upstream
 
 
-def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> tuple[Target, str]:
+def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> Target:
     served = table.served_by(upstream)
     model = inputs.name(model, "model") if model and model.strip() else None
-    for name, kind, target in sorted(served, key=lambda found: found[1] != "chat"):
+    for name, target in sorted(served, key=lambda found: found[1].kind != "chat"):
         if model in (None, name, target.model):
-            return target, kind
+            return target
     suggestion = upstream.preset.suggestion if upstream.preset else None
     model = model or (suggestion.model if suggestion else None)
     model = model or min(list_models(upstream.name), key=lambda name: _kind(upstream, name) != "chat", default=None)
@@ -94,7 +94,7 @@ def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> tuple
     kind = _kind(upstream, model)
     if kind not in targets.KINDS:
         raise InputError(f"{model} is a model for {kind}, which the gateway does not serve. Name another with --model.")
-    return table.unmapped(upstream, model, kind), kind
+    return table.unmapped(upstream, model, kind)
 
 
 def _kind(upstream: Upstream, model: str) -> str:
@@ -102,10 +102,10 @@ def _kind(upstream: Upstream, model: str) -> str:
     return targets.guess_kind(listing.kind if listing else None, model)
 
 
-def _test_key(candidate: Candidate, kind: str) -> dict[str, Any]:
+def _test_key(candidate: Candidate) -> dict[str, Any]:
     target, began = candidate.target, time.monotonic()
-    attempt = _call(candidate, kind)
-    url = describe.url_of(target, kind)
+    attempt = _call(candidate)
+    url = describe.url_of(target)
     result = {"key": candidate.key.id, "hint": candidate.key.hint, "model": target.model, "format": target.format}
     outcome = {**result, "url": url, "ms": int((time.monotonic() - began) * 1000), "ok": attempt.complete}
     if error := attempt.error:
@@ -118,8 +118,8 @@ def _test_key(candidate: Candidate, kind: str) -> dict[str, Any]:
     return outcome | {"problem": None, "advice": None if counted else "It reports no usage, so charges are estimates."}
 
 
-def _call(candidate: Candidate, kind: str) -> Attempt:
-    target = candidate.target
+def _call(candidate: Candidate) -> Attempt:
+    target, kind = candidate.target, candidate.target.kind
     if kind == "chat":
         # Asked in another format than the upstream's, so that its profile shapes the whole request.
         asked_as = ANTHROPIC if target.format != ANTHROPIC else RESPONSES
@@ -132,7 +132,7 @@ def _call(candidate: Candidate, kind: str) -> Attempt:
     to = Destination(format=target.format, model=target.model, issuer=target.issuer, profile=target.profile)
     prepared, wake = order.prepare(to, {}, "test"), tasks.event()
     headers = transport.headers_for(target.upstream, candidate.key, target.format, None)
-    url, data = describe.url_of(target, kind), wire.dumps(prepared.body)
+    url, data = describe.url_of(target), wire.dumps(prepared.body)
     feed = Feed(partial(transport.send, target.upstream, url, headers, data, WAIT_SECONDS), wake)
     attempt = Attempt(candidate, prepared, feed, stream=False, relay=False)
     while not (attempt.complete or attempt.error):

@@ -12,24 +12,24 @@ from gateway.billing import prices
 from gateway.billing.reports import timestamp
 from gateway.protocol.errors import GatewayError
 from gateway.routing import endpoints, providers, targets
-from gateway.routing.table import Route, RoutingTable
+from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
 from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
 
 _KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
 
 
-def url_of(target: Target, kind: str, *, stream: bool = False) -> str:
-    if kind == "chat":
+def url_of(target: Target, *, stream: bool = False) -> str:
+    if target.kind == "chat":
         return endpoints.generation(target.root, target.format, target.model, stream=stream)
-    return endpoints.join(target.root, _KIND_PATHS[kind])
+    return endpoints.join(target.root, _KIND_PATHS[target.kind])
 
 
 def route(name: str, table: RoutingTable) -> dict[str, Any]:
     """The first target's details, and the rest as fallbacks. Raises GatewayError if nothing may serve."""
     found = table.route(name.strip(), table.kind_of(name.strip()))
     usable_first = sorted(found.targets, key=lambda target: not (target.upstream.active and target.root))
-    first, *rest = (_target(found, target) for target in usable_first)
+    first, *rest = map(_target, usable_first)
     return {"tier": found.tier, "name": found.name, "why": found.why, **first, "fallbacks": rest}
 
 
@@ -60,6 +60,18 @@ def warnings(name: str, table: RoutingTable) -> list[str]:
     if not any(target.upstream.active for target in found.targets):
         notes.append(f"{name} has no provider that is enabled and has an enabled key.")
     return notes
+
+
+def format_warnings(upstream: Upstream) -> list[str]:
+    """A preset and the catalog outrank the URL's path, which may not be what its operator meant."""
+    named = endpoints.format_named_by(upstream.base_url)
+    chosen = set(upstream.listed_formats) or {targets.choose_format(upstream, "", None, None)[0]}
+    if upstream.format != "auto" or named in (None, *chosen):
+        return []
+    return [
+        f"The base URL of {upstream.name} is for {named}, but its vendor is known for {', '.join(sorted(chosen))}, "
+        f"which comes first. To use that URL, set --format {named}."
+    ]
 
 
 def provider_warnings(upstream: Upstream) -> list[str]:
@@ -160,12 +172,12 @@ def _keys(row: Provider) -> list[dict[str, Any]]:
     ]
 
 
-def _target(found: Route, target: Target) -> dict[str, Any]:
+def _target(target: Target) -> dict[str, Any]:
     return {
         "provider": target.upstream.name,
         "model": target.model,
         "format": target.format,
-        "url": url_of(target, found.kind) if target.root else None,
+        "url": url_of(target) if target.root else None,
         "active": target.upstream.active,
         "priority": target.priority,
         "weight": target.weight,

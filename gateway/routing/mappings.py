@@ -11,6 +11,7 @@ from peewee import chunked
 from gateway import inputs, store
 from gateway.billing import prices
 from gateway.inputs import InputError, NotFoundError
+from gateway.protocol.fields import MAX_TOKENS
 from gateway.protocol.types import FORMATS
 from gateway.routing import flags, matching, providers, targets
 from gateway.routing.table import TIER_SWITCHES
@@ -302,6 +303,8 @@ def _apply_target(row: MappingTarget, options: TargetOptions) -> None:
                 raise InputError(f"The {name} must be from {least} to 1,000,000.")
             setattr(row, name, value)
     limits = {"context_window": options.context_window, "output_limit": options.output_limit}
+    if any(not 0 <= value <= MAX_TOKENS for value in limits.values() if value):
+        raise InputError(f"A context window or output limit must be at most {MAX_TOKENS:,} tokens.")
     pairs = [f"{name}={value or ''}" for name, value in limits.items() if value is not None]
     row.flags = flags.edit(row.flags, [*pairs, *options.flags])
     row.prices = prices.edit(row.prices, options.prices)

@@ -60,9 +60,9 @@ def rematch() -> None:
 
 def apply(entries: Catalog, fetched_at: float) -> None:
     """Bring every provider's routes up to a new catalog."""
-    for _, entry_id, _ in _matches(entries):
-        if entry_id in entries:
-            entries[entry_id].routes  # noqa: B018  parsed now, so that the write lock is not held for it
+    for provider, entry_id, _ in _matches(entries):
+        if entry := entries.get(entry_id or _vendors_entry(provider, entries)):
+            entry.routes  # noqa: B018  parsed now, so that the write lock is not held for it
 
     def job() -> None:
         _match_all(entries, rewrite=True)
@@ -104,7 +104,8 @@ def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str |
         coverage = len(shared) / len(models) if models else 0
         if entry.origin == here and (shared or not models):
             score = 2 + coverage + 0.2 * _similarity(provider.name, f"{entry_id} {entry.name}")
-            same[entry_id] = (round(score, 9), *_path_fit(entry.api or "", provider.base_url))
+            # A subscription plan often shares its vendor's URL and models, but has no prices.
+            same[entry_id] = (round(score, 9), *_path_fit(entry.api or "", provider.base_url), "plan" not in entry_id)
         elif coverage >= MIN_COVERAGE and len(shared) >= MIN_SHARED:
             score = coverage + 0.3 * _similarity(provider.name, f"{entry_id} {entry.name}")
             # Among equals, a relay is likeliest to be like its own URL, and then like the models' maker.
@@ -115,14 +116,19 @@ def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str |
         doubt = f"; the base URL is closer to {closest}, which can be pinned" * (same[closest][1] > same[best][1])
         return best, f"same host, score {same[best][0]:.2f}{doubt}"
     # A known vendor behind a relay or mirror is still that vendor.
-    own = presets.PRESETS[provider.preset].catalog_id if provider.preset in presets.PRESETS else ""
-    if own in entries and not (other and models.isdisjoint(entries[own].models)):
-        # An entry that lists none of the models says nothing of them, but names routed by prefix still need it.
+    own = _vendors_entry(provider, entries)
+    if own and (not models or not models.isdisjoint(entries[own].models)):
         return own, "the vendor's preset"
     if other:
         best = max(other, key=other.__getitem__)
         return best, f"another host, score {other[best][0]:.2f}"
-    return None, "no entry fits"
+    return None, "no entry fits" + f"; names routed by prefix use {own}" * bool(own)
+
+
+def _vendors_entry(provider: Provider, entries: Catalog) -> str:
+    name = provider.preset or presets.at_host(provider.base_url) or ""
+    ids = (presets.PRESETS[name].catalog_id, name) if name in presets.PRESETS else ()
+    return next((entry_id for entry_id in ids if entry_id in entries), "")
 
 
 def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, str]]:
@@ -131,17 +137,18 @@ def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, str]]:
         "SELECT provider_id, COALESCE(upstream_model, name) FROM mapping_targets JOIN mappings m ON m.id = mapping_id"
     ):
         if "*" not in model:
-            configured[provider_id].add(model)
+            configured[provider_id].add(model.removeprefix("models/"))
     for provider in list(Provider.select()):
         yield provider, *match(provider, configured[provider.id], entries)
 
 
 def _match_all(entries: Catalog, *, rewrite: bool) -> None:
-    """A provider without a `catalog_why` is new or has a new URL, so its routes are written even for the same entry."""
+    """A provider without a `catalog_why` is new, or its URL or preset is, so its routes are always written."""
     for provider, entry_id, why in _matches(entries):
         changed = rewrite or provider.catalog_why is None or entry_id != provider.catalog_entry
-        if changed and (entry_id in entries or entry_id != provider.catalog_entry):
-            _store_routes(provider, entries.get(entry_id or ""))
+        if changed and (entry_id is None or entry_id in entries):
+            # With no match, the vendor's entry lists none of the configured models, so it reaches only other names.
+            _store_routes(provider, entries.get(entry_id or _vendors_entry(provider, entries)))
         if (entry_id, why) != (provider.catalog_entry, provider.catalog_why):
             provider.catalog_entry, provider.catalog_why = entry_id, why
             provider.save()

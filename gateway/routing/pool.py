@@ -132,7 +132,9 @@ def covers(rest: Rest, candidate: Candidate) -> bool:
 
 def _scopes(target: Target) -> tuple[str, str, str]:
     """What a key can rest for: everything, one model, or one model in one format."""
-    return "", target.model, f"{target.model} as {target.format}"
+    # Asking a chat model for embeddings must not set a key aside for its chats.
+    model = target.model if target.kind == "chat" else f"{target.model} for {target.kind}"
+    return "", model, f"{model} as {target.format}"
 
 
 def _is_lasting_outage(candidate: Candidate, seconds: float) -> bool:

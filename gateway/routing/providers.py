@@ -139,6 +139,7 @@ def as_upstream(row: Provider, keys: Sequence[Key] = ()) -> Upstream:
         issuer=row.issuer,
         enabled=row.enabled,
         preset=presets.PRESETS.get(row.preset or presets.at_host(row.base_url) or ""),
+        is_named_vendor=row.preset is not None,
         base_url=row.base_url,
         format=row.format,
         urls=json.loads(row.urls),
@@ -165,7 +166,7 @@ def _apply(provider: Provider, options: Options) -> None:
     if options.enabled is not None:
         provider.enabled = options.enabled
     if options.preset is not None:
-        provider.preset = _preset(options.preset)
+        provider.preset, provider.catalog_why = _preset(options.preset), None
     if options.base_url:
         provider.base_url, provider.catalog_why = _endpoint(options.base_url), None  # to be matched afresh
     if options.format is not None:

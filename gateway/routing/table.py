@@ -79,10 +79,10 @@ class RoutingTable:
     def default(self) -> Row | None:
         return self._default
 
-    def served_by(self, upstream: Upstream) -> list[tuple[str, str, Target]]:
-        """The name, kind and target of each mapping that uses this provider."""
+    def served_by(self, upstream: Upstream) -> list[tuple[str, Target]]:
+        """The name and target of each mapping that uses this provider."""
         return [
-            (name, row["kind"], self._target(upstream, found, name, row["kind"]))
+            (name, self._target(upstream, found, name, row["kind"]))
             for name, row in self.mappings.items()
             for found in self._targets[row["id"]]
             if found["provider"] == upstream.id and (found["upstream_model"] or "*" not in name)
@@ -141,9 +141,18 @@ class RoutingTable:
             # A pattern that sends each name on as it is has no one model to offer.
             rows = self._targets.get(final["id"], ())
             is_one_model = "*" not in final["name"] or all(found["upstream_model"] for found in rows)
-            if final["enabled"] and final["kind"] == "chat" and is_one_model:
+            # The catalog may have arrived after the model's kind was guessed.
+            is_chat = final["kind"] == "chat" and (row["is_default"] or self._listed_kinds(final) <= {"chat"})
+            if final["enabled"] and is_chat and is_one_model:
                 return row
         return None
+
+    def _listed_kinds(self, row: Row, name: str = "") -> set[str]:
+        listings = (
+            targets.find_listing(self.upstreams[found["provider"]], found["upstream_model"] or name or row["name"])
+            for found in self._targets.get(row["id"], ())
+        )
+        return {listing.kind for listing in listings if listing}
 
     def _follow(self, row: Row) -> Row:
         for _ in self.mappings:  # loops are refused when an alias is set; this only bounds the walk
@@ -158,13 +167,15 @@ class RoutingTable:
             raise GatewayError(
                 403, f"The model {asked} is disabled on this gateway.", code="model_disabled", param="model"
             )
-        _check_kind(asked, final["kind"], kind)
         is_pattern = "*" in final["name"]
         name = asked if is_pattern else final["name"]
         rows = self._targets.get(final["id"], ())
         if not rows:  # the table was read in the middle of a change
             raise unavailable(f"The model {asked} is being changed. Try again.", retry_after=1)
         found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, is_pattern) for t in rows)
+        # Chat is also what a model is taken for when nothing says otherwise. Then its upstream is the judge.
+        if final["kind"] != "chat" or "chat" in self._listed_kinds(final, name):
+            _check_kind(asked, final["kind"], kind, " If that is wrong, the operator can set its --kind.")
         why += f", an alias of {final['name']}" if final is not row else ""
         return Route(tier, name, kind, why, found, bool(final["web_search"]))
 
@@ -194,13 +205,14 @@ class RoutingTable:
             row.get("weight", 1),
             why | {"price": price_why},
             facts,
+            kind,
         )
 
 
-def _check_kind(name: str, actual: str, wanted: str) -> None:
+def _check_kind(name: str, actual: str, wanted: str, hint: str = "") -> None:
     if actual != wanted:
         raise GatewayError(
-            400, f"The model {name} is for {actual}, and this route is for {wanted} models.", param="model"
+            400, f"The model {name} is for {actual}, and this route is for {wanted} models.{hint}", param="model"
         )
 
 

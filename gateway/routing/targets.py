@@ -39,6 +39,7 @@ class Upstream:
     issuer: str
     enabled: bool
     preset: Preset | None
+    is_named_vendor: bool  # the operator chose the preset, which otherwise follows from the host
     base_url: str
     format: str
     urls: dict[str, str]
@@ -80,6 +81,7 @@ class Target:
     weight: int
     why: dict[str, str]
     facts: dict[str, Any]
+    kind: str
 
     @property
     def issuer(self) -> str:
@@ -88,7 +90,7 @@ class Target:
 
 def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Listing | None:
     """Loosely, a host's own spelling also matches: `deepseek-v4-pro` finds `deepseek-ai/DeepSeek-V4-Pro`."""
-    found = upstream.listings.get(model)
+    found = upstream.listings.get(model) or upstream.listings.get(model.removeprefix("models/"))  # as Google lists it
     if found or not loosely:
         return found
     prefix, _, short = model.casefold().rpartition("/")
@@ -124,10 +126,10 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: List
     if upstream.format != "auto":
         return upstream.format, "the provider's setting"
     if listing:
-        return listing.format, f"the catalog entry {upstream.catalog_entry}"
+        return listing.format, f"the catalog entry {upstream.catalog_entry or 'of the vendor'}"
     by_path = endpoints.format_named_by(upstream.base_url)
-    # An operator who pastes a vendor's second URL, such as DeepSeek's /anthropic, wants that format.
-    if upstream.preset and by_path in (None, upstream.preset.format):
+    # A host alone does not outweigh a path: one who pastes DeepSeek's /anthropic URL wants that format.
+    if upstream.preset and (upstream.is_named_vendor or by_path in (None, upstream.preset.format)):
         return upstream.preset.format, "the vendor's preset"
     if by_path:
         return by_path, "the base URL's path"
@@ -154,13 +156,14 @@ def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -
         return endpoints.root(upstream.base_url, wire_format), "the base URL"
     return "", (
         f"the provider {upstream.name} has no {wire_format} endpoint: its base URL is for {named}. Set one with "
-        f"`gateway provider set {shlex.quote(upstream.name)} --url {wire_format}=URL`, or change the model's --format"
+        f"`gateway provider set {shlex.quote(upstream.name)} --url {wire_format}=URL`, or set --format {named}"
     )
 
 
 def _is_url_of(preset: Preset, url: str) -> bool:
-    """In any spelling, the bare host included."""
-    same_path = endpoints.root(url, preset.format) == endpoints.root(preset.url, preset.format)
+    """One of the vendor's URLs in any spelling, the bare host included."""
+    own = {preset.format: preset.url, **preset.urls}
+    same_path = any(endpoints.root(url, named) == endpoints.root(known, named) for named, known in own.items())
     return same_path or (endpoints.same_host(url, preset.url) and not urlsplit(url).path)
 
 

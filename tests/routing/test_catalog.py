@@ -74,6 +74,21 @@ def test_a_real_relay_keeps_its_host_and_a_prefix_takes_the_vendors_id(cli, real
     add(cli, "siliconflow", None, "unlisted")
     found = cli.json("route", "deepseek-v4-pro")
     assert (found["model"], found["prices"]["input"]) == ("deepseek-ai/DeepSeek-V4-Pro", "1.79336973")
+    assert cli.json("provider", "show", "siliconflow")["catalog_entry"] is None  # it lists none of the models
+
+
+def test_a_real_vendor_beats_its_subscription_plan_and_googles_ids_are_understood(cli, real_catalog):
+    cli.run("catalog", "refresh", "--from", real_catalog)
+    add(cli, "mine", "https://api.minimax.io/anthropic", "MiniMax-M2.5")
+    add(cli, "google", None, "models/gemini-3.8-flash")
+    for model, name in (("MiniMax-M2.5", "minimax"), ("models/gemini-3.8-flash", "google")):
+        assert cli.json("route", model)["catalog_entry"] == name and price_of(cli, model)
+
+
+def test_a_model_that_a_later_catalog_lists_for_embeddings_is_not_the_default(cli):
+    add(cli, "relay", HOST, "minilm", "m")
+    load_catalog(cli, relay=entry(HOST + "/v1", {"minilm": listed(type="embedding"), "m": listed()}))
+    assert cli.json("route", "other")["model"] == "m"
 
 
 def test_suggested_models_are_current_and_within_their_real_limits(real_catalog):
@@ -160,6 +175,16 @@ def test_one_worker_at_a_time_refreshes_once_a_day(tmp_path):
     assert download.call_count == 2
 
 
+@responses.activate
+def test_with_no_catalog_url_the_timer_downloads_nothing(cli):
+    cli.open()
+    refresh.refresh_if_stale()
+    load_catalog(cli, **json.loads(document()))
+    os.utime(catalog.path(), (1, 1))
+    refresh.refresh_if_stale()
+    assert not responses.calls
+
+
 def test_a_machine_without_the_file_keeps_the_routes_and_another_catches_up(cli):
     add(cli, "relay", HOST, "m")
     load_catalog(cli, relay=entry(HOST + "/v1", {"m": listed(), "n": listed(2)}))
@@ -182,7 +207,8 @@ def test_a_change_reads_the_catalog_once_and_not_under_the_write_lock(cli, monke
         catalog, "cached", lambda: locked.append(store.connections.current().in_transaction()) or read()
     )
     cli.run("model", "add", "m", "--provider", "relay", "--default")
-    assert locked == [False]
+    cli.run("setup", "--provider", "other", "--base-url", HOST, "--key", "k", "--model", "n")
+    assert locked == [False, False]
 
 
 def test_one_provider_serves_four_formats_once_a_slow_download_ends(start_gateway, new_vendor):

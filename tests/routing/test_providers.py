@@ -95,3 +95,12 @@ def test_embeddings_and_rerank_are_relayed_and_charged_for_input(gateway, vendor
     assert call(**dict.fromkeys(body)).status_code == route.post(CHAT).status_code == 400
     gateway.run("provider", "set", route.provider, "--base-url", vendor.origin + "/anthropic")
     assert "--url openai_chat=URL" in call().text
+
+
+def test_a_model_of_no_known_kind_serves_embeddings_and_a_404_there_spares_its_chats(gateway, vendor):
+    route = gateway.route(vendor, CHAT, "all-minilm")
+    vendor.reply(Raw({"data": [], "usage": {"prompt_tokens": 5}}), Error(404))
+    sent = {"json": {"model": route.model, "input": "a"}, "headers": {"x-api-key": route.key}}
+    assert [requests.post(gateway.url + "/v1/embeddings", **sent).status_code for _ in range(2)] == [200, 404]
+    rest = gateway.json("provider", "key", "list", route.provider)[0]["rests"][0]
+    assert rest["model"].startswith("all-minilm for embedding")

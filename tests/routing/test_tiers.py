@@ -137,6 +137,16 @@ def test_a_base_url_for_another_format_is_an_error_that_names_the_setting(cli):
     assert cli.json("route", "m")["url"] == "https://other.example/v1/chat/completions"
 
 
+def test_a_named_vendor_outranks_the_path_and_a_bare_host_does_not(cli):
+    url = "https://api.deepseek.com/anthropic"
+    assert f"--format {MESSAGES}" in cli.invoke("provider", "add", "deepseek", "--base-url", url, "--key", "k").stderr
+    assert picked(cli.json("route", "deepseek-x"), "format", "url") == (CHAT, url[:-10] + "/chat/completions")
+    cli.run("provider", "set", "deepseek", "--base-url", HOST + "/anthropic")
+    assert f"--format {MESSAGES}" in refusal(cli, "route", "deepseek-x")
+    add(cli, "mine", url, "m")
+    assert picked(cli.json("route", "m"), "format", "url") == (MESSAGES, url + "/v1/messages")
+
+
 def test_a_vendor_is_known_by_any_spelling_of_its_url(cli):
     add(cli, "bare", "https://openrouter.ai", "a")
     add(cli, "versioned", " HTTPS://api.deepseek.com/v1/ ", "b")
