@@ -46,7 +46,7 @@ def load(copy: peewee.Database, target: peewee.Database) -> None:
     """Replace all of a PostgreSQL database's rows, or none. Both must have the same migrations."""
     from gateway.store import postgres
 
-    with target.atomic():
+    with target.atomic(), postgres.unguarded(target, tables(copy)):
         for table in _emptied(target, copy):
             columns = _columns(copy, table)
             postgres.load(target, table, columns, copy.execute_sql(f'SELECT {_list(columns)} FROM "{table}"'))

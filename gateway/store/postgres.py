@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -133,6 +133,16 @@ def placeholders(sql: str) -> str:
     return re.sub(
         r"""'[^']*'|"[^"]*"|\?""", lambda found: "%s" if found[0] == "?" else found[0], sql.replace("%", "%%")
     )
+
+
+@contextlib.contextmanager
+def unguarded(database: peewee.Database, tables: Sequence[str]) -> Iterator[None]:
+    """Lets one transaction replace the append-only ledger. If it fails, its rollback puts the triggers back."""
+    for table in tables:
+        database.execute_sql(f'ALTER TABLE "{table}" DISABLE TRIGGER USER')
+    yield
+    for table in tables:
+        database.execute_sql(f'ALTER TABLE "{table}" ENABLE TRIGGER USER')
 
 
 def load(database: peewee.Database, table: str, columns: Sequence[str], rows: Any) -> None:

@@ -87,6 +87,13 @@ def test_data_is_replaced_only_by_force_and_is_then_kept_with_its_secret(backup,
     assert names(earlier) == ["bob"]
 
 
+def test_the_ledger_is_append_only_again_after_a_restore(backup, elsewhere):
+    elsewhere.run("user", "add", "bob", "--credit", "1")
+    elsewhere.run("restore", backup, "--force")
+    with pytest.raises(Exception, match="append-only"):
+        elsewhere.sql("DELETE FROM credit_transactions")
+
+
 def test_a_gateway_that_was_only_started_is_not_data(backup, elsewhere):
     elsewhere.run("deploy", "check")
     assert names(elsewhere) == ["owner"]
