@@ -6,12 +6,18 @@ if ((EUID != 0)); then
     exit 1
 fi
 
+refuse() { echo "Error: $file, line $number: $1." >&2 && exit 1; }
+
 # Read as systemd reads them, not as a script: a URL may hold & or $.
 setting='^[[:space:]]*([A-Za-z_][A-Za-z0-9_]*)[[:space:]]*=[[:space:]]*(.*[^[:space:]])?[[:space:]]*$'
 for file in "{{config_dir}}/deployment.env" "{{config_dir}}/gateway.env"; do
+    number=0
     while IFS= read -r line || [[ $line ]]; do
-        [[ $line =~ $setting ]] || continue
+        number=$((number + 1))
+        [[ ! ${line#$'\xef\xbb\xbf'} =~ ^[[:space:]]*([#\;]|$) ]] || continue
+        [[ $line =~ $setting ]] || refuse "systemd would skip it. Write NAME=VALUE, with no 'export' or byte order mark"
         name=${BASH_REMATCH[1]} value=${BASH_REMATCH[2]}
+        [[ $value != *\\* || $value == \'*\' ]] || refuse "put a value that has a backslash in single quotes"
         if [[ $value == \"*\" || $value == \'*\' ]]; then value=${value:1:-1}; fi
         export "$name=$value"
     done <"$file"

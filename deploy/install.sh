@@ -1,13 +1,14 @@
 #!/bin/bash
 # Installs the gateway from this clone as a systemd service, or upgrades it without cutting a stream.
 #
-#   sudo deploy/install.sh --domain HOST [--protocol http2] [--ssh-relay USER@HOST] [--no-cloudflared]
+#   sudo deploy/install.sh --domain HOST [--protocol http2] [--ssh-relay USER@HOST] [--front nginx]
 #   sudo deploy/install.sh               upgrade, with the options of earlier runs
 #   sudo deploy/install.sh --restart     also restart the services, which changed settings need
 #
 # Further options: --relay-domain HOST, --relay-port N, --port N, --user NAME and --tunnel-user NAME.
 # $DESTDIR, if set, goes in front of every path.
 set -euo pipefail
+shopt -s nullglob
 umask 022
 
 source=$(cd "$(dirname "$0")/.." && pwd)
@@ -17,16 +18,16 @@ units=$root/etc/systemd/system command=$root/usr/local/bin/gateway
 
 die() { echo "Error: $*" >&2 && exit 1; }
 step() { echo "== $*"; }
+wanted() { [[ -e $work/files/$1 ]]; } # as the options have it
 
-declare -A option=([user]=gateway [tunnel-user]=gateway-tunnel)
+declare -A option=([front]=cloudflared [user]=gateway [tunnel-user]=gateway-tunnel)
 restart=
 read_options() {
     while (($#)); do
         case $1 in
         -h | --help) sed -n '2,9s/^# \?//p' "$0" && exit ;;
         --restart) restart=yes ;;
-        --no-cloudflared) option[cloudflared]=/bin/false ;;
-        --cloudflared=* | --domain=* | --protocol=* | --ssh-relay=* | --relay-domain=* | --relay-port=* | --port=* | --user=* | --tunnel-user=*)
+        --front=* | --domain=* | --protocol=* | --ssh-relay=* | --relay-domain=* | --relay-port=* | --port=* | --user=* | --tunnel-user=*)
             local name=${1%%=*}
             option[${name#--}]=${1#*=}
             ;;
@@ -49,7 +50,7 @@ install_packages() {
     fi
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
         die "The gateway needs Python 3.11 or newer: Debian 12, Ubuntu 24.04 or later."
-    if [[ -z ${option[cloudflared]:-} ]] && ! command -v cloudflared >/dev/null; then
+    if [[ ${option[front],,} == cloudflared ]] && ! command -v cloudflared >/dev/null; then
         curl --fail --location --output "$work/cloudflared.deb" \
             "https://github.com/cloudflare/cloudflared/releases/latest/download/cloudflared-linux-$(dpkg --print-architecture).deb" ||
             die "cloudflared could not be downloaded. Install it by hand and run this again."
@@ -102,27 +103,30 @@ place() {
 place_files() {
     local file
     for file in "$work"/files/*.{service,timer}; do place "$file" "$units/${file##*/}"; done
-    for file in deployment.env cloudflared.yml nginx.conf; do place "$work/files/$file" "$config/$file"; done
+    for file in "$work"/files/{deployment.env,*.conf,*.yml}; do place "$file" "$config/${file##*/}"; done
     install -D "$work/files/gateway.sh" "$command"
     [[ -e $config/gateway.env ]] || install --mode=600 "$work/files/gateway.env" "$config/"
     [[ -e $config/cloudflared.token ]] || install --mode=600 /dev/null "$config/cloudflared.token"
-    if [[ ${option[ssh-relay]:-} ]]; then cp -r "$work/files/relay" "$config/"; fi
+    if wanted relay; then cp -r "$work/files/relay" "$config/"; fi
     printf '%s\n' "${arguments[@]}" >"$config/install.options"
 }
 
 start_services() {
+    local tunnel
     systemctl daemon-reload
     if [[ $restart ]]; then
         systemctl restart gateway.service
-        systemctl try-restart gateway-cloudflared.service
-        if [[ ${option[ssh-relay]:-} ]]; then systemctl try-restart gateway-ssh-tunnel.service; fi
     elif [[ $running ]]; then
         systemctl reload gateway.service
     fi
-    if [[ -z ${option[ssh-relay]:-} && -e $units/gateway-ssh-tunnel.service ]]; then
-        systemctl disable --now gateway-ssh-tunnel.service
-        rm "$units/gateway-ssh-tunnel.service"
-    fi
+    for tunnel in gateway-{cloudflared,ssh-tunnel}.service; do
+        if wanted "$tunnel"; then
+            if [[ $restart ]]; then systemctl try-restart "$tunnel"; fi
+        elif [[ -e $units/$tunnel ]]; then
+            systemctl disable --now "$tunnel"
+            rm "$units/$tunnel"
+        fi
+    done
     # The tunnels are never started here: on a copied machine they would take live traffic.
     systemctl enable --now gateway.service gateway-backup.timer
 }
@@ -132,10 +136,12 @@ say_what_is_next() {
         echo "These changed, and take effect when you run this with --restart: ${changed[*]}"
     fi
     [[ $previous ]] || echo "Add a provider: gateway setup. The owner's key is in $data/first-start.txt"
-    if [[ ${option[cloudflared]:-} != /bin/false ]] && ! systemctl is-active --quiet gateway-cloudflared.service; then
+    if ! wanted gateway-cloudflared.service; then
+        echo "nginx's server block is in $config/nginx.conf"
+    elif ! systemctl is-active --quiet gateway-cloudflared.service; then
         echo "Put the tunnel's token in $config/cloudflared.token, then: systemctl enable --now gateway-cloudflared"
     fi
-    if [[ ${option[ssh-relay]:-} ]] && ! systemctl is-active --quiet gateway-ssh-tunnel.service; then
+    if wanted gateway-ssh-tunnel.service && ! systemctl is-active --quiet gateway-ssh-tunnel.service; then
         echo "Set up the relay from $config/relay, put its host key in $config/ssh/known_hosts,"
         echo "then: systemctl enable --now gateway-ssh-tunnel"
     fi
@@ -172,7 +178,7 @@ render # first, since it checks the options
 add_user "${option[user]}"
 mkdir -p "${data%/*}"
 install -d --mode=700 --owner="${option[user]}" "$data"
-if [[ ${option[ssh-relay]:-} ]]; then
+if wanted relay; then
     make_tunnel_key
     render
 fi

@@ -1,6 +1,7 @@
 """Settings from the environment, checked once at start."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,14 @@ from gateway.inputs import InputError
 
 CATALOG_URL = "https://models.dev/api.json?type=all"
 PROXY, CALLBACK, METRICS = "PROXY", "CALLBACK", "METRICS"
+NAMES = tuple(
+    f"GATEWAY_{name}"
+    for name in (
+        *("DATA_DIR", "DATABASE_URL", "SECRET_KEY", "WORKERS", "LOG_LEVEL"),
+        *("BIND", "PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND", "PUBLIC_URL", "CATALOG_URL", "CLOUDFLARED_URL"),
+        *("PING_SECONDS", "HOLD_SECONDS", "CLIENT_SECONDS", "STATUS_SECONDS"),
+    )
+)
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -48,8 +57,8 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
         raise InputError("GATEWAY_WORKERS must be a whole number from 1 to 256.")
     bind = get("BIND", "127.0.0.1:8080")
     host, _, port = bind.rpartition(":")
-    if not bind.startswith("unix:") and not (":" in bind and port.isdecimal() and int(port[:6]) < 65_536):
-        raise InputError("GATEWAY_BIND must be HOST:PORT or unix:PATH.")
+    if not bind.startswith("unix:") and not _is_address(bind):
+        raise InputError("GATEWAY_BIND must be HOST:PORT, such as 127.0.0.1:8080, or unix:PATH.")
     local = "localhost" if host == "unix" else f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"
     user_data = Path(environ.get("XDG_DATA_HOME") or "~/.local/share")
     return Settings(
@@ -84,6 +93,11 @@ def database_url(text: str) -> str:
     return f"postgresql://{rest}"
 
 
+def _is_address(bind: str) -> bool:
+    found = re.fullmatch(r"(?:[\w.-]*|\[[\w:.%]+\]):([0-9]{1,5})", bind)
+    return bool(found and int(found[1]) < 65_536)
+
+
 def _listeners(binds: Mapping[str, str], main_port: str) -> dict[int, str]:
     """A request's listener is known by its port, so no two may share one."""
     roles: dict[int, str] = {}
@@ -91,7 +105,7 @@ def _listeners(binds: Mapping[str, str], main_port: str) -> dict[int, str]:
         if not bind:
             continue
         host, _, port = bind.rpartition(":")
-        if host in ("", "unix") or not (port.isdecimal() and 0 < int(port[:6]) < 65_536):
+        if host in ("", "unix") or not _is_address(bind) or not int(port):
             raise InputError(f"GATEWAY_{role}_BIND must be HOST:PORT, such as 127.0.0.1:8081.")
         if int(port) in roles or port.lstrip("0") == main_port.lstrip("0"):
             raise InputError(f"GATEWAY_{role}_BIND needs a port of its own; another listener has {port}.")

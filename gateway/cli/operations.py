@@ -15,6 +15,7 @@ from gateway.cli import common
 from gateway.cli.common import Group, StorelessCommand
 from gateway.inputs import InputError
 from gateway.operations import backups, deploy
+from gateway.store import vault
 
 _PORT = click.IntRange(1, 65_532)
 _force = click.option("--force", is_flag=True, help="Replace a database that holds data; a copy of it is kept.")
@@ -42,10 +43,12 @@ def backup(file: str, without_secret: bool, keep: int | None) -> None:
             path = backups.destination(_path(file) if file.strip() else None)
             books = backups.save(path, secret)
             click.echo(path)
-            if keep and not books.wrong:
+            if keep and not books.wrong and backups.holds_data():
                 backups.thin(path.parent, keep)
     if secret:
         common.note("The secret is inside: whoever has this file can read your upstream and payment keys.")
+    elif problem := vault.problem():
+        common.warn(f"The secret is NOT inside. {problem}")
     else:
         where = "GATEWAY_SECRET_KEY" if store.settings().secret_key else "the `secret` file in the data folder"
         common.note(f"The secret is NOT inside. Keep {where} too: without it, upstream and payment keys are lost.")
@@ -122,6 +125,7 @@ def deploy_group() -> None:
 @deploy_group.command(cls=StorelessCommand, context_settings={"show_default": True})
 @click.argument("folder", metavar="DIR")
 @click.option("--domain", required=True, metavar="HOST", help="The public host name.")
+@click.option("--front", default="cloudflared", help="What takes the public's requests: cloudflared or nginx.")
 @click.option("--protocol", default="auto", help="cloudflared's: auto, quic or http2.")
 @click.option("--ssh-relay", default="", metavar="USER@HOST[:PORT]", help="A machine that takes payment callbacks.")
 @click.option("--relay-domain", default="", metavar="HOST", help="Its HTTPS name, if not the one above.")
@@ -134,6 +138,8 @@ def deploy_group() -> None:
 @click.option("--cloudflared", default=lambda: shutil.which("cloudflared") or "/usr/bin/cloudflared", metavar="PATH")
 def render(folder: str, **given: Any) -> None:
     """Write the units and configuration for a server into DIR. The units run this very installation."""
+    if not folder.strip() or _path(folder).is_file():
+        raise InputError("DIR must name a folder. It is made if it is missing.")
     with _file_errors(folder):
         for path in deploy.render(deploy.Plan(**given), _path(folder)):
             click.echo(path)

@@ -18,11 +18,11 @@ from gateway.settings import Settings
 from gateway.store import archive, connections, copies, files, opening, options, schema, vault
 
 _PREFIX = "gateway"
-_SQLITE = b"SQLite format 3\0"
 # A gateway that was only started has an owner and a key, and nothing that anyone would miss.
 _DATA = (
-    *("providers", "mappings", "credit_transactions", "request_log", "orders", "codes"),
-    f"users WHERE folded <> '{first_start.OWNER}'",
+    *("providers", "mappings", "credit_transactions", "request_log", "orders", "codes", "user_groups"),
+    f"users WHERE folded <> '{first_start.OWNER}' OR is_admin",
+    f"settings WHERE substr(value, 2, {len(vault.TOKEN_START)}) = '{vault.TOKEN_START}'",  # payments and alerts
 )
 
 
@@ -34,7 +34,9 @@ class Books:
     wrong: tuple[str, ...]  # accounts whose balance is not the sum of their entries
 
     def __str__(self) -> str:
-        return f"{self.accounts} accounts, {self.entries} ledger entries, ${money.show(self.total)} in balances"
+        accounts = f"{self.accounts} account{'' if self.accounts == 1 else 's'}"
+        entries = f"{self.entries} ledger {'entry' if self.entries == 1 else 'entries'}"
+        return f"{accounts}, {entries}, ${money.show(self.total)} in balances"
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,19 @@ def destination(given: Path | None) -> Path:
         return opening.backup_path(chosen, _PREFIX, given)
     if given.resolve().parent == chosen.data_dir.resolve() and given.name.startswith(connections.FILE_NAME):
         raise InputError("That is the live database. Name another file.")
-    if given.exists() and (not given.is_file() or _start_of(given) not in (b"", _SQLITE)):
+    if not given.parent.is_dir():
+        raise InputError(f"There is no folder {given.parent}. Make it first.")
+    if given.exists() and not (given.is_file() and (not given.stat().st_size or archive.is_backup(given))):
         raise InputError(f"{given} exists and is not a backup. Name another file.")
+    # With a wrong GATEWAY_DATA_DIR, a scheduled backup would put nothing in place of everything.
+    if given.exists() and given.stat().st_size and not holds_data():
+        raise InputError(f"The database is empty, so {given} was not replaced. Is {chosen.data_dir} the right folder?")
     return given
+
+
+def holds_data() -> bool:
+    tables = connections.current().get_tables()
+    return any(store.rows(f"SELECT 1 FROM {rows} LIMIT 1") for rows in _DATA if rows.split()[0] in tables)
 
 
 def secret_file() -> bytes:
@@ -107,7 +119,12 @@ def restore(chosen: Settings, source: Path | BinaryIO, *, force: bool = False, u
     store.open_store(chosen)
     if (found := books()) != expected:
         raise InputError(f"The database now has {found}, but the source had {expected}. Is a gateway still using it?")
-    return Restored(found, replaced, vault.problem())
+    problem = vault.problem()
+    if problem and secret:
+        problem = (
+            f"GATEWAY_SECRET_KEY is not this backup's secret. Unset it: the right one is now in {chosen.data_dir}."
+        )
+    return Restored(found, replaced, problem)
 
 
 def move(chosen: Settings, url: str, *, force: bool = False) -> Restored:
@@ -123,13 +140,10 @@ def move(chosen: Settings, url: str, *, force: bool = False) -> Restored:
 @contextmanager
 def _scratch(chosen: Settings) -> Iterator[Path]:
     """In the data folder, since /tmp is often small and in memory."""
-    with tempfile.TemporaryDirectory(dir=chosen.data_dir, prefix=".copy-") as folder:
+    with opening.folder_errors(chosen):
+        made = tempfile.TemporaryDirectory(dir=chosen.data_dir, prefix=".copy-")
+    with made as folder:
         yield Path(folder) / "copy.db"
-
-
-def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(len(_SQLITE))
 
 
 def _stage(source: Path | BinaryIO, path: Path) -> bytes:
@@ -165,8 +179,7 @@ def _clear_the_way(chosen: Settings, force: bool) -> Path | None:
     try:
         if not connections.is_sqlite():
             opening.migrate(chosen)
-        tables = connections.current().get_tables()
-        if not any(store.rows(f"SELECT 1 FROM {rows} LIMIT 1") for rows in _DATA if rows.split()[0] in tables):
+        if not holds_data():
             return None
     except store.TROUBLE as error:
         if not connections.is_sqlite() or isinstance(error, peewee.OperationalError):

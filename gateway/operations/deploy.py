@@ -10,12 +10,13 @@ from gateway import inputs
 from gateway.inputs import InputError
 
 PROTOCOLS = ("auto", "quic", "http2")
-TUNNEL_UNIT = "gateway-ssh-tunnel.service"
+FRONTS = ("cloudflared", "nginx")
 _ALWAYS = (
-    *("gateway.service", "gateway-cloudflared.service", "gateway-backup.service", "gateway-backup.timer"),
-    *("deployment.env", "gateway.env", "cloudflared.yml", "nginx.conf", "gateway.sh"),
+    *("gateway.service", "gateway-backup.service", "gateway-backup.timer"),
+    *("deployment.env", "gateway.env", "nginx.conf", "gateway.sh"),
 )
-_RELAY = (TUNNEL_UNIT, "relay/authorized_keys", "relay/sshd.conf", "relay/nginx.conf")
+_CLOUDFLARED = ("gateway-cloudflared.service", "cloudflared.yml")
+_RELAY = ("gateway-ssh-tunnel.service", "relay/authorized_keys", "relay/sshd.conf", "relay/nginx.conf")
 _OPERATORS = "gateway.env"
 _HOST = r"(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _USER = r"[A-Za-z_][A-Za-z0-9_.-]{0,31}"
@@ -31,6 +32,7 @@ class Plan:
     ssh_relay: str
     relay_domain: str
     relay_port: int
+    front: str
     protocol: str
     port: int
     user: str
@@ -45,10 +47,11 @@ def render(plan: Plan, folder: Path) -> list[Path]:
     values = _values(plan)
     templates = _PACKAGE / "deploy_files" if _INSTALLED else _PACKAGE.parent / "deploy"
     values["hardening"] = (templates / "hardening.conf").read_text().strip()
+    unwanted = (*(() if values["cloudflared_url"] else _CLOUDFLARED), *(() if "relay_host" in values else _RELAY))
     written = []
-    for name in (*_ALWAYS, *_RELAY):
+    for name in (*_ALWAYS, *_CLOUDFLARED, *_RELAY):
         path = folder / name
-        if name in _RELAY and "relay_host" not in values:
+        if name in unwanted:
             path.unlink(missing_ok=True)
         elif not (name == _OPERATORS and path.exists()):
             text = re.sub(r"\{\{(\w+)\}\}", lambda found: str(values[found[1]]), (templates / name).read_text())
@@ -65,6 +68,7 @@ def is_in_a_home() -> bool:
 
 def _values(plan: Plan) -> dict[str, object]:
     """Each goes unquoted into units, shell and configuration, so each is held to plain characters."""
+    tunnelled = inputs.choice(plan.front, FRONTS, "front") == "cloudflared"
     values: dict[str, object] = asdict(plan) | {
         "domain": _host(plan.domain, "--domain"),
         "protocol": inputs.choice(plan.protocol.replace("/", ""), PROTOCOLS, "protocol"),
@@ -73,6 +77,7 @@ def _values(plan: Plan) -> dict[str, object]:
         "config_dir": _path(plan.config_dir),
         "data_dir": _path(plan.data_dir),
         "cloudflared": _path(plan.cloudflared),
+        "cloudflared_url": "http://127.0.0.1:20241" if tunnelled else "",  # as in cloudflared.yml
         "python": _path(sys.executable),
         "code_dir": _path(str(_PACKAGE.parent)),
         "gunicorn_config": _path(str((_PACKAGE if _INSTALLED else _PACKAGE.parent) / "gunicorn.conf.py")),
@@ -96,7 +101,8 @@ def _values(plan: Plan) -> dict[str, object]:
 
 
 def _host(typed: str, option: str) -> str:
-    host = re.sub(r"^https?://", "", typed.strip().lower()).rstrip("/").removesuffix(".")
+    host = re.sub(r"^https?://", "", typed.strip().lower()).rstrip("/")
+    host = re.sub(r"\.?(:443)?(/v1|/v1beta|/console)?\Z", "", host, count=1)  # as in a client's base URL
     try:
         if re.fullmatch(_HOST, host := host.encode("idna").decode()) and len(host) < 254:
             return host

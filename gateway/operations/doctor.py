@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from difflib import get_close_matches
 
-from gateway import settings, store
+from gateway import inputs, settings, store
 from gateway.inputs import InputError
 from gateway.operations import backups, reach
 from gateway.operations.findings import Finding, fail, ok, warn
@@ -15,6 +16,7 @@ from gateway.routing import describe, refresh
 from gateway.routing.table import RoutingTable
 from gateway.settings import Settings
 from gateway.store import connections, opening, schema, vault
+from models import PrefixRule
 
 MIN_FREE_BYTES = 500 * 2**20
 BACKUP_DAYS = 2
@@ -63,6 +65,12 @@ def _settings(chosen: Settings) -> Iterator[Finding]:
         bind = os.environ.get(f"GATEWAY_{role}_BIND", "").strip()
         if bind.startswith(("0.0.0.0:", "[::]:")):
             found.append((f"GATEWAY_{role}_BIND trusts its callers, and is open to all.", "Bind it to 127.0.0.1."))
+    for name in os.environ.keys() - settings.NAMES:
+        if name.upper().startswith("GATEWAY") and (meant := get_close_matches(name.upper(), settings.NAMES, 1, 0.8)):
+            found.append((f"{name} is not a setting, and is ignored.", f"Did you mean {meant[0]}?"))
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+        if os.environ.get(name) and not os.access(os.environ[name], os.R_OK):
+            found.append((f"{name} names no readable file, so HTTPS calls will fail.", "Correct it, or unset it."))
     yield from [warn("settings", *pair) for pair in found] or [ok("settings", "They are valid.")]
 
 
@@ -139,4 +147,11 @@ def _models(table: RoutingTable) -> Iterator[Finding]:
         if mapping["enabled"]
         for note in describe.warnings(name, table)
     ]
-    yield from notes or [ok("models", f"All {len(table.mappings)} have a price.")]
+    by_prefix = {rule.provider for rule in PrefixRule.select()} if table.tiers["prefix"] else set()
+    notes += [
+        warn("models", note, "Run `gateway catalog refresh`, or give it prices with `gateway provider set`.")
+        for upstream in table.upstreams.values()
+        if upstream.active and inputs.fold(upstream.name) in by_prefix
+        for note in describe.provider_warnings(upstream)
+    ]
+    yield from notes or [ok("models", "None lacks a price.")]

@@ -22,7 +22,7 @@ from gateway.settings import Settings
 SECONDS = 15
 _TUNNEL = (
     "See `journalctl -u gateway-cloudflared`. It needs outbound port 7844: try --protocol http2 if UDP is blocked, "
-    "and move to another region if TCP is too (docs/operations.md)."
+    "and move to another region if TCP is too (docs/deployment.md)."
 )
 
 

@@ -36,6 +36,12 @@ def make(source: peewee.Database, draft: Path, secret: bytes = b"") -> None:
         os.fsync(file.fileno())
 
 
+def is_backup(path: Path) -> bool:
+    """Whole or not."""
+    with path.open("rb") as file:
+        return file.read(_MARK_AT + len(_MARK))[_MARK_AT:] == _MARK
+
+
 def unpack(source: BinaryIO, path: Path) -> bytes:
     """Write a backup's database to a new file, and return its secret, if it has one. A bare database also does."""
     path.touch(mode=0o600)
@@ -43,9 +49,8 @@ def unpack(source: BinaryIO, path: Path) -> bytes:
         shutil.copyfileobj(source, file)
         tail_at = file.seek(max(0, file.tell() - _TRAILER_BYTES))
         trailer = _TRAILER.search(file.read())
-        file.seek(_MARK_AT)
         if not trailer:
-            if file.read(len(_MARK)) == _MARK:
+            if is_backup(path):
                 raise InputError("The backup is damaged: its end is missing or was changed. Copy it again.")
             return b""
         file.truncate(tail_at + trailer.start())

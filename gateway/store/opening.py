@@ -1,6 +1,7 @@
 """Making a data folder and a database fit for use, however many processes try at once."""
 
 import fcntl
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +18,7 @@ BACKUPS = "backups"
 
 
 def connect(settings: Settings) -> None:
-    with _folder_errors(settings):
+    with folder_errors(settings):
         make_folder(settings.data_dir)
         connections.connect(settings)
 
@@ -29,7 +30,7 @@ def make_folder(folder: Path) -> None:
 
 
 def prepare(settings: Settings) -> None:
-    with _folder_errors(settings), alone(settings):
+    with folder_errors(settings), alone(settings):
         try:
             migrate(settings)
         except connections.TROUBLE as error:
@@ -60,9 +61,11 @@ def migrate(settings: Settings) -> None:
 
 
 def backup_path(settings: Settings, reason: str, folder: Path | None = None) -> Path:
+    """Named for the time in UTC, or for the next second whose name is free."""
     if folder is None:
         make_folder(folder := settings.data_dir / BACKUPS)
-    return folder / f"{reason}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
+    stamps = (time.strftime("%Y%m%d-%H%M%S", time.gmtime(second)) for second in itertools.count(int(time.time())))
+    return next(path for stamp in stamps if not (path := folder / f"{reason}-{stamp}.db").exists())
 
 
 def announce_serving(settings: Settings, if_first: Callable[[], object]) -> None:
@@ -84,7 +87,7 @@ def stopped(settings: Settings) -> Iterator[None]:
 
 
 def _serving_lock(settings: Settings) -> int:
-    with _folder_errors(settings):
+    with folder_errors(settings):
         make_folder(settings.data_dir)
         return os.open(settings.data_dir / "serving.lock", os.O_RDONLY | os.O_CREAT, 0o600)
 
@@ -107,7 +110,7 @@ def cannot_open(settings: Settings, error: Exception) -> str:
 
 
 @contextmanager
-def _folder_errors(settings: Settings) -> Iterator[None]:
+def folder_errors(settings: Settings) -> Iterator[None]:
     try:
         yield
     except OSError as error:

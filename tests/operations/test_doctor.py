@@ -63,6 +63,21 @@ def test_faults_on_this_machine_are_all_found_in_one_run(site, vendor):
     assert not vendor.requests
 
 
+def test_a_provider_that_serves_by_prefix_needs_prices_too(site):
+    site.run("provider", "add", "anthropic", "--key", "vendor-key-0123456789")
+    assert examine(site, "--offline")["models"].startswith("warn: anthropic has no fallback price")
+    site.run("provider", "set", "anthropic", "--input-price", "3", "--output-price", "15")
+    assert examine(site, "--offline")["models"].startswith("ok")
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("GATEWAY_SECRET", "mean GATEWAY_SECRET_KEY"), ("SSL_CERT_FILE", "no readable file")]
+)
+def test_a_variable_that_cannot_work_is_a_warning(site, name, said):
+    site.settings[name] = "/absent"
+    assert said in examine(site, "--offline")["settings"]
+
+
 def test_an_old_catalog_is_a_warning(site, shared):
     site.run("catalog", "refresh", "--from", next((shared / "catalog").glob("*.json*")))
     assert examine(site, "--offline")["catalog"].startswith("ok")

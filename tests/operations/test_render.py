@@ -1,13 +1,15 @@
 import re
 import runpy
 import subprocess
+import time
 
 import pytest
 import yaml
 
 from gateway import settings
+from gateway.billing import request_log
 from tests.operations.programs import commands, environment, program, values
-from tests.support import ROOT, Gateway
+from tests.support import CHAT, ROOT, Gateway
 
 SERVICES = ["gateway", "gateway-backup", "gateway-cloudflared", "gateway-ssh-tunnel"]
 
@@ -69,6 +71,29 @@ def test_the_tunnel_leads_to_the_proxy_listener_and_its_times_fit_gunicorns(rend
     assert commands(folder / "gateway-cloudflared.service", "ExecStart")[0][-2:] == ["--token-file", "%d/token"]
 
 
+def test_the_timers_commands_back_up_and_prune_old_requests_but_never_the_ledger(render, start_gateway, vendor):
+    site = start_gateway(GATEWAY_WORKERS=1)
+    route = site.route(vendor, CHAT)
+    old, recent = (route.post(CHAT).headers["X-Request-Id"] for _ in range(2))
+    for request, days in ((old, 91), (recent, 89)):
+        site.sql("UPDATE request_log SET id = ? WHERE id = ?", request_log.id_at(time.time() - days * 86_400), request)
+    kept, ledger = route.logs()[:1], site.sql("SELECT * FROM credit_transactions ORDER BY id")
+    folder = render()
+
+    def run_timer(**changed):
+        for command in commands(
+            folder / "gateway-backup.service", "ExecStart", **environment(folder / "deployment.env") | changed
+        ):
+            site.run(*command[command.index("gateway") + 1 :])
+
+    run_timer()
+    assert (route.logs(), len(list(site.data_dir.glob("backups/gateway-*.db")))) == (kept, 1)
+    run_timer(REQUEST_LOG_DAYS=1)
+    assert (route.logs(), site.sql("SELECT * FROM credit_transactions ORDER BY id")) == ([], ledger)
+    assert len(ledger) == 3
+    site.run("ledger", "verify")
+
+
 def test_rendering_again_keeps_the_operators_settings_and_drops_an_unwanted_relay(render):
     folder = render("--ssh-relay", "tunnel@relay.example.com")
     assert not [name for name, text in contents(folder).items() if re.search(r"\{\{\w", text)]
@@ -79,17 +104,23 @@ def test_rendering_again_keeps_the_operators_settings_and_drops_an_unwanted_rela
     assert not [name for name in contents(folder) if "ssh" in str(name) or "relay" in str(name)]
 
 
-def test_hosts_work_as_people_paste_them(render):
-    pasted = render(
-        "--domain", " HTTPS://LLM.Example.com/\r", "--ssh-relay", "ssh://tunnel@Relay.example.com:22/", into="a"
-    )
+def test_behind_nginx_nothing_runs_or_looks_for_cloudflared(render):
+    render()
+    folder = render("--front", "Nginx")
+    assert not list(folder.glob("*cloudflared*"))
+    assert not settings.load(environment(folder / "deployment.env")).cloudflared_url
+
+
+@pytest.mark.parametrize("domain", [" HTTPS://LLM.Example.com/\r", "https://llm.example.com.:443/v1/"])
+def test_hosts_work_as_people_paste_them(render, domain):
+    pasted = render("--domain", domain, "--ssh-relay", "ssh://tunnel@Relay.example.com:22/", into="a")
     assert contents(pasted) == contents(render("--ssh-relay", "tunnel@relay.example.com", into="b"))
 
 
 @pytest.mark.parametrize(
     ("option", "value"),
     [
-        ("--domain", "llm.example.com/v1"),
+        ("--domain", "llm.example.com/gateway"),
         ("--domain", "a.example\nUser=root"),
         ("--domain", ""),
         ("--ssh-relay", "relay.example.com"),
@@ -98,6 +129,7 @@ def test_hosts_work_as_people_paste_them(render):
         ("--user", "root"),
         ("--data-dir", "/srv/my data"),
         ("--protocol", "udp"),
+        ("--front", "apache"),
     ],
 )
 def test_a_bad_option_is_refused_before_any_file_is_written(tmp_path, option, value):

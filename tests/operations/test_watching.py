@@ -4,6 +4,7 @@ import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import requests
@@ -13,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gateway import logs, monitoring, settings, web
 from gateway.billing.request_log import Entry
 from gateway.inputs import InputError
-from tests.support import CHAT, Error, Gateway, Turn, cost, free_port, wait_until
+from tests.support import CHAT, ROOT, Error, Gateway, Turn, cost, free_port, wait_until
 
 
 def total(text, name, **labels):
@@ -128,6 +129,7 @@ def test_other_lines_name_their_request_and_hide_passwords(capsys, monkeypatch):
         ("WORKERS", "0"),
         ("WORKERS", "two"),
         ("BIND", "8080"),
+        ("BIND", "http://127.0.0.1:8080"),
         ("CALLBACK_BIND", "127.0.0.1:8080"),
         ("METRICS_BIND", "9100"),
         ("PROXY_BIND", "unix:/run/gateway"),
@@ -140,6 +142,14 @@ def test_other_lines_name_their_request_and_hide_passwords(capsys, monkeypatch):
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(InputError, match=f"GATEWAY_{name}"):
         settings.load({f"GATEWAY_{name}": value})
+
+
+def test_every_setting_that_is_read_is_listed_and_documented():
+    environ = Mock(get=Mock(side_effect=lambda name, default=None: default))
+    settings.load(environ)
+    read = {call.args[0] for call in environ.get.call_args_list}
+    assert read == {*settings.NAMES, "XDG_DATA_HOME"}
+    assert not [name for name in read if f"`{name}`" not in (ROOT / "docs/operations.md").read_text()]
 
 
 def test_settings_work_as_a_windows_editor_saves_them():

@@ -87,6 +87,26 @@ def test_data_is_replaced_only_by_force_and_is_then_kept_with_its_secret(backup,
     assert names(earlier) == ["bob"]
 
 
+def test_restores_in_quick_succession_each_keep_what_they_replace(backup, elsewhere):
+    for _ in range(4):
+        elsewhere.run("restore", backup, "--force")
+    assert len(list(elsewhere.data_dir.glob("backups/before-restore-*.db"))) == 3
+
+
+def test_a_payment_processor_alone_is_data(backup, elsewhere):
+    merchant = "--url", "https://pay.example", "--merchant", "1", "--key", "merchant-key", "--rate", "7"
+    elsewhere.run("payment", "set", "epay", *merchant)
+    assert "--force" in elsewhere.refusal("restore", backup)
+
+
+def test_a_secret_in_the_environment_that_hides_the_restored_one_is_pointed_out(backup, elsewhere):
+    elsewhere.settings["GATEWAY_SECRET_KEY"] = "made-up-for-the-new-machine"
+    assert "Unset it" in elsewhere.invoke("restore", backup).stderr
+    assert "is not this database's secret" in elsewhere.invoke("backup").stderr
+    del elsewhere.settings["GATEWAY_SECRET_KEY"]
+    elsewhere.run("doctor", "--offline")
+
+
 def test_the_ledger_is_append_only_again_after_a_restore(backup, elsewhere):
     elsewhere.run("user", "add", "bob", "--credit", "1")
     elsewhere.run("restore", backup, "--force")
@@ -149,7 +169,15 @@ def test_a_bare_database_is_restored_with_the_writes_still_in_its_log(tmp_path, 
     assert names(elsewhere) == ["ann"]
 
 
+def test_an_empty_database_displaces_no_backup(backup, elsewhere):
+    whole, dated = backup.read_bytes(), shutil.copy(backup, backup.with_name("gateway-20200101-000000.db"))
+    assert "database is empty" in elsewhere.refusal("backup", backup)
+    elsewhere.run("backup", backup.parent, "--keep", "1")
+    assert backup.read_bytes() == dated.read_bytes() == whole
+
+
 def test_only_the_oldest_dated_backups_are_deleted(site, tmp_path):
+    site.run("user", "add", "ann")
     folder = tmp_path / "backups"
     folder.mkdir()
     for name in ("gateway-20200101-000000.db", "gateway-20210101-000000.db", "gateway-mine.db"):
@@ -161,6 +189,9 @@ def test_only_the_oldest_dated_backups_are_deleted(site, tmp_path):
 def test_a_wrong_path_is_named_and_nothing_is_overwritten(site, tmp_path):
     assert "live database" in site.refusal("backup", site.data_dir / "gateway.db")
     assert "is not a backup" in site.refusal("backup", site.data_dir / "secret")
-    assert "No such file" in site.refusal("backup", tmp_path / "absent/backup.db")
+    with closing(sqlite3.connect(tmp_path / "other.db")) as other:
+        other.execute("CREATE TABLE notes (text)")
+    assert "is not a backup" in site.refusal("backup", tmp_path / "other.db")
+    assert "no folder" in site.refusal("backup", tmp_path / "absent/backup.db")
     assert "No such file" in site.refusal("restore", tmp_path / "absent.db")
     assert "Is a directory" in site.refusal("restore", tmp_path)
