@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import secrets
 import shlex
 import shutil
 import socket
@@ -10,7 +11,7 @@ import subprocess
 
 import pytest
 
-from tests.support import free_port, wait_until
+from tests.support import wait_until
 
 
 def program(name):
@@ -32,9 +33,9 @@ def environment(*files):
 
 
 def free_ports(count):
-    """The first of several in a row."""
+    """The first of several in a row. They lie below those that outgoing connections take, so they stay free."""
     while True:
-        first = free_port()
+        first = 10_000 + secrets.randbelow(20_000)
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             for port in range(first, first + count):
                 stack.enter_context(socket.create_server(("127.0.0.1", port)))
@@ -62,7 +63,7 @@ def running(command, port, **options):
 @contextlib.contextmanager
 def nginx(folder, server):
     """Serves a rendered `server` block on a free port, without its TLS. Gives the URL."""
-    port = free_port()
+    port = free_ports(1)
     server = re.sub(r" *ssl_certificate.*\n", "", server).replace("listen 443 ssl", f"listen 127.0.0.1:{port}")
     paths = "".join(
         f"{kind}_temp_path {folder}/nginx-{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

@@ -11,7 +11,7 @@ import requests
 from gateway.api import watching
 from gateway.billing.payments import processors
 from gateway.operations import reach
-from tests.operations.programs import commands, listens, nginx, program, running
+from tests.operations.programs import commands, free_ports, listens, nginx, program, running
 from tests.support import CHAT, ROOT, STALL, Turn, events, free_port, post, wait_until
 from tests.support.processors import Epay
 
@@ -46,7 +46,7 @@ class Relay:
     """An sshd with the rendered settings and key. Both ends run as an account that exists only for this test."""
 
     def __init__(self, deployed, folder):
-        self.ssh_port, self.port, self.keys = free_port(), free_port(), folder / "ssh"
+        self.ssh_port, self.port, self.keys = free_ports(1), free_ports(1), folder / "ssh"
         wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None) or pytest.skip("nss_wrapper is absent")
         (folder / "passwd").write_text(f"tunnel:*:{UID}:{os.getegid() or UID}::{folder}:/usr/sbin/nologin\n")
         (folder / "group").write_text(f"tunnel:*:{os.getegid() or UID}:\n")

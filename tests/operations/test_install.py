@@ -35,7 +35,10 @@ class Server:
             (root / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
             (root / "bin" / name).chmod(0o755)
         pip = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels, "PIP_NO_CACHE_DIR": "1"}
-        self.env = {"PATH": f"{root}/bin:/usr/bin:/bin", "DESTDIR": str(root), "HOME": str(root), **pip}
+        (root / "tmp").mkdir()
+        (root / "tmp").chmod(0o1777)
+        folders = {"DESTDIR": str(root), "HOME": str(root), "TMPDIR": f"{root}/tmp"}
+        self.env = {"PATH": f"{root}/bin:/usr/bin:/bin", **folders, **pip}
 
     def install(self, *options):
         (self.root / "systemctl.log").write_text("")

@@ -10,6 +10,7 @@ import requests
 
 from gateway import store
 from gateway.store import connections, copies, options
+from tests.operations.programs import free_ports
 from tests.support import CHAT, Gateway, Turn, Usage, cost, events, free_port, postgres, wait_until
 from tests.support.traffic import more, steady
 
@@ -19,7 +20,7 @@ SECRET = "one-secret-for-every-machine"
 
 @pytest.fixture
 def server():
-    running = postgres.Postgres(free_port())
+    running = postgres.Postgres(free_ports(1))
     yield running
     running.close()
 
