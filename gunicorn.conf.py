@@ -23,6 +23,9 @@ timeout = 60
 umask = 0o077
 accesslog = None  # a Gemini client may put its key in the URL
 control_socket_disable = True
+# A tunnel brings everyone's headers from loopback, so none may set the scheme or the path.
+secure_scheme_headers = {}
+forwarder_headers = ""
 
 # Each stream takes two descriptors, and the usual soft limit is 1,024.
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 _native_ident = gevent.monkey.get_original("_thread", "get_ident")
 _LOOP_THREAD = _native_ident()
+gevent.config.track_greenlet_tree = False  # a debugging aid that copies the stack for each new greenlet
 
 
 def cooperative() -> bool:

@@ -1,5 +1,6 @@
 """The Flask application, and the timed jobs that each worker runs."""
 
+import gc
 import ipaddress
 import logging
 import re
@@ -50,6 +51,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
     app.wsgi_app = _front(app.wsgi_app, chosen)  # type: ignore[method-assign, assignment]
     if timed_jobs:
         _start_timed_jobs(chosen)
+        gc.freeze()  # or the collector would search all the loaded code again every few long conversations
     return app
 
 

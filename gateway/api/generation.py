@@ -94,14 +94,15 @@ def _counted_request(body: Json) -> Json:
 
 def _serve(wire_format: str, make_order: Callable[[Load, int], Order]) -> Response:
     environ = request.environ
-    bill = Bill(environ[REQUEST_ID], reading.caller(request), wire_format)
+    asked = environ["werkzeug.request"]  # the request itself; each use of Flask's proxy costs four calls
+    bill = Bill(environ[REQUEST_ID], reading.caller(asked), wire_format)
     try:
-        raw = reading.body(request)
+        raw = reading.body(asked)
         order = make_order(lambda: translate.load(raw), bill.caller.user_id)
     except GatewayError as error:
         bill.settle("refused", error)
         raise
-    client = Client(request.headers, environ.get("gunicorn.socket"))  # type: ignore[arg-type]
+    client = Client(asked.headers, environ.get("gunicorn.socket"))
     return replies.of_exchange(Exchange(order, bill, client), bill)
 
 

@@ -1,12 +1,13 @@
 """Writing an API reply: JSON, errors in the caller's format, and an exchange's stream."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
 from flask import Response, request
 from werkzeug.exceptions import HTTPException
+from werkzeug.wsgi import ClosingIterator
 
 from gateway import store
 from gateway.api import reading
@@ -72,11 +73,24 @@ def of_exchange(exchange: Exchange, bill: Bill) -> Response:
     headers = _what_served(exchange, bill)
     if exchange.is_one_piece and len(first) <= _WRITE_BYTES:
         next(frames, None)
-        return Response(first, headers=headers, content_type=exchange.media_type)
+        return _Served([first], [("Content-Type", exchange.media_type), ("Content-Length", str(len(first))), *headers])
     media_type = exchange.media_type.replace("event-stream", "event-stream; charset=utf-8")
-    response = Response(_writes(first, frames), headers=headers + STREAMING, content_type=media_type)
-    response.call_on_close(frames.close)  # also runs if the server never starts on the body
-    return response
+    # The exchange is closed even if the server never starts on the body.
+    body = ClosingIterator(_writes(first, frames), frames.close)
+    return _Served(body, [("Content-Type", media_type), *headers, *STREAMING])
+
+
+class _Served(Response):
+    """A 200 whose bytes and headers are ready, so Werkzeug need not check and copy them."""
+
+    default_mimetype = None
+
+    def __init__(self, body: Iterable[bytes], headers: list[tuple[str, str]]) -> None:
+        super().__init__()
+        self._ready = body, "200 OK", headers
+
+    def get_wsgi_response(self, environ: Any) -> tuple[Iterable[bytes], str, list[tuple[str, str]]]:
+        return self._ready
 
 
 def _writes(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]:

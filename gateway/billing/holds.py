@@ -102,7 +102,7 @@ def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | Non
         if also:
             also()
 
-    store.write(job, durable=charge is not None)
+    store.write(job, durable=charge is not None, alone=_open.keys() <= {entry.id})
     _open.pop(entry.id, None)
 
 

@@ -3,6 +3,7 @@
 import secrets
 import time
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from gateway.protocol import wire
 from gateway.protocol.types import Usage
 
 COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output", "searches")
+counts_of = attrgetter(*COUNTS)
 _MAX_BALANCE = 4 * money.MAX_DOLLARS * money.NANO
 _INSERT = f"""
     INSERT INTO credit_transactions (reference, user_id, kind, amount, created_at, note,
@@ -47,9 +49,9 @@ def post(
 ) -> bool:
     """Call inside a write. False, and no change, if the reference has been posted before."""
     now = time.time()
-    details: tuple[Any, ...] = (None, None, None, False, 0, *(0 for _ in COUNTS))
+    details: tuple[Any, ...] = (None, None, None, False, 0, *[0] * len(COUNTS))
     if charge:
-        sheet, counts = _sheet(charge.prices, charge.basis), (getattr(charge.usage, name) for name in COUNTS)
+        sheet, counts = _sheet(charge.prices, charge.basis), counts_of(charge.usage)
         details = (charge.key_id, charge.model, sheet, charge.estimated, charge.upstream_cost, *counts)
     if not store.execute(_INSERT, (reference, user_id, kind, amount, now, note, *details)):
         return False

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
+from operator import attrgetter, mul
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ _SAME_TIER = {"priority": "fast", "fast": "priority"}  # vendors and the catalog
 _MARKUP = "markup"
 # The catalog has one price for cache writes. These families charge this many times the input price for a long one.
 _LONG_WRITES = {"claude": Fraction(2), "gpt-": Fraction(5, 2)}
+_by_bucket = attrgetter(*TOKEN_BUCKETS)
 
 Factors = Mapping[str, Fraction]
 
@@ -57,7 +59,7 @@ FREE = Prices(0, 0, 0, 0, 0)
 
 def cost(usage: Usage, prices: Prices) -> int:
     """Rounded up once, so that a priced request is never free."""
-    total = sum(getattr(usage, bucket) * getattr(prices, bucket) for bucket in TOKEN_BUCKETS)
+    total = sum(map(mul, _by_bucket(usage), _by_bucket(prices)))
     return min(-(-total // MILLION) + usage.searches * (prices.search or 0), money.MAX_DOLLARS * money.NANO)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from gateway import store
 from gateway.billing import rollups, typed
-from gateway.billing.ledger import COUNTS, Charge
+from gateway.billing.ledger import COUNTS, Charge, counts_of
 from gateway.protocol.types import Usage
 
 
@@ -79,7 +79,7 @@ def prune(days: float) -> int:
 def _billed(charge: Charge | None) -> tuple[int, ...]:
     usage = charge.usage if charge else Usage()
     costs = (charge.cost, charge.upstream_cost) if charge else (0, 0)
-    return (*costs, *(getattr(usage, name) for name in COUNTS))
+    return (*costs, *counts_of(usage))
 
 
 def _add_up(entry: Entry, billed: tuple[int, ...], sign: int) -> None:

@@ -52,11 +52,10 @@ class _PerThread:
 
 
 def sqlite(path: Path, on_loop: bool = False) -> peewee.Database:
-    # The loop writes only holds, which die with the machine anyway, so it never waits for the disk.
-    durability = {"synchronous": "normal", "wal_autocheckpoint": 0} if on_loop else {"synchronous": "full"}
+    checkpoints = {"wal_autocheckpoint": 0} if on_loop else {}  # one would stall the loop; `trim_wal` makes up for it
     return peewee.SqliteDatabase(
         str(path),
-        pragmas={"foreign_keys": 1, "journal_size_limit": WAL_BYTES, **durability},
+        pragmas={"foreign_keys": 1, "journal_size_limit": WAL_BYTES, "synchronous": "full", **checkpoints},
         timeout=_LOOP_BUSY_SECONDS if on_loop else BUSY_SECONDS,
         lock_type="IMMEDIATE",
         thread_safe=False,
@@ -98,6 +97,11 @@ def on_loop() -> bool:
 
 def is_sqlite() -> bool:
     return database.obj.dialect is None
+
+
+def wait_for_disk(waits: bool) -> None:
+    """Whether the next SQLite commit on this connection does."""
+    current().execute_sql("PRAGMA synchronous = FULL" if waits else "PRAGMA synchronous = NORMAL")
 
 
 def execute(sql: str, values: Sequence[Any] = ()) -> int:

@@ -18,18 +18,19 @@ _waiting: list[tuple[Callable[[], Any], AsyncResult]] = []
 _draining = False
 
 
-def write(job: Callable[[], T], *, durable: bool = True) -> T:
+def write(job: Callable[[], T], *, durable: bool = True, alone: bool = False) -> T:
     """Run a job in a transaction. The job must do database work and nothing that waits.
 
     Jobs run one at a time, across all workers and machines. On SQLite, one that need not survive a power cut runs
-    at once if the lock is free.
+    at once if the lock is free. So does one that is `alone`, with no stream in this worker for the disk to hold up.
     """
     database = connections.current()
     if database.in_transaction() or not connections.on_loop():
         with database.atomic():
             return job()
-    if not durable and not _draining and connections.is_sqlite():
+    if (alone or not durable) and not _draining and connections.is_sqlite():
         try:
+            connections.wait_for_disk(durable)
             with database.atomic():
                 return job()
         except peewee.OperationalError:
