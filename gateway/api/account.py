@@ -1,5 +1,35 @@
 """What a key can learn about its own account."""
 
-from flask import Blueprint
+from flask import Blueprint, Response, request
+
+from gateway import tasks
+from gateway.api import arguments, reading, replies
+from gateway.api.arguments import text
+from gateway.billing import reports, rollups
 
 routes = Blueprint("account", __name__)
+_OF_ACCOUNT = ("balance", "held", "unlimited", "multiplier", "limits", "spent")
+_OF_KEY = ("id", "name", "hint", "limits", "spent")
+
+
+@routes.get("/v1/account")
+def account() -> Response:
+    """The usage is the key's own, since one account's keys may be in different hands."""
+    caller = reading.caller(request)
+    given = arguments.with_period(arguments.query({"by": arguments.names, "since": text, "until": text, "key": text}))
+
+    def read() -> Response:
+        user, key = reports.accounts(caller.user_id)[0], reports.api_keys(key_id=caller.key_id)[0]
+        which = (given.get("by", ["model"]), caller.user_id, given["since"], given["until"])
+        return replies.json(
+            {
+                "user": user["name"],
+                **{name: user[name] for name in _OF_ACCOUNT},
+                "key": {name: key[name] for name in _OF_KEY},
+                "usage": rollups.totals(*which, key_id=caller.key_id, for_customer=True),
+            }
+        )
+
+    response = tasks.offload(read)
+    response.headers["Cache-Control"] = "no-store"
+    return response

@@ -9,6 +9,7 @@ from gateway.billing import money, typed
 from gateway.billing.ledger import COUNTS
 from gateway.billing.typed import DAY
 from gateway.inputs import InputError
+from gateway.protocol import wire
 
 HOUR = 3600
 GROUPS = ("user", "key", "model", "day", "hour")
@@ -54,14 +55,17 @@ def totals(
     until: float | None = None,
     *,
     key_id: int | None = None,
+    model: str | None = None,
     top: int | None = None,
     for_customer: bool = False,
 ) -> list[dict[str, Any]]:
     """One row for each group, in order, or the `top` ones by cost. Days are UTC; a period widens to whole hours."""
     by = tuple(dict.fromkeys(inputs.choice(name, GROUPS, "grouping") for name in by))
     start = None if since is None else int(since) // HOUR * HOUR
-    filters = {"user_id = ?": user_id, "key_id = ?": key_id, "start >= ?": start, "start < ?": until and int(until)}
-    needed = {*by, *(name for name, value in (("user", user_id), ("key", key_id)) if value is not None)}
+    chosen = {"user": user_id, "key": key_id, "model": wire.storable((model or "").strip()) or None}
+    filters: dict[str, Any] = {f"{_COLUMNS[name]} = ?": value for name, value in chosen.items()}
+    filters |= {"start >= ?": start, "start < ?": until and int(until)}
+    needed = {*by, *(name for name, value in chosen.items() if value is not None)}
     needed |= {"hour" if edge % DAY else "day" for edge in (start, until) if edge is not None}
     level = next(level for level, kept in enumerate(_LEVELS) if needed <= kept)
     if "user" not in _LEVELS[level]:

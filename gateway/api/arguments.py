@@ -1,0 +1,122 @@
+"""The body and query of a route for scripts, read into the text that an operator would type for the same thing.
+
+A route names its fields and a reader for each. A field that it does not name is refused, since a misspelt limit or
+filter must not pass for none. Null clears a setting.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from flask import request
+
+from gateway.api import reading
+from gateway.billing import sheets, typed
+from gateway.protocol import fields, translate, wire
+from gateway.protocol.errors import invalid
+from gateway.protocol.wire import Json
+
+Reader = Callable[[Json, str], Any]
+MAX_BODY_BYTES = 2**20
+
+
+def body(readers: Mapping[str, Reader], *required: str) -> Json:
+    raw = reading.body(request)
+    if len(raw) > MAX_BODY_BYTES:
+        raise invalid("body", "must be at most 1 MB")
+    given = translate.load(raw) if raw.strip() else {}
+    for name in required:
+        if given.get(name) is None:
+            raise invalid(name, "is required")
+    return _read(given, readers)
+
+
+def query(readers: Mapping[str, Reader]) -> Json:
+    """A repeated parameter is one list with commas, and a blank one is left out."""
+    given = {name: ",".join(values) for name, values in request.args.lists()}
+    return _read({name: value for name, value in given.items() if value.strip()}, readers)
+
+
+def text(given: Json, name: str) -> str:
+    value = fields.string(given, name)
+    if wire.storable(value) != value:
+        raise invalid(name, "holds a character that cannot be stored")
+    return value
+
+
+def figure(given: Json, name: str) -> str:
+    """A number or a string, as text."""
+    if type(given[name]) in (int, float):
+        return str(given[name])
+    if not isinstance(given[name], str | None):
+        raise invalid(name, "must be a string or a number")
+    return text(given, name)
+
+
+def switch(given: Json, name: str) -> bool:
+    return fields.need(given, name, bool)
+
+
+def whole(most: int, least: int = 0) -> Reader:
+    """Also in a string, as a query has it. Null is the least."""
+
+    def read(given: Json, name: str) -> int:
+        digits = figure(given, name).strip().removesuffix(".0") or str(least)
+        if not (digits.isascii() and digits.isdecimal() and len(digits) < 20 and least <= int(digits) <= most):
+            raise invalid(name, f"must be a whole number from {least:,} to {most:,}")
+        return int(digits)
+
+    return read
+
+
+def seconds(given: Json, name: str) -> float:
+    try:
+        return float(figure(given, name) or 0)
+    except ValueError:
+        raise invalid(name, "must be a number of seconds") from None
+
+
+def names(given: Json, name: str) -> list[str]:
+    return [piece for piece in text(given, name).split(",") if piece.strip()]
+
+
+def pairs(given: Json, name: str) -> list[str]:
+    """An object as NAME=VALUE texts."""
+    return [
+        f"{key}={'' if value is None else value if isinstance(value, str) else json.dumps(value)}"
+        for key, value in fields.need(given, name, dict).items()
+    ]
+
+
+def limits(given: Json, name: str) -> dict[str, str]:
+    chosen = fields.need(given, name, dict)
+    if chosen.get("models") == []:
+        raise invalid("models", "must list a model, or be null to allow all")
+    return {key: ",".join(fields.strings(chosen, key)) if key == "models" else figure(chosen, key) for key in chosen}
+
+
+def prices(given: Json, name: str) -> dict[str, str]:
+    """A rule is taken as it is typed, or in the shape in which it is shown."""
+    chosen = fields.need(given, name, dict)
+    return {key: _rule(chosen, key) if key in sheets.RULES else figure(chosen, key) for key in chosen}
+
+
+def with_period(given: Json) -> Json:
+    """With `since` and `until` as times."""
+    return given | dict(zip(("since", "until"), typed.period(given.get("since"), given.get("until")), strict=True))
+
+
+def _rule(chosen: Json, name: str) -> str:
+    def line(named: Json) -> str:
+        return " ".join(f"{key}={figure(named, key)}" for key in named if key != "above")
+
+    if isinstance(chosen[name], list):
+        tiers = [{"above": None} | tier for tier, _ in fields.objects(chosen, name)]
+        return "; ".join(f"{figure(tier, 'above')} {line(tier)}" for tier in tiers)
+    return line(chosen[name]) if isinstance(chosen[name], dict) else text(chosen, name)
+
+
+def _read(given: Json, readers: Mapping[str, Reader]) -> Json:
+    if unknown := next((name or '""' for name in given if name not in readers), None):
+        raise invalid(unknown[:40], f"is not known here. This route takes {', '.join(readers) or 'none'}.")
+    return {name: readers[name](given, name) for name in given}
