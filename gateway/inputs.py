@@ -1,9 +1,15 @@
 """Reading what an operator types."""
 
 import re
+import unicodedata
 from urllib.parse import urlsplit
 
 MAX_NAME = 200
+# What comes with text that is copied from a page or a saved file: other kinds of space, and invisible marks.
+_PASTED = str.maketrans(dict.fromkeys("\xa0\u2009\u202f\u3000", " ") | dict.fromkeys("\ufeff\u200b\u200e\u200f", ""))
+_JOINERS = str.maketrans("", "", "\u200c\u200d")  # invisible, but part of Persian words and of emoji
+# Not NFKC, which would read 10² as 102.
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("。"): ord("."), ord("−"): ord("-")}
 
 
 class InputError(Exception):
@@ -14,19 +20,26 @@ class NotFoundError(InputError):
     pass
 
 
+def plain(text: str) -> str:
+    """A number, date or keyword in ASCII and lower case, however an input method wrote it."""
+    return text.translate(_PASTED).translate(_FULL_WIDTH).strip().lower()
+
+
 def name(text: str, what: str = "name") -> str:
-    text = text.strip()
-    if not text or len(text) > MAX_NAME or not text.isprintable():
+    text = text.translate(_PASTED).strip()
+    if not fold(text) or len(text) > MAX_NAME or not text.translate(_JOINERS).isprintable():
         raise InputError(f"The {what} must be 1 to {MAX_NAME} printable characters.")
     return text
 
 
 def fold(text: str) -> str:
-    return text.strip().casefold().encode(errors="replace").decode()
+    """What two names have in common if a reader would take them for one."""
+    visible = text.translate(_PASTED).translate(_JOINERS).strip()
+    return unicodedata.normalize("NFC", visible.casefold()).encode(errors="replace").decode()
 
 
 def choice(text: str, allowed: tuple[str, ...], what: str) -> str:
-    value = text.strip().lower().replace("-", "_")
+    value = plain(text).replace("-", "_")
     if value not in allowed:
         raise InputError(f"The {what} must be one of {', '.join(allowed)}.")
     return value

@@ -69,7 +69,7 @@ def add(user: User, name: str = "") -> str:
 
 def find(reference: str) -> ApiKey:
     """By its id, or by the key itself."""
-    reference = reference.strip()
+    reference = inputs.plain(reference)
     by_id = reference.isascii() and reference.isdecimal() and len(reference) < 10
     key = ApiKey.get_or_none(ApiKey.id == int(reference) if by_id else ApiKey.digest == digest(reference))
     if key is None:

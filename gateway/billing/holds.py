@@ -24,6 +24,7 @@ MIN_SHARE = 4096
 _RENEW_BATCH = 500
 _WAIT = "Try again when one has finished."
 _FUNDS = "SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id) FROM users WHERE id = ?"
+_EXISTS = "SELECT 1 FROM users WHERE id = ?"
 _OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? GROUP BY key_id"
 _INSERT = "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
@@ -50,7 +51,9 @@ def place(need: Need) -> int:
 
     def job() -> tuple[int, rates.Taken | None]:
         now = time.time()
-        budgets = [] if need.unlimited else [Budget(*funds(need.user_id))]
+        if not (found := store.rows(_EXISTS if need.unlimited else _FUNDS, (need.user_id,))):
+            raise GatewayError(401, "This account was removed while the request was being sent.")
+        budgets = [] if need.unlimited else [Budget(found[0][0], int(found[0][1]))]
         running = _running(need) if need.scopes else []
         budgets += [budget for scope, _, held in running for budget in limits.budgets(scope, held, now)]
         limit = affordable_limit(need, budgets)
@@ -93,6 +96,8 @@ def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | Non
 
     def job() -> None:
         was_held = store.execute("DELETE FROM holds WHERE id = ?", (entry.id,))
+        if not was_held and not store.rows(_EXISTS, (entry.user_id,)):
+            return  # removed meanwhile, which an account with no hold and no entry can be
         if charge and not ledger.post(entry.user_id, -charge.cost, "usage", f"request:{entry.id}", charge=charge):
             return
         # With the hold gone, the lease ran out and was logged as lost. A charge corrects that.
@@ -116,6 +121,7 @@ def retry_settlements() -> None:
         try:
             attempt()
         except store.TROUBLE:
+            _unsettled[request_id] = _unsettled.pop(request_id)  # to the back, so that it holds up no other
             raise
         except Exception:
             log.exception("Request %s cannot be settled; its hold will expire.", request_id)

@@ -73,7 +73,7 @@ def adjust(user_id: int, amount: int, note: str | None = None, reference: str | 
     if amount == 0:
         raise InputError("The amount must be more than zero.")
     note = inputs.name(note, "note") if note and note.strip() else None
-    name = f"manual:{inputs.name(reference, 'reference') if reference else secrets.token_hex(12)}"
+    name = f"manual:{secrets.token_hex(12) if reference is None else inputs.name(reference, 'reference')}"
 
     def job() -> bool:
         if not post(user_id, amount, "credit" if amount > 0 else "debit", name, note):

@@ -4,22 +4,23 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
+from gateway import inputs
 from gateway.inputs import InputError
 
 NANO = 10**9
 MAX_DOLLARS = 10**9  # keeps every balance and sum inside 64 bits
-_AMOUNT = re.compile(r"([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
+_NUMBER = re.compile(r"\+?([1-9]\d{0,2}([, ]\d{3})+|\d*)(\.\d*)?(e[-+]?\d{1,2})?", re.ASCII)
+_CURRENCY = re.compile(r"^\+?(usd? ?\$|usd|\$)|(usd|\$|dollars?|美元)$")
 
 
 def parse(text: str, what: str = "amount", most: int = MAX_DOLLARS) -> int:
-    """Dollars as people type them: `10`, `$10`, `1,000.50`."""
-    typed = text.strip().removeprefix("$").strip()
+    """Dollars as people type them: `10`, `$10`, `US$1,000.50`, `10 USD`."""
+    typed = _CURRENCY.sub("", inputs.plain(text)).strip()
     if typed.startswith("-"):
         raise InputError(f"The {what} cannot be negative.")
-    found = _AMOUNT.fullmatch(typed) if len(typed) < 60 else None
-    if not found or not (found[1] or (found[3] or "").strip(".")):
+    dollars = _number(typed)
+    if dollars is None:
         raise InputError(f"The {what} must be a number of dollars with a decimal point, such as 10 or 1,000.50.")
-    dollars = Fraction(Decimal(typed.replace(",", "")))  # exact, however many digits there are
     if dollars > most:
         raise InputError(f"The {what} can be at most {most:,} dollars.")
     if (dollars * NANO) % 1:
@@ -34,14 +35,19 @@ def show(nanos: int) -> str:
 
 def parse_factor(text: str, what: str, most: int = 1000) -> int:
     """A plain number such as `1.5` or `1.5x`, in millionths."""
-    try:
-        millionths, rest = divmod(parse(text.strip().lower().removesuffix("x"), what, most), 1000)
-        if not rest and "$" not in text:
-            return millionths
-    except InputError:
-        pass
-    raise InputError(f"The {what} must be a number from 0 to {most:,} with at most six decimal places, such as 1.5.")
+    times = _number(inputs.plain(text).strip("x× "))
+    if times is None or times > most or (times * 10**6) % 1:
+        raise InputError(
+            f"The {what} must be a number from 0 to {most:,} with at most six decimal places, such as 1.5."
+        )
+    return int(times * 10**6)
 
 
 def show_factor(millionths: int) -> str:
     return show(millionths * 1000)
+
+
+def _number(typed: str) -> Fraction | None:
+    """Exact, however many digits there are."""
+    found = _NUMBER.fullmatch(typed) if len(typed) < 60 else None
+    return Fraction(Decimal(re.sub("[, ]", "", typed))) if found and (found[1] or (found[3] or "").strip(".")) else None

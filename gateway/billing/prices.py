@@ -9,8 +9,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway import inputs
 from gateway.billing import money
 from gateway.billing.sheets import MAX_PRICE_DOLLARS, NAMES, TOKEN_BUCKETS, Sheet, edit
+from gateway.inputs import InputError
 from gateway.protocol.types import Usage
 from gateway.store import options
 
@@ -80,7 +82,10 @@ def markup() -> str:
 
 
 def set_markup(percent: str) -> None:
-    options.put(_MARKUP, money.show_factor(money.parse_factor(percent.strip().removesuffix("%"), "markup", 10_000)))
+    typed = inputs.plain(percent).removesuffix("%")
+    if typed != typed.strip("x×"):
+        raise InputError("The markup is a percentage: 50 sells at 1.5 times the catalog's price.")
+    options.put(_MARKUP, money.show_factor(money.parse_factor(typed, "markup", 10_000)))
 
 
 def load_policy() -> Fraction:

@@ -26,7 +26,7 @@ def edit(stored: str, changes: Mapping[str, str | None]) -> str:
         if text is not None and typed.is_blank(text):
             sheet.pop(name, None)
         elif text is not None:
-            sheet[name] = RULES[name](text) if name in RULES else _price(name, text)
+            sheet[name] = RULES[name](inputs.plain(text)) if name in RULES else _price(name, text)
     return json.dumps(sheet)
 
 
@@ -73,7 +73,7 @@ def _long_context(text: str) -> list[dict[str, Any]]:
 
 def _service_tiers(text: str) -> dict[str, str]:
     return {
-        inputs.name(name, "service tier").lower(): money.show_factor(money.parse_factor(times, "tier's multiplier"))
+        inputs.name(name, "service tier"): money.show_factor(money.parse_factor(times, "tier's multiplier"))
         for name, times in _pairs(text, "priority=2 flex=0.5")
     }
 

@@ -4,20 +4,22 @@ import re
 import time
 from datetime import UTC, datetime
 
+from gateway import inputs
 from gateway.inputs import InputError
 
 DAY = 86_400
 _COUNT = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?([km]?)", re.ASCII)
-_PERIOD = re.compile(r"(\d{1,5}) ?([hd])", re.ASCII)
+_PERIOD = re.compile(r"(\d{1,5}) ?(h(?:ours?)?|d(?:ays?)?)", re.ASCII)
+_DATE = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", re.ASCII)
 
 
 def is_blank(text: str) -> bool:
-    return text.strip().lower() in ("", "none")
+    return inputs.plain(text) in ("", "none")
 
 
 def count(text: str, what: str, most: int = 10**12) -> int:
     """`128000`, `128,000` or `128k`."""
-    found = _COUNT.fullmatch(re.sub(r"[,_](?=\d{3})", "", text.strip().lower()))
+    found = _COUNT.fullmatch(re.sub(r"(?<=\d)[,_ ](?=\d{3}(?!\d))", "", inputs.plain(text)))
     value = round(float(found[1]) * {"": 1, "k": 10**3, "m": 10**6}[found[2]], 6) if found else 0
     if not 1 <= value <= most or value % 1:
         raise InputError(f"The {what} must be a whole number from 1 to {most:,}, such as 60 or 200k.")
@@ -26,7 +28,7 @@ def count(text: str, what: str, most: int = 10**12) -> int:
 
 def moment(text: str, *, end_of_day: bool = False) -> float:
     """An ISO date, or a date and time. UTC unless it says otherwise."""
-    text = text.strip().upper()
+    text = _DATE.sub(lambda date: f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}", inputs.plain(text).upper())
     try:
         parsed = datetime.fromisoformat(text)
     except ValueError:
@@ -38,10 +40,10 @@ def moment(text: str, *, end_of_day: bool = False) -> float:
 
 def expiry(text: str) -> float | None:
     """The last day, a moment, or a period from now such as `30d` or `12h`."""
-    if is_blank(text) or text.strip().lower() == "never":
+    if is_blank(text) or inputs.plain(text) == "never":
         return None
-    if found := _PERIOD.fullmatch(text.strip().lower()):
-        return time.time() + int(found[1]) * (DAY if found[2] == "d" else 3600)
+    if found := _PERIOD.fullmatch(inputs.plain(text)):
+        return time.time() + int(found[1]) * (DAY if found[2][0] == "d" else 3600)
     return moment(text, end_of_day=True)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.accounts import users
+from gateway.accounts import keys, users
 from gateway.billing import holds, ledger, money, reports, rollups, typed
 from gateway.cli import common
 from gateway.cli.common import Command, Group
@@ -20,7 +20,8 @@ _entry = common.combine(
 _limit = click.option("--limit", type=click.IntRange(1, 10**9), default=1000, show_default=True)
 _filters = common.combine(
     click.option("--user"),
-    click.option("--key", "key_id", type=common.ROW_ID, metavar="ID"),
+    click.option("--key", metavar="KEY", help="Its id, or the key itself."),
+    click.option("--model", help="The name that was billed."),
     click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC."),
     click.option("--until", metavar="YYYY-MM-DD", help="The last day, in UTC."),
 )
@@ -83,7 +84,8 @@ def list_entries(user: str, as_json: bool, **given: Any) -> None:
 @common.as_json
 def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Total requests, tokens, charges and upstream cost."""
-    common.print_rows(rollups.totals((",".join(by) or "user,model").split(","), **_filtered(**given)), as_json)
+    groups = " ".join(by).replace(",", " ").split() or ["user", "model"]
+    common.print_rows(rollups.totals(groups, **_filtered(**given)), as_json)
 
 
 @click.group(cls=Group)
@@ -93,7 +95,6 @@ def log() -> None:
 
 @log.command("list")
 @_filters
-@click.option("--model", help="The name that was billed.")
 @click.option("--provider")
 @click.option("--outcome", metavar="|".join(reports.OUTCOMES))
 @click.option("--before", metavar="REQUEST_ID", help="Go on from this request.")
@@ -127,9 +128,10 @@ def show_request(request_id: str, as_json: bool) -> None:
     common.print_record(reports.request(request_id), as_json)
 
 
-def _filtered(user: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:
+def _filtered(user: str | None, key: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:
     start, end = typed.period(since, until)
-    return rest | {"user_id": users.find(user).id if user else None, "since": start, "until": end}
+    user_id, key_id = users.find(user).id if user else None, keys.find(common.secret(key)).id if key else None
+    return rest | {"user_id": user_id, "key_id": key_id, "since": start, "until": end}
 
 
 def _adjust(name: str, amount: int, note: str | None, reference: str | None) -> None:

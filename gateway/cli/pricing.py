@@ -54,11 +54,15 @@ def list_prices(user: str | None, as_json: bool) -> None:
 
 @price.command(context_settings={"ignore_unknown_options": True})
 @click.argument("percent", required=False)
-def markup(percent: str | None) -> None:
+@common.as_json
+def markup(percent: str | None, as_json: bool) -> None:
     """Print the markup over the catalog's prices, or set it. Prices that you set yourself are not marked up."""
     if percent is not None:
         prices.set_markup(percent)
-    click.echo(f"{prices.markup()}%")
+    if as_json:
+        common.print_json({"markup": prices.markup()})
+    else:
+        click.echo(f"{prices.markup()}%")
 
 
 @click.group(cls=Group)
