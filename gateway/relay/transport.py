@@ -16,6 +16,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.structures import CaseInsensitiveDict
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
+from urllib3.exceptions import ProtocolError
 
 from gateway.protocol import failures, wire
 from gateway.protocol.failures import UpstreamError
@@ -49,6 +50,20 @@ class _Adapter(HTTPAdapter):
         request.method, request.url = "POST", url
         self._pool = super().get_connection_with_tls_context(request, True, proxies)
         self._path = super().request_url(request, proxies)
+
+    def exchange(self, request: requests.PreparedRequest, timeout: tuple[float, float]) -> requests.Response:
+        """A kept connection that the host has dropped shows it only when used, so that call gets a new one."""
+        idle = self._pool.pool.queue  # type: ignore[attr-defined]
+        was_kept = any(connection and connection.sock for connection in idle[-1:])
+        try:
+            return self.send(request, stream=True, timeout=timeout)
+        except requests.ConnectionError as error:
+            dropped = isinstance(error, requests.exceptions.SSLError) or isinstance(error.args[0], ProtocolError)
+            if not (was_kept and dropped):
+                raise
+        for connection in filter(None, list(idle)):  # these have been idle for longer still
+            connection.close()
+        return self.send(request, stream=True, timeout=timeout)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         """With one TLS context for all. By default each new connection loads the CA bundle again, at 23 ms a time."""
@@ -110,12 +125,12 @@ def send(
     request.method, request.url, request.body = "GET" if body is None else "POST", url, body
     request.headers = CaseInsensitiveDict(headers if body is None else {**headers, "content-length": str(len(body))})
     if body and len(body) > _WRITE_BYTES:
-        pieces = (body[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES))
+        pieces = [memoryview(body)[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES)]
         request.body = pieces  # type: ignore[assignment]
     connect, idle = upstream.timeouts
     try:
         timeout = (connect, min(idle, idle_seconds or idle))
-        response = _adapter_for(url, upstream.proxy).send(request, stream=True, timeout=timeout)
+        response = _adapter_for(url, upstream.proxy).exchange(request, timeout)
     except _BROKEN as error:
         raise _failure(error) from None
     if 200 <= response.status_code < 300:
