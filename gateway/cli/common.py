@@ -91,7 +91,10 @@ def combine(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 def secret(given: str) -> str:
     if given.strip() != "-":
         return given
-    return click.prompt("Secret", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read()
+    if sys.stdin.isatty():
+        return click.prompt("Secret", hide_input=True, err=True)
+    data = sys.stdin.buffer.read()
+    return data.decode(json.detect_encoding(data), "replace")  # a Windows shell saves files as UTF-16
 
 
 def secrets(given: Sequence[str]) -> list[str]:

@@ -106,7 +106,8 @@ def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool)
     """List the upstream's models, or add those chosen. A MODEL may hold *."""
     listed = probe.list_models(name)
     if chosen or everything:
-        wanted = [model for pattern in chosen or ("*",) for model in _matching(listed, pattern)]
+        patterns = [pattern for pattern in ",".join(chosen or "*").split(",") if pattern.strip()]
+        wanted = [model for pattern in patterns for model in _matching(listed, pattern)]
         listed = probe.import_models(name, wanted)
         common.note(
             f"Added {len(listed)} of {len(set(wanted))}; any others exist already, or are of a kind not served."

@@ -11,8 +11,8 @@ from gateway.routing.pool import Candidate
 from gateway.routing.targets import Target
 
 MAX_ATTEMPTS = 8
-# An outage is seldom one key's, so a target soon gives way to the next. The last target gets more tries.
-MAX_FAULTS, MAX_FAULTS_OF_LAST = 2, 4
+# An outage is seldom one key's, so a target soon goes behind the others. One that fails slowly is given up.
+FAULTS_IN_TURN, MAX_SLOW_FAULTS = 2, 3
 _CLIENTS_FAULT = ("bad_request", "stale_state", "overflow", "too_large")
 
 
@@ -29,6 +29,7 @@ class Failover:
         self._left += outages or ([] if self._left else guessed[:1])
         self._errors: list[UpstreamError] = []
         self._faults: Counter[Target] = Counter()
+        self._slow_faults: Counter[Target] = Counter()
         self._unfit: GatewayError | None = None
 
     def next(self) -> Candidate:
@@ -53,12 +54,16 @@ class Failover:
         if rest := pool.set_aside(candidate, error, seconds):
             self._rests[candidate.name] = candidate.target, rest
             self._left = [c for c in self._left if c.key.id != candidate.key.id or not pool.covers(rest, c)]
+        target = candidate.target
+        self._faults[target] += error.kind == "server"
+        self._slow_faults[target] += error.kind == "server" and seconds >= pool.SLOW_SECONDS
         # A large pool must not use up the attempts that the other targets need.
-        others = {other.target for other in self._left} - {candidate.target}
-        self._faults[candidate.target] += error.kind == "server"
+        others = {other.target for other in self._left} - {target}
         spent = len(self._errors) >= max(MAX_ATTEMPTS - len(others), MAX_ATTEMPTS // 2)
-        if self._faults[candidate.target] >= (MAX_FAULTS if others else MAX_FAULTS_OF_LAST) or (others and spent):
-            self._skip(candidate.target)
+        if self._slow_faults[target] >= MAX_SLOW_FAULTS:
+            self._skip(target)
+        elif spent or self._faults[target] >= FAULTS_IN_TURN:
+            self._left.sort(key=lambda other: other.target is target)
 
     def _skip(self, target: Target) -> None:
         self._left = [candidate for candidate in self._left if candidate.target is not target]

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
+
 from gateway import inputs, tasks
 from gateway.inputs import InputError
 from gateway.protocol import wire
@@ -56,9 +58,11 @@ def list_models(name: str) -> list[str]:
         url = endpoints.join(root, "/models")
         for key in upstream.keys[: failover.MAX_ATTEMPTS]:
             try:
-                return _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format)
+                if ids := _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format):
+                    return ids
+                problems[url] = "the list is empty"
             except UpstreamError as error:
-                problems[url] = transport.redact(error.message, upstream)[:300]
+                problems[url] = _problem(error, upstream)
                 if error.kind not in ("bad_key", "no_quota", "rate_limit"):
                     break
             except (*MALFORMED, RecursionError):
@@ -88,9 +92,10 @@ def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> Targe
             return target
     suggestion = upstream.preset.suggestion if upstream.preset else None
     model = model or (suggestion.model if suggestion else None)
-    model = model or min(list_models(upstream.name), key=lambda name: _kind(upstream, name) != "chat", default=None)
-    if model is None:
-        raise InputError(f"{upstream.name} has no model to test. Name one with --model.")
+    try:
+        model = model or min(list_models(upstream.name), key=lambda name: _kind(upstream, name) != "chat")
+    except InputError as error:
+        raise InputError(f"{error}\nTo make a call without that list, name a model with --model.") from None
     kind = _kind(upstream, model)
     if kind not in targets.KINDS:
         raise InputError(f"{model} is a model for {kind}, which the gateway does not serve. Name another with --model.")
@@ -109,13 +114,16 @@ def _test_key(candidate: Candidate) -> dict[str, Any]:
     result = {"key": candidate.key.id, "hint": candidate.key.hint, "model": target.model, "format": target.format}
     outcome = {**result, "url": url, "ms": int((time.monotonic() - began) * 1000), "ok": attempt.complete}
     if error := attempt.error:
-        failover.clean(error, target)
-        status = f"HTTP {error.status}: " if error.status else ""
         advice = _ADVICE.get(error.kind, "The vendor refuses the request. Check the model's format and flags.")
-        return outcome | {"problem": status + error.message[:300], "advice": advice}
+        return outcome | {"problem": _problem(error, target.upstream), "advice": advice}
     pool.restore(candidate)
     counted = attempt.reader.reported().prompt_known
     return outcome | {"problem": None, "advice": None if counted else "It reports no usage, so charges are estimates."}
+
+
+def _problem(error: UpstreamError, upstream: Upstream) -> str:
+    message, status = transport.redact(error.message, upstream)[:300], f"HTTP {error.status}"
+    return f"{status}: {message}" if error.status and message != status else message
 
 
 def _call(candidate: Candidate) -> Attempt:
@@ -152,8 +160,9 @@ def _pages(upstream: Upstream, root: str, headers: dict[str, str], wire_format: 
         url = endpoints.join(root, "/models", query)
         page = wire.loads(transport.fetch(upstream, url, headers, None, WAIT_SECONDS))
         page = {"data": page} if isinstance(page, list) else page
-        entries = page["data"] if "data" in page else page["models"]
-        ids += [(entry.get("id") or entry["name"]).strip().removeprefix("models/") for entry in entries]
+        entries = msgspec.convert(page["data"] if "data" in page else page["models"], list)
+        names = ((entry.get("id") or entry.get("name")) if isinstance(entry, dict) else entry for entry in entries)
+        ids += [name.strip().removeprefix("models/") for name in names if isinstance(name, str)]
         if wire_format == GEMINI and page.get("nextPageToken"):
             query = f"pageToken={quote(page['nextPageToken'], safe='')}"
         elif wire_format != CHAT and page.get("has_more") and page.get("last_id"):

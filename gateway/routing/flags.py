@@ -40,5 +40,5 @@ def _value(name: str, text: str) -> Any:
         return ""
     try:
         return _WORDS[text] if text in _WORDS else json.loads(text.replace(",", "").replace("_", ""))
-    except ValueError:
+    except (ValueError, RecursionError):
         return text

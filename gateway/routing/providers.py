@@ -6,7 +6,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Mapping as Changes
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gateway import inputs, store
@@ -22,6 +22,8 @@ from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, Provid
 STREAM_USAGE = ("auto", "on", "off")
 _PURPOSE = "upstream keys"
 _HEADER = re.compile(r"([A-Za-z0-9!#$%&'*+.^_`|~-]+)\s*[:=]\s*([ -~]*)")
+# What else a file of keys holds: comments, and the names of variables.
+_AROUND_KEYS = re.compile(r"(?m)(^|[ \t])#+[ \t].*|^[ \t]*(export )?[A-Z][A-Z0-9_]*(KEY|TOKEN)S?[0-9_]*=(?=[^=\s])")
 _OUR_HEADERS = ("host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
 
 
@@ -64,8 +66,7 @@ def add(name: str, keys: Sequence[str], options: Options) -> Provider:
     def job() -> Provider:
         _refuse_taken(name)
         provider = Provider(name=name, folded=inputs.fold(name), issuer=secrets.token_hex(4), preset=preset)
-        provider.base_url = presets.PRESETS[preset].url if preset else ""
-        _apply(provider, options)
+        _apply(provider, replace(options, base_url=options.base_url or ""))
         provider.save()
         _add_keys(provider, keys)
         for prefix in presets.PRESETS[known].prefixes if known else ():
@@ -167,8 +168,9 @@ def _apply(provider: Provider, options: Options) -> None:
         provider.enabled = options.enabled
     if options.preset is not None:
         provider.preset, provider.catalog_why = _preset(options.preset), None
-    if options.base_url:
-        provider.base_url, provider.catalog_why = _endpoint(options.base_url), None  # to be matched afresh
+    if options.base_url is not None:
+        url = options.base_url.strip() or (presets.PRESETS[provider.preset].url if provider.preset else "")
+        provider.base_url, provider.catalog_why = _endpoint(url), None  # to be matched afresh
     if options.format is not None:
         provider.format = inputs.choice(options.format or "auto", ("auto", *FORMATS), "format")
     if options.stream_usage is not None:
@@ -182,7 +184,9 @@ def _apply(provider: Provider, options: Options) -> None:
         provider.catalog_pin = matching.known_entry(pin) if (pin := (options.catalog_pin or "").strip()) else None
     urls = json.loads(provider.urls)
     for pair in options.urls:
-        wire_format, _, url = pair.partition("=")
+        wire_format, equals, url = pair.partition("=")
+        if not equals:
+            raise InputError("A format's URL is written FORMAT=URL. For every format, set the base URL.")
         urls[inputs.choice(wire_format, FORMATS, "format in FORMAT=URL")] = _endpoint(url) if url.strip() else None
     provider.urls = json.dumps({wire_format: url for wire_format, url in urls.items() if url})
     provider.prices = prices.edit(provider.prices, options.prices)
@@ -219,7 +223,7 @@ def _preset(name: str) -> str | None:
 
 
 def _add_keys(provider: Provider, pasted: Sequence[str]) -> int:
-    given = inputs.secrets(list(pasted))
+    given = inputs.secrets([_AROUND_KEYS.sub("", text) for text in pasted])
     if not given:
         raise InputError("A provider needs a key. If its server takes none, give any word.")
     stored = ProviderKey.select().where(ProviderKey.provider == provider)

@@ -61,6 +61,19 @@ def test_attempts_are_bounded_and_leave_one_for_the_fallback(gateway, new_vendor
     assert route.post(CHAT).ok
 
 
+def test_a_failing_target_gives_way_and_gets_the_attempts_that_are_left(cli):
+    add(cli, "p", "https://relay.example", "m", options=["--key", "b,c,d,e,f"])
+    cli.run("provider", "add", "q", "--base-url", "https://other.example", "--key", "k")
+    cli.run("model", "target", "add", "m", "--provider", "q")
+    for seconds, order in ((0, "ppqpppp"), (10, "ppqp")):
+        tries, tried = failover.Failover(pool.candidates(RoutingTable().route("m").targets, {}, ""), "m"), ""
+        with pytest.raises(GatewayError, match="failed"):
+            while candidate := tries.next():
+                tried += candidate.target.upstream.name
+                tries.failed(candidate, UpstreamError("server", "down"), seconds)
+        assert tried == order
+
+
 def test_f38_a_conversation_keeps_its_key_and_stays_on_the_one_it_moves_to(gateway, vendor):
     route, used, history = gateway.route(vendor, CHAT, keys=KEYS), [], ["Start"]
     for turn in range(10):

@@ -64,6 +64,30 @@ def test_import_adds_the_chosen_models_with_their_kinds(cli, vendor):
     assert "not a list of models" in refusal(cli, "provider", "import", "hub", "--all")
 
 
+def test_odd_entries_in_a_list_of_models_are_passed_over(cli, vendor):
+    name = cli.provider(vendor, CHAT)
+    vendor.always(Raw({"data": [{"id": 5}, None, {"id": " a "}, "b", {"id": "c"}, {"id": "d\x1b"}]}))
+    assert cli.json("provider", "import", name, "a, b,") == ["a", "b"]
+    vendor.always(Raw({"data": "abc"}))
+    assert "not a list of models" in refusal(cli, "provider", "import", name)
+
+
+def test_a_test_with_no_model_to_call_says_why(cli, vendor):
+    name = cli.provider(vendor, CHAT)
+    for reply, cause in ((Error(401, "No such key."), "HTTP 401: No such key."), (Raw({"data": []}), "is empty")):
+        vendor.always(reply)
+        said = refusal(cli, "provider", "test", name)
+        assert cause in said and "--model" in said
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_of_keys_is_read_as_people_save_it(cli, vendor, encoding):
+    text = '# The team\'s keys\r\none  # old\r\n\r\nexport HUB_API_KEY="two"\r\nt#hree, AKEY==\r\n'
+    cli.run("provider", "add", "hub", "--base-url", vendor.url(), "--key", "-", input=text.encode(encoding))
+    cli.run("provider", "test", "hub", "--model", "m")
+    assert [request.key for request in vendor.requests] == ["one", "two", "t#hree", "AKEY=="]
+
+
 def test_import_follows_pages(cli, vendor):
     name = cli.provider(vendor, GEMINI)
     vendor.reply(Raw({"models": [{"name": "models/a"}], "nextPageToken": "t"}), Raw({"models": [{"name": "models/b"}]}))

@@ -188,4 +188,6 @@ def test_settings_that_cannot_work_are_refused(cli):
     assert "only target" in refusal(cli, "model", "target", "remove", "m", 2)
     assert "still serves" in refusal(cli, "provider", "remove", "relay")
     assert "holds a key" in refusal(cli, "provider", "set", "relay", "--base-url", HOST + "?key=secret")
+    assert "FORMAT=URL" in refusal(cli, "provider", "set", "relay", "--url", CHAT)
+    assert "base URL must" in refusal(cli, "provider", "set", "relay", "--base-url", "")
     assert [len(model["targets"]) for model in cli.json("model", "list")] == [1, 1]
