@@ -5,7 +5,7 @@ from tests.support import CHAT
 
 def test_a_server_with_the_wrong_secret_stops_and_says_why(site, vendor):
     site.route(vendor, CHAT)
-    site.settings["GATEWAY_SECRET_KEY"] = "another-secret-0123456789"
+    site.settings |= {"GATEWAY_SECRET_KEY": "another-secret-0123456789", "GATEWAY_WORKERS": "1"}
     with pytest.raises(AssertionError, match="GATEWAY_SECRET_KEY is not this database's secret"):
         site.start()
     assert "Traceback" not in site.log() and "another-secret" not in site.log()
