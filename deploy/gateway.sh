@@ -18,9 +18,10 @@ for file in "{{config_dir}}/deployment.env" "{{config_dir}}/gateway.env"; do
         [[ $line =~ $setting ]] || refuse "systemd would skip it. Write NAME=VALUE, with no 'export' or byte order mark"
         name=${BASH_REMATCH[1]} value=${BASH_REMATCH[2]}
         [[ $value != *\\* || $value == \'*\' ]] || refuse "put a value that has a backslash in single quotes"
+        [[ $value != *[[:space:]]\#* || $value == [\"\']*[\"\'] ]] || refuse "give the comment a line of its own"
         if [[ $value == \"*\" || $value == \'*\' ]]; then value=${value:1:-1}; fi
         export "$name=$value"
-    done <"$file"
+    done < <(sed 's/\r$//; s/\r/\n/g' "$file")
 done
 
 HOME="{{data_dir}}" exec setpriv --reuid="{{user}}" --regid="$(id -g "{{user}}")" --clear-groups --no-new-privs \

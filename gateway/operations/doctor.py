@@ -89,7 +89,8 @@ def _database(chosen: Settings) -> Finding:
     except InputError as error:
         return fail("database", str(error), "Put that right; the gateway cannot start until then.")
     except store.TROUBLE as error:
-        advice = "Check that it is running and has room, and that nothing else holds its write lock."
+        first = "it is running" if chosen.database_url else "this user can write to it and to its folder"
+        advice = f"Check that {first}, that the disk has room, and that nothing else holds its write lock."
         return fail("database", opening.cannot_open(chosen, error), advice)
     return ok("database", f"{'SQLite' if connections.is_sqlite() else 'PostgreSQL'} takes writes and is up to date.")
 

@@ -88,7 +88,7 @@ def test_an_install_serves_unprivileged_and_an_upgrade_cuts_no_stream(server, ve
     assert public_key.split()[1] in (server.config / "relay/authorized_keys").read_text()
     assert {(server.config / name).stat().st_mode & 0o777 for name in ("gateway.env", "cloudflared.token")} == {0o600}
 
-    for misread in (b"export GATEWAY_WORKERS=1", b"GATEWAY_SECRET_KEY=a\\b"):
+    for misread in (b"export GATEWAY_WORKERS=1", b"GATEWAY_WORKERS=1 # one", b"GATEWAY_SECRET_KEY=a\\b"):
         (server.config / "gateway.env").write_bytes(b"\xef\xbb\xbf# Mine\r\n\r\n" + misread)
         assert "gateway.env, line 3" in server.call(server.root / "usr/local/bin/gateway", "doctor", "--offline").stderr
     (server.config / "gateway.env").write_bytes(b"GATEWAY_CATALOG_URL=\nGATEWAY_WORKERS=1\r\n# GATEWAY_BIND=$(x) &")
