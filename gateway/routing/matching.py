@@ -71,15 +71,21 @@ def apply(entries: Catalog, fetched_at: float) -> None:
     store.configure(job)
 
 
-def catch_up() -> None:
-    """Make a match that a crash, a restored backup or a machine without the catalog left undone."""
+def catch_up() -> bool:
+    """Make a match that a crash, a restored backup or a machine without the catalog left undone.
+
+    False if this machine's copy is missing or turns out to be damaged.
+    """
     fetched_at = catalog.fetched_at()
     is_newer = fetched_at > options.get(_APPLIED, 0)
-    if fetched_at and (is_newer or options.get(_DUE)) and (entries := catalog.cached()):
-        if is_newer:
-            apply(entries, fetched_at)
-        else:
-            store.configure(lambda: _match_all(entries, rewrite=False))
+    if not (is_newer or options.get(_DUE)):
+        return bool(fetched_at)
+    entries = catalog.cached()
+    if entries and is_newer:
+        apply(entries, fetched_at)
+    elif entries:
+        store.configure(lambda: _match_all(entries, rewrite=False))
+    return bool(entries)
 
 
 def known_entry(typed: str) -> str:

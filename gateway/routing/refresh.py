@@ -50,10 +50,8 @@ def refresh_if_stale() -> None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        if catalog.fetched_at():
-            tasks.offload(matching.catch_up)
-        is_due = _age(catalog.path()) > FRESH_SECONDS and _age(_failure_path()) > RETRY_SECONDS
-        if is_due and store.settings().catalog_url:
+        is_fresh = catalog.fetched_at() and tasks.offload(matching.catch_up) and _age(catalog.path()) <= FRESH_SECONDS
+        if store.settings().catalog_url and not is_fresh and _age(_failure_path()) > RETRY_SECONDS:
             try:
                 refresh()
             except InputError as error:

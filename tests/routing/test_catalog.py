@@ -173,6 +173,10 @@ def test_one_worker_at_a_time_refreshes_once_a_day(tmp_path):
     os.utime(catalog.path(), (1, catalog.fetched_at() - refresh.FRESH_SECONDS - 1))
     refresh.refresh_if_stale()
     assert download.call_count == 2
+    catalog.path().write_text("{damaged")
+    os.utime(catalog.path(), (1, catalog.fetched_at() + 1))
+    refresh.refresh_if_stale()
+    assert (download.call_count, catalog.path().read_text()) == (3, document())
 
 
 @responses.activate

@@ -42,7 +42,7 @@ def test_every_kind_of_failure_moves_to_another_format_with_one_charge(gateway, 
     failures += [Turn(before=[STALL]), Raw({"error": {"message": "Busy."}}), Raw("<html>")]
     for failure in failures:
         for format, stream in ((CHAT, False), (RESPONSES, True)):
-            first.reply(failure)
+            first.always(failure)
             reply = route.post(format, stream=stream)
             assert reply.ok and "Hello." in reply.text and "failed" not in reply.text, failure
     gateway.run("provider", "set", route.provider, "--base-url", f"http://127.0.0.1:{free_port()}")
