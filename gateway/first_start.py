@@ -1,5 +1,6 @@
 """The first start: an owner with a key, and a first provider and model."""
 
+import socket
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,18 @@ from models import Mapping, Provider, User
 OWNER = "owner"
 FILE_NAME = "first-start.txt"
 _DONE = "owner_made"
+
+
+def check_address(bind: str) -> None:
+    """The settings to paste name this address and are given only once, so it must be one that can be served."""
+    if options.get(_DONE) or bind.startswith("unix:"):
+        return
+    host, _, port = bind.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+    except OSError as error:
+        raise InputError(f"Cannot listen on {bind}: {error.strerror}. Give another with --bind HOST:PORT.") from None
 
 
 def make_owner() -> str | None:
@@ -39,7 +52,8 @@ def make_owner() -> str | None:
     return (
         f"# The account `{OWNER}` is unlimited. Its key is shown only here:\n# {key}\n\n"
         f"# Claude Code\n{claude}\n\n# curl\n{curl}\n\n"
-        "# For Codex, Gemini CLI, OpenCode, Cursor and the SDKs: gateway connect CLIENT --key KEY\n\n"
+        "# For Codex, Gemini CLI, OpenCode, Cursor and the SDKs: gateway connect CLIENT --key KEY\n"
+        "# In a clone, `./run` is the `gateway` command.\n\n"
         f"{console}"
     )
 

@@ -117,6 +117,12 @@ def test_a_wrong_set_up_names_its_cause_and_leaves_nothing_half_made(fresh, opti
     assert fresh.json("provider", "list") == fresh.json("user", "list") == []
 
 
+def test_a_taken_port_stops_the_first_start_before_it_gives_settings_that_name_it(fresh, vendor):
+    serve(fresh, "--bind", vendor.origin.removeprefix("http://"))
+    assert (fresh.process.wait(60), "--bind HOST:PORT" in fresh.log()) == (1, True)
+    assert fresh.json("user", "list") == []
+
+
 def test_the_wheel_holds_all_that_serving_needs(fresh, vendor, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)

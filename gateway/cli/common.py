@@ -13,8 +13,11 @@ from gateway import settings, store
 from gateway.accounts import audit
 from gateway.inputs import InputError
 from gateway.protocol.errors import GatewayError
+from gateway.routing import catalog, describe
+from gateway.routing.table import RoutingTable
 
 F = TypeVar("F", bound=Callable[..., Any])
+_MAX_WARNINGS = 10
 # Commands that change nothing. Any other is recorded, so that a new one cannot be left out by accident.
 _READING = re.compile(r"(.* )?(list|show|status|verify|route|connect|doctor|usage|export|render|explain)")
 
@@ -107,6 +110,17 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     note(f"Warning: {text}")
+
+
+def warn_of_models(names: Sequence[str]) -> None:
+    table = RoutingTable()
+    warnings = [warning for name in names for warning in describe.warnings(name, table)]
+    for warning in warnings[:_MAX_WARNINGS]:
+        warn(warning)
+    if len(warnings) > _MAX_WARNINGS:
+        warn(f"There are {len(warnings) - _MAX_WARNINGS} more such warnings. See `gateway route MODEL`.")
+    if warnings and store.settings().catalog_url and not catalog.fetched_at():
+        note("The catalog may fill this in. A running gateway downloads it, and so does `gateway catalog refresh`.")
 
 
 def print_json(value: Any) -> None:

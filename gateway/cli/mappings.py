@@ -8,7 +8,6 @@ import click
 from gateway.cli import common, pricing
 from gateway.cli.common import COUNT, ROW_ID, Group
 from gateway.routing import describe, mappings
-from gateway.routing.table import RoutingTable
 
 _target_settings = common.combine(
     click.option("--upstream-model", metavar="ID", help="The provider's name for it, if that differs."),
@@ -138,8 +137,7 @@ def _options(given: dict[str, Any]) -> tuple[mappings.TargetOptions, mappings.Op
 
 def _report(done: str, name: str) -> None:
     common.note(f"{done} {name}.")
-    for warning in describe.warnings(name, RoutingTable()):
-        common.warn(warning)
+    common.warn_of_models([name])
 
 
 COMMANDS = (model,)

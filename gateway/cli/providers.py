@@ -9,10 +9,8 @@ from gateway.cli.common import ROW_ID, Group
 from gateway.inputs import InputError
 from gateway.relay import probe
 from gateway.routing import describe, providers, wildcards
-from gateway.routing.table import RoutingTable
 from models import Provider
 
-_MAX_WARNINGS = 10
 _settings = common.combine(
     click.option("--base-url", help="With or without /v1, or a whole endpoint."),
     click.option(
@@ -112,12 +110,7 @@ def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool)
         common.note(
             f"Added {len(listed)} of {len(set(wanted))}; any others exist already, or are of a kind not served."
         )
-        table = RoutingTable()
-        warnings = [warning for model in listed for warning in describe.warnings(model, table)]
-        for warning in warnings[:_MAX_WARNINGS]:
-            common.warn(warning)
-        if len(warnings) > _MAX_WARNINGS:
-            common.warn(f"There are {len(warnings) - _MAX_WARNINGS} more such warnings. See `gateway route MODEL`.")
+        common.warn_of_models(listed)
     else:
         common.note("To add some: gateway provider import NAME MODEL..., or --all")
     if as_json:

@@ -13,16 +13,14 @@ from gateway.routing.table import RoutingTable
 @common.as_json
 def route(model: str, as_json: bool) -> None:
     """Explain where a request for MODEL would go, and which rule decided each thing."""
-    table = RoutingTable()
-    found = describe.route(model, table)
+    found = describe.route(model, RoutingTable())
     if not as_json:
         del found["profile"]
         found |= {f"{what} decided by": rule for what, rule in found.pop("decided_by").items()}
         shown = ("provider", "model", "format", "url", "active", "priority", "weight")
         found["fallbacks"] = [{name: target[name] for name in shown} for target in found.pop("fallbacks")]
     common.print_record(found, as_json)
-    for warning in describe.warnings(model.strip(), table):
-        common.warn(warning)
+    common.warn_of_models([model.strip()])
     if found["url"] is None:
         raise click.exceptions.Exit(1)
 

@@ -13,7 +13,7 @@ from gateway import client_settings, first_start, settings, store
 from gateway.cli import common, pricing
 from gateway.cli.common import COUNT, Command, StorelessCommand
 from gateway.inputs import InputError
-from gateway.routing import describe, mappings, presets, providers
+from gateway.routing import mappings, presets, providers
 from gateway.routing.table import RoutingTable
 from gateway.store import vault
 from models import Provider
@@ -42,6 +42,7 @@ def serve(bind: str | None, workers: str | None, **given: Any) -> None:
     chosen = settings.load(environ)
     store.open_store(chosen)
     vault.check()
+    first_start.check_address(chosen.bind)
     _set_up(given, ask=not Provider.select().exists())
     common.note(f"Serving on {chosen.public_url}, with data in {chosen.data_dir}")
     root = Path(gateway.__file__).parents[1]
@@ -130,9 +131,8 @@ def _add(given: dict[str, Any]) -> None:
         context_window=given["context_window"], output_limit=given["output_limit"], prices=given["prices"]
     )
     name = first_start.add_default_model(given["provider"], given["keys"], provider, given["model"], target)
-    common.note(f"{name} at {given['provider'].strip()} is the default model.")
-    for warning in describe.warnings(name, RoutingTable()):
-        common.warn(warning)
+    common.note(f"{name} at {given['provider'].strip()} is the default model. `gateway connect` sets up a client.")
+    common.warn_of_models([name])
 
 
 COMMANDS = (serve, setup, connect)
