@@ -24,7 +24,6 @@ MIN_SHARE = 4096
 _RENEW_BATCH = 500
 _WAIT = "Try again when one has finished."
 _FUNDS = "SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id) FROM users WHERE id = ?"
-_EXISTS = "SELECT 1 FROM users WHERE id = ?"
 _OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? GROUP BY key_id"
 _INSERT = "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
@@ -51,9 +50,7 @@ def place(need: Need) -> int:
 
     def job() -> tuple[int, rates.Taken | None]:
         now = time.time()
-        if not (found := store.rows(_EXISTS if need.unlimited else _FUNDS, (need.user_id,))):
-            raise GatewayError(401, "This account was removed while the request was being sent.")
-        budgets = [] if need.unlimited else [Budget(found[0][0], int(found[0][1]))]
+        budgets = [] if need.unlimited else [Budget(*funds(need.user_id))]
         running = _running(need) if need.scopes else []
         budgets += [budget for scope, _, held in running for budget in limits.budgets(scope, held, now)]
         limit = affordable_limit(need, budgets)
@@ -72,8 +69,9 @@ def place(need: Need) -> int:
 
 def funds(user_id: int) -> tuple[int, int]:
     """The balance, and how much of it open requests hold."""
-    balance, held = store.rows(_FUNDS, (user_id,))[0]
-    return balance, int(held)
+    for balance, held in store.rows(_FUNDS, (user_id,)):
+        return balance, int(held)
+    raise GatewayError(401, "This account has been removed.")
 
 
 def affordable_limit(need: Need, budgets: Sequence[Budget]) -> int:
@@ -96,7 +94,7 @@ def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | Non
 
     def job() -> None:
         was_held = store.execute("DELETE FROM holds WHERE id = ?", (entry.id,))
-        if not was_held and not store.rows(_EXISTS, (entry.user_id,)):
+        if not was_held and not store.rows("SELECT 1 FROM users WHERE id = ?", (entry.user_id,)):
             return  # removed meanwhile, which an account with no hold and no entry can be
         if charge and not ledger.post(entry.user_id, -charge.cost, "usage", f"request:{entry.id}", charge=charge):
             return

@@ -65,7 +65,7 @@ def record(entry: Entry, charge: Charge | None = None, *, replace: bool = False)
 
 def prune(days: float) -> int:
     """Delete requests older than this, and return how many. Their charges and totals stay."""
-    cutoff, total = id_at(max(time.time() - days * typed.DAY, 0)), 0
+    cutoff, total = id_at(max(0, time.time() - days * typed.DAY)), 0
     oldest = "SELECT id FROM request_log WHERE id < ? ORDER BY id LIMIT ?"
     while store.rows(oldest, (cutoff, 1)):
         began = time.monotonic()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gateway.accounts import keys, users
-from gateway.billing import holds, ledger, money, reports, rollups, typed
+from gateway.billing import holds, ledger, money, reports, request_log, rollups, typed
 from gateway.cli import common
 from gateway.cli.common import Command, Group
 
@@ -126,6 +126,13 @@ def list_requests(as_json: bool, **given: Any) -> None:
 def show_request(request_id: str, as_json: bool) -> None:
     """Show one request by its X-Request-Id: its attempts, dropped fields and bill."""
     common.print_record(reports.request(request_id), as_json)
+
+
+@log.command()
+@click.option("--days", type=click.FloatRange(0), required=True, help="How many days of requests to keep.")
+def prune(days: float) -> None:
+    """Delete older requests, and print how many. Their charges, bills and usage totals stay."""
+    click.echo(request_log.prune(days))
 
 
 def _filtered(user: str | None, key: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:

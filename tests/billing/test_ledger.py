@@ -128,7 +128,7 @@ def test_a_bill_outlives_the_request_log(cli, clock):
         ("searches", 2, "0.01", "0.02"),
     ]
     clock.now += 2 * DAY
-    assert (request_log.prune(3), request_log.prune(1)) == (0, 1)
+    assert [cli.run("log", "prune", "--days", days) for days in ("inf", "nan", "3", "1.5")] == ["0", "0", "0", "1"]
     after = cli.json("log", "show", before["id"])
     assert (after["pruned"], after["bill"], after["cost"], after["model"]) == (True, before["bill"], "0.02375", "m")
 
