@@ -41,7 +41,7 @@ REFUSALS = [
     ("temperature: must be a number from 0 to 2", r'"temperature": (-|[3-9]|\d\d)', FORMATS),
     ("web_search: .* cannot run this vendor tool", r"web_search|googleSearch|google_search", [CHAT]),
     ("cannot run this vendor tool", r'"(advisor|code_execution|web_fetch)_\d+"|"(codeExecution|urlContext)"', FORMATS),
-    ("content of type file_url cannot be translated", r'"type": "file_url"', FORMATS),
+    ("must be an http, https or data URL", r'"file_url": {"url": "(?!http)', FORMATS),
     ("cannot take pdf by URL", r'"(file_url|fileUri|file_uri|url)": "http', [CHAT]),
 ]
 

@@ -135,6 +135,7 @@ class Codec(Struct, frozen=True, kw_only=True):
     model_entry: Callable[[ModelCard], Json]
     tool_names: re.Pattern[str]
     client_ids: re.Pattern[str]
+    sampling: tuple[str, ...]  # the parameters that every host of the format knows, by their Chat names
     default_thinking: tuple[str, ...]
     efforts: tuple[str, ...]
     inputs: tuple[str, ...]  # kinds of media that the format carries inline

@@ -19,6 +19,7 @@ from gateway.protocol.types import (
     Event,
     Reasoning,
     Searched,
+    Source,
     Start,
     Text,
     Unknown,
@@ -177,6 +178,10 @@ def _whole(pending: _Pending) -> Block:
     if isinstance(block, Call):
         return replace(block, arguments=text)
     return block if isinstance(block, Searched) else replace(block, text=text)
+
+
+def source_of(page: wire.Json) -> Source:
+    return Source(str(page.get("url") or page.get("uri") or ""), str(page.get("title") or ""))
 
 
 def locate(citation: Citation, starts: Sequence[int]) -> tuple[int, Citation]:

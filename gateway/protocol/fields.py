@@ -36,6 +36,7 @@ class Notes:
         self.signatures: list[str] = []
         self.hosted: list[str] = []
         self.unread_bytes = 0
+        self.effort: str | None = None  # one that is set in mid-conversation
 
     def drop(self, name: str, content: Any = None) -> None:
         self.dropped[name] = None

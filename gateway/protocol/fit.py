@@ -7,6 +7,7 @@ from gateway.protocol.codec import Codec, Destination, Dropped
 from gateway.protocol.errors import invalid
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Reasoning, Request, Result, Thinking, WebSearch
+from gateway.protocol.wire import present
 
 DEFAULT_LIMIT = 8192
 _OFF = Thinking(on=False)
@@ -39,7 +40,11 @@ def fit(request: Request, to: Destination, codec: Codec, dropped: Dropped, *, re
     sampling = request.sampling
     # Every model takes its default temperature, so a relay has no reason to touch that.
     if sampling and not (relay and sampling == {"temperature": 1}):
-        sampling = _fit_sampling(sampling, thinking_rules.is_active(thinking, profile), profile, dropped)
+        carried = tuple(sampling) if relay else (*codec.sampling, *(["top_k"] if profile.top_k else []))
+        sampling = _fit_sampling(sampling, carried, thinking_rules.is_active(thinking, profile), profile, dropped)
+    if not (relay or profile.openai_hints):
+        dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
+        request = replace(request, verbosity=None, cache_key=None)
     return replace(request, limit=limit, thinking=thinking, sampling=sampling, stop=stop)
 
 
@@ -53,8 +58,10 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, relay
     if search and not (to.may_search and (able or (relay and to.profile.search == "never"))):
         lost, search = [*lost, "web_search"], None
         why = "searches on this model have no price" if able and not to.may_search else why
-    elif search and not search.live and not relay:
-        dropped["tools.web_search.external_web_access"] = None  # other vendors have one kind of search
+    elif search and not (search.live or relay or to.always_search):
+        # Codex's default. Other vendors have no cached index, and the client has not allowed the live web.
+        lost, search = [*lost, "web_search"], None
+        why = f"{to.model} searches only the live web, which external_web_access forbids"
     if lost:
         forced = choice and choice.mode == "hosted" and (not choice.names or choice.names[0] in lost)
         if forced or not (request.tools or search or (relay and request.hosted)):
@@ -121,10 +128,12 @@ def _turn_can_think(request: Request) -> bool:
     return opening is None or any(isinstance(part, Reasoning) and part.seal for part in opening.parts)
 
 
-def _fit_sampling(asked: dict[str, float], thinking: bool, profile: Profile, dropped: Dropped) -> dict[str, float]:
-    refused = set()
+def _fit_sampling(
+    asked: dict[str, float], carried: tuple[str, ...], thinking: bool, profile: Profile, dropped: Dropped
+) -> dict[str, float]:
+    refused = set(asked).difference(carried)
     if profile.sampling == "never" or (profile.sampling == "unless_thinking" and thinking):
-        refused = set(asked) - {"seed"}
+        refused |= set(asked) - {"seed"}
     if not profile.penalties:
         refused |= {"frequency_penalty", "presence_penalty"}
     if profile.top_k is False or asked.get("top_k", 1) < 1:  # below 1, it is some hosts' way to say "no limit"

@@ -13,12 +13,13 @@ from gateway.protocol.codec import Codec, Destination, Dropped
 from gateway.protocol.errors import invalid
 from gateway.protocol.names import ToolNames, UpstreamIds
 from gateway.protocol.seals import FOREIGN_REASONING
+from gateway.protocol.stored import is_web_address
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Tool, ToolChoice
 
 NO_RESULT = "No result was recorded for this call."
 EMPTY_TURN = "(no content)"
 CONTINUE = "Continue."
-IN_JSON = "Answer in JSON."
+LEFT_OUT = "[{} left out: this model cannot read it]"
 _STAND_IN = (Text(NO_RESULT),)
 
 
@@ -46,8 +47,6 @@ def repair(
     messages = [_message(turn, to, codec, dropped, turn is newest) for turn in turns]
     if not messages or (codec.opens_with_user and messages[0].role != "user"):
         messages.insert(0, Message("user", (Text(EMPTY_TURN),)))
-    if request.output and request.output.schema is None and not _mentions_json(request):
-        messages[0] = Message(messages[0].role, (Text(IN_JSON), *messages[0].parts))  # OpenAI demands the word
     if messages[-1].role == "assistant" and not to.profile.prefill and not aside:
         dropped["assistant prefill"] = None
         messages.append(Message("user", (Text(CONTINUE),)))
@@ -63,10 +62,6 @@ def repair(
         dropped["system attachment"] = None
     request = marks.place(request, to.profile, dropped)
     return replace(request, messages=request.messages + ours) if aside else request
-
-
-def _mentions_json(request: Request) -> bool:
-    return any(type(part) is Text and "json" in part.text.lower() for m in request.messages for part in m.parts)
 
 
 def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, dropped: Dropped) -> list[_Turn]:
@@ -146,6 +141,8 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
         except ValueError:
             raise invalid("messages", f"a {media.mime} document is not valid base64") from None
         return Text(f"{media.name}\n\n{text}".strip() or EMPTY_TURN, media.cache)
+    if media.url and not is_web_address(media.url):
+        raise invalid("messages", "a link to media must be an http, https or data URL")
     kind = "file" if media.kind == "text" else media.kind
     if role == "user" and kind in to.profile.inputs and kind in (codec.linked_inputs if media.url else codec.inputs):
         return media
@@ -153,7 +150,7 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
     if newest:
         raise invalid("messages", f"{to.model} cannot take {what} input ({media.mime[:60]})")
     dropped[kind] = None
-    return Text(f"[{what} left out: this model cannot read it]", media.cache)
+    return Text(LEFT_OUT.format(what), media.cache)
 
 
 def _tools(request: Request, names: ToolNames) -> tuple[tuple[Tool, ...], ToolChoice | None]:

@@ -46,7 +46,13 @@ def written(holder: Json, mark: str) -> Json:
     return holder
 
 
-def remove(holders: Iterable[Json], dropped: Dropped) -> None:
-    for holder in holders:
-        if holder.pop("cache_control", None):
+def trim(holders: Iterable[Json], profile: Profile, dropped: Dropped) -> None:
+    """For a relay: leave the last marks that the upstream takes, and none on thinking."""
+    if profile.cache_marks is None:
+        return
+    room = MAX_MARKS if profile.cache_marks else 0
+    for holder in reversed([holder for holder in holders if "cache_control" in holder]):
+        if room and holder.get("type") not in ("thinking", "redacted_thinking"):
+            room -= bool(holder["cache_control"])
+        elif holder.pop("cache_control"):
             dropped["cache_control"] = None

@@ -1,11 +1,11 @@
 """What OpenAI's two formats have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gateway.protocol import fields, schema
+from gateway.protocol import events, fields, schema
 from gateway.protocol.errors import OVERFLOW, GatewayError
-from gateway.protocol.types import Citation, Media, ModelCard, Output, Result, Source, Text, Tool, Usage
+from gateway.protocol.types import Citation, Media, ModelCard, Output, Part, Request, Result, Text, Tool, Usage
 from gateway.protocol.usage import Reported, count, report
 from gateway.protocol.wire import Json, present
 
@@ -18,7 +18,6 @@ _ERRORS = {
     429: ("rate_limit_error", "rate_limit_exceeded"),
 }
 _CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
-_AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/x-wav": "wav", "audio/wave": "wav"}
 
 
 def error_body(error: GatewayError) -> Json:
@@ -55,6 +54,8 @@ def read_function(spec: Json, where: str, namespace: str = "", cache: str = "") 
 
 def read_output(kind: str, spec: Json, where: str, notes: fields.Notes) -> Output | None:
     if kind == "json_schema":
+        if spec.get("schema") is None:
+            notes.drop(f"{where}.json_schema")  # with nothing under `schema`, it is plain JSON mode
         return Output(
             fields.get(spec, "schema", dict, where),
             fields.string(spec, "name", where) or "response",
@@ -64,6 +65,14 @@ def read_output(kind: str, spec: Json, where: str, notes: fields.Notes) -> Outpu
     if kind not in ("", "text", "json_object"):
         notes.block(where, f"the output format {kind}")
     return Output() if kind == "json_object" else None
+
+
+def json_reminder(request: Request, opening: Iterable[Part]) -> tuple[Text, ...]:
+    """JSON mode is refused without the word. It is sought only in the opening, so later turns keep their prefix."""
+    if request.output is None or request.output.schema is not None:
+        return ()
+    said = any(type(part) is Text and "json" in part.text.lower() for part in opening)
+    return () if said else (Text("Answer in JSON."),)
 
 
 def write_schema(output: Output) -> Json:
@@ -76,11 +85,6 @@ def read_audio(part: Json, where: str) -> Media:
     return Media(f"audio/{fields.string(audio, 'format', where) or 'wav'}", fields.need(audio, "data", str, where))
 
 
-def write_audio(media: Media) -> Json:
-    encoding = _AUDIO_FORMATS.get(media.mime) or media.mime.partition("/")[2]
-    return {"type": "input_audio", "input_audio": {"data": media.data, "format": encoding}}
-
-
 def file_name(media: Media) -> str:
     return media.name or ("document.pdf" if media.kind == "pdf" else "file")
 
@@ -91,13 +95,9 @@ def result_text(result: Result) -> str:
     return f"Error: {text}" if result.error and "error" not in text[:40].lower() else text
 
 
-def read_source(page: Json) -> Source:
-    return Source(str(page.get("url") or ""), str(page.get("title") or ""))
-
-
 def read_citation(annotation: Json, offset: int = 0) -> Citation:
     start, end = (offset + (count(annotation.get(key)) or 0) for key in ("start_index", "end_index"))
-    return Citation(read_source(annotation), start, end)
+    return Citation(events.source_of(annotation), start, end)
 
 
 def write_citation(citation: Citation) -> Json:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from gateway.protocol import schema, seals
 from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.history import LEFT_OUT
 from gateway.protocol.names import UpstreamIds, legal_name
 from gateway.protocol.types import Request
 from gateway.protocol.wire import Json
@@ -73,12 +74,25 @@ def no_empty_tools(body: Json) -> None:
             body.pop(name, None)
 
 
-def schemas(specs: Iterable[Json], key: str, *, required: bool = False) -> None:
-    """Mend only a schema that the vendor would refuse."""
+def functions(specs: Iterable[Json], calls: Iterable[Json]) -> None:
+    """OpenAI refuses a schema with no `properties`, and hosts that parse a call's arguments fail on blank ones."""
     for spec in specs:
-        given = spec.get(key)
-        if (given or required) and not schema.has_object_root(given or {}):
-            spec[key] = schema.object_root(given)
+        if spec.get("parameters"):
+            spec["parameters"] = schema.object_root(spec["parameters"])
+    for call in calls:
+        if not str(call.get("arguments") or "").strip():
+            call["arguments"] = "{}"
+
+
+def result_media(
+    results: Iterable[Json], key: str, kinds: dict[str, str], text_type: str, to: Destination, dropped: Dropped
+) -> None:
+    """Put a note in place of what the model cannot read. `kinds` gives the kind of media for each type of part."""
+    if unreadable := {name: kind for name, kind in kinds.items() if kind not in to.profile.inputs}:
+        for parts in (result[key] for result in results if type(result.get(key)) is list):
+            for index, part in enumerate(parts):
+                if kind := unreadable.get(part["type"]):
+                    parts[index], dropped[kind] = {"type": text_type, "text": LEFT_OUT.format(kind)}, None
 
 
 def is_foreign(signature: str, to: Destination, memory: Memory) -> bool:

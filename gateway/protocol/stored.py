@@ -41,3 +41,7 @@ def refuse_within(holder: Json, where: str) -> None:
 def refuse_link(link: object, where: str) -> None:
     if isinstance(link, str) and _STORED_LINK.match(link):
         raise stored_object(where)
+
+
+def is_web_address(link: str) -> bool:
+    return link.lstrip()[:8].lower().startswith(("http://", "https://"))

@@ -190,6 +190,13 @@ def test_codex_applies_a_patch_with_its_free_text_tool(connect, vendor, format):
     assert_all_served_and_charged(route, vendor)
 
 
+@pytest.mark.parametrize("live", [False, True], ids=["default", "live"])
+def test_codex_searches_on_claude_only_if_it_allows_the_live_web(connect, vendor, live):
+    agent, _ = connect("codex", MESSAGES)
+    agent.run(*(["--config=web_search=live"] if live else []), "Hi")
+    assert ("web_search" in vendor.last.tools) == live
+
+
 @pytest.mark.parametrize("by_trigger", [False, True], ids=["ordinary", "compaction_trigger"])
 def test_codex_compacts_and_carries_on(connect, vendor, by_trigger):
     agent, route = connect("codex", MESSAGES)

@@ -160,6 +160,27 @@ def test_f07_a_failed_generation_is_an_error_that_names_its_reason(client, strea
     assert "MALFORMED_FUNCTION_CALL" in late.seen.error["message"]
 
 
+@every_client
+@pytest.mark.parametrize(
+    "reasons",
+    [
+        {"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"},
+        {"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"},
+    ],
+)
+def test_f07_geminis_failure_is_known_through_a_chat_host(client, reasons):
+    sent = pipe(CHAT, client, stream_of({"choices": [{"delta": {"role": "assistant"}, **reasons}]}, "[DONE]"))
+    assert (sent.error.status, sent.body) == (503, b"")
+    assert "MALFORMED_FUNCTION_CALL" in sent.error.message
+
+
+@pytest.mark.parametrize("client", [CHAT, RESPONSES, MESSAGES])
+def test_f07_an_answer_that_ends_for_an_unknown_reason_is_kept_as_unfinished(client):
+    seen = both_ways(GEMINI, client, stream_of(candidate({"text": "So"}, finishReason="OTHER"))).seen
+    assert (seen.text, seen.stop) == ("So", "length")
+    assert "OTHER" in pipe(GEMINI, client, stream_of(candidate(finishReason="OTHER"))).error.message
+
+
 def test_f07_a_failed_generation_is_tried_again_and_charged_once(gateway, vendor):
     route = gateway.route(vendor, GEMINI, keys=["key-one-0123456789", "key-two-0123456789"])
     vendor.reply(Raw(*stream_of({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]})))

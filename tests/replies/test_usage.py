@@ -152,3 +152,9 @@ def test_an_impossible_count_is_replaced_by_an_estimate(absurd):
 )
 def test_the_tier_that_served_is_reported(upstream, chunks):
     assert pipe(upstream, CHAT, chunks).tier == "fast"
+
+
+def test_f40_usage_inside_the_finishing_choice_is_read():
+    last = {"choices": [{"delta": {}, "finish_reason": "stop", "usage": {"prompt_tokens": 70, "completion_tokens": 9}}]}
+    sent = pipe(CHAT, MESSAGES, stream_of(chunk(content="Hi"), last, "[DONE]"))
+    assert (sent.usage.input, sent.usage.output, sent.estimated) == (70, 9, False)

@@ -234,6 +234,7 @@ def _steps(role, content):
                 | {"file_data": data}
                 | {"file_url": data}
                 | {"input_audio": {"data": data}}
+                | {"audio_url": data}
             ):
                 steps.append(("media", data.rpartition("base64,")[2]))
     return steps

@@ -9,7 +9,9 @@ from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES, WEATHER, Tool
 from .kit import (
     Answered,
     Asked,
+    Said,
     User,
+    assert_extends,
     but,
     each_client,
     each_pair,
@@ -259,6 +261,21 @@ def test_f32_openai_is_given_the_word_json_that_its_json_mode_demands(upstream):
     assert send(GEMINI, upstream, body).steps == [("user", "As JSON, please.")]
 
 
+@each_upstream
+def test_f36_json_mode_leaves_the_users_words_and_the_prefix_alone(upstream):
+    turns = User("Hi"), Said("{}"), User("More JSON.")
+    first, second = (
+        send(GEMINI, upstream, write(GEMINI, *turns[:n], responseMimeType="application/json")) for n in (1, 3)
+    )
+    assert first.only("user") == [("Hi",)]
+    assert_extends(first, second)
+
+
+def test_f32_a_json_schema_without_its_schema_is_named_as_dropped():
+    misplaced = {"type": "json_schema", "json_schema": {"name": "r", "type": "object"}}
+    assert send(CHAT, GEMINI, write(CHAT, response_format=misplaced)).dropped == ["response_format.json_schema"]
+
+
 @each_client
 def test_f32_a_model_that_cannot_follow_a_schema_refuses(client):
     assert "schema" in refusal(client, CHAT, write(client, **OUTPUT[client]), "deepseek-v4-pro", "deepseek")
@@ -374,12 +391,25 @@ def test_f15_an_older_gemini_searches_only_without_functions(client):
     assert send(client, GEMINI, searching(client), "gemini-2.5-pro").json["tools"] == [SEARCH[GEMINI]]
 
 
-def test_f15_codexs_search_goes_to_claude_but_not_to_a_host_that_only_copies_its_format():
+@pytest.mark.parametrize("upstream", [MESSAGES, GEMINI])
+def test_f15_a_search_of_the_cached_index_never_becomes_a_live_one(upstream):
+    cached = {"type": "web_search", "external_web_access": False}
     body = write(RESPONSES, tools=["read"])
-    body["tools"].append({"type": "web_search", "external_web_access": False})
-    sent = send(RESPONSES, MESSAGES, body)
-    assert (list(sent.tools), sent.dropped) == (["read", "web_search"], ["tools.web_search.external_web_access"])
-    assert list(send(RESPONSES, MESSAGES, body, "kimi-k2.6").tools) == ["read"]
+    body["tools"].append(cached)
+    sent = send(RESPONSES, upstream, body)
+    assert (len(sent.json["tools"]), list(sent.tools), sent.dropped) == (1, ["read"], ["tools.web_search"])
+    assert "external_web_access" in refusal(RESPONSES, upstream, body | {"tools": [cached]})
+    assert send(RESPONSES, RESPONSES, body).json["tools"][1] == cached
+
+
+def test_f15_search_does_not_go_to_a_host_that_only_copies_claudes_format():
+    assert list(send(RESPONSES, MESSAGES, searching(RESPONSES, "read"), "kimi-k2.6").tools) == ["read"]
+
+
+def test_f15_each_of_geminis_search_tools_needs_a_price():
+    body = write(GEMINI, tools=["read"])
+    body["tools"].append({"enterprise_web_search": {}})
+    assert len(send(GEMINI, GEMINI, body, may_search=False).json["tools"]) == 1
 
 
 def test_f15_search_options_are_translated():

@@ -1,7 +1,5 @@
 """Anthropic Messages."""
 
-import re
-
 from gateway.protocol import names
 from gateway.protocol.anthropic import decode, encode, patch, read, write
 from gateway.protocol.codec import Codec
@@ -15,8 +13,9 @@ CODEC = Codec(
     error_body=write.error_body,
     model_list=write.model_list,
     model_entry=write.model_entry,
-    tool_names=re.compile(patch.TOOL_NAME),
+    tool_names=patch.TOOL_NAME,
     client_ids=names.ID_RULES["word"],
+    sampling=tuple(decode.SAMPLING),
     default_thinking=("budget", "adaptive", "effort"),
     efforts=("low", "medium", "high", "xhigh", "max"),
     inputs=("image", "pdf"),

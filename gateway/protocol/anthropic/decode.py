@@ -32,8 +32,9 @@ _KNOWN = {
 }
 _TOOL_FIELDS = {"type", "name", "description", "input_schema", "strict", "cache_control", "defer_loading"}
 _TEXT_FIELDS = {"type", "text", "cache_control"}
+_TRACES = ("_tool_use", "_tool_result", "mcp_tool_listing", "fallback", "compaction")
 # The client runs these, but only Claude knows their schemas.
-_SCHEMALESS_TOOLS = ("bash_", "text_editor_", "computer_", "memory_")
+_SCHEMALESS_TOOLS = ("bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 
 
 class _Reading(Notes):
@@ -42,7 +43,6 @@ class _Reading(Notes):
         self.loaded: dict[str, None] = {}  # deferred tools that the conversation has found, in that order
         self.inline_tools: list[tuple[Json, str]] = []
         self.removed: set[str] = set()
-        self.effort: str | None = None
 
 
 def decode(body: Json) -> Request:
@@ -51,6 +51,8 @@ def decode(body: Json) -> Request:
     stored.refuse_fields(body, ("container", "thread", "resumption"))
     if body.get("mcp_servers"):
         notes.hosted.append("mcp_servers")
+    if body.get("compaction") is not None:
+        notes.block("compaction", "a request for Anthropic's own compaction")
     system = [part for part in _content(body, "system", "", notes) if isinstance(part, Text)]
     system = [Text(text, part.cache) for part in system if (text := without_attribution(part.text))]
     listed = list(objects(body, "messages"))
@@ -142,7 +144,7 @@ def _block(block: Json, where: str, role: str | None, notes: _Reading) -> Iterat
         yield from _content(block, "content", where, notes)
     elif kind == "compaction" and isinstance(block.get("content"), str):
         yield Text(block["content"], mark)
-    elif role == "assistant" and kind.endswith(("_tool_use", "_tool_result")):
+    elif role == "assistant" and kind.endswith(_TRACES):
         if kind == "web_fetch_tool_result":
             stored.refuse_within(block, where)  # it holds a document; other results only name the files they made
         notes.drop(f"messages.{kind}", block)  # the trace of a vendor-run tool; the answer after it stays

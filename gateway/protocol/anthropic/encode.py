@@ -25,15 +25,10 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     if system:
         body["system"] = system
     body["messages"] = _messages(request.messages)
-    for name, value in request.sampling.items():
-        if name in ("temperature", "top_p", "top_k"):
-            body[name] = value
-        else:
-            dropped[name] = None
+    body |= request.sampling
     stops = [text for text in request.stop if text.strip()]  # Anthropic refuses a blank one
     if stops:
         body["stop_sequences"] = stops
-    dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
     if len(stops) < len(request.stop):
         dropped["stop"] = None
     config |= present(effort=effort_field(request.thinking))

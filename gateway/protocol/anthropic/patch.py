@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gateway.protocol import marks, patching, seals
+from gateway.protocol import marks, patching, schema, seals
 from gateway.protocol.anthropic import decode, encode
 from gateway.protocol.anthropic.write import OUR_SEARCH
 from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.history import EMPTY_TURN
 from gateway.protocol.types import Request, Thinking
 from gateway.protocol.wire import Json
 
-TOOL_NAME = r"[A-Za-z0-9_-]{1,128}"
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -23,7 +24,9 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     thinking = fitted.thinking
     if thinking.budget is not None and _loop_lost_its_thinking(messages, lost):
         thinking, dropped["thinking"] = Thinking(), None
-    body["messages"] = [m for m, changed in zip(messages, lost, strict=True) if not changed or m["content"]]
+    body["messages"] = list(_without_blanks(messages)) or messages
+    if isinstance(body.get("system"), list):
+        patching.put(body, "system", _filled(body["system"]) or None)
     if thinking != asked.thinking:
         _set_thinking(body, thinking, to)
     if to.profile.late_system is False:
@@ -39,22 +42,49 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     patching.no_empty_tools(body)
 
     blocks, tools = list(_blocks(body["messages"])), body.get("tools") or ()
-    inner = list(_blocks(block for block in blocks if block["type"] == "tool_result"))
-    if to.profile.cache_marks is False:
-        system = body["system"] if isinstance(body.get("system"), list) else ()
-        marks.remove((body, *tools, *system, *blocks, *inner), dropped)
-    patching.schemas((tool for tool in tools if tool.get("type") in (None, "custom")), "input_schema", required=True)
+    results = [block for block in blocks if block["type"] == "tool_result" and type(block.get("content")) is list]
+    for result in results:
+        result["content"] = _filled(result["content"])
+    patching.result_media(results, "content", {"image": "image"}, "text", to, dropped)
+    system = body["system"] if isinstance(body.get("system"), list) else ()
+    marks.trim((*tools, *system, *_with_inner(blocks), body), to.profile, dropped)
+    for tool in tools:
+        if tool.get("type") in (None, "custom") and not schema.has_object_root(tool.get("input_schema") or {}):
+            tool["input_schema"] = schema.object_root(tool.get("input_schema"))
     keys = {"tool_use": "id", "tool_result": "tool_use_id"}
     patching.call_ids(((b, keys[b["type"]], b["type"] == "tool_use") for b in blocks if b["type"] in keys), to)
     calls = [block for block in blocks if block["type"] == "tool_use"]
-    patching.tool_names((*tools, *calls, body.get("tool_choice") or {}), re.compile(TOOL_NAME))
-    patching.tool_names(inner, re.compile(TOOL_NAME), "tool_name")
+    patching.tool_names((*tools, *calls, body.get("tool_choice") or {}), TOOL_NAME)
+    patching.tool_names(_blocks(results), TOOL_NAME, "tool_name")
 
 
 def _blocks(messages: Iterable[Json]) -> Iterator[Json]:
     for message in messages:
         if isinstance(message.get("content"), list):
             yield from message["content"]
+
+
+def _with_inner(blocks: list[Json]) -> Iterator[Json]:
+    for block in blocks:
+        if block["type"] == "tool_result" and type(block.get("content")) is list:
+            yield from block["content"]
+        yield block
+
+
+def _filled(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if block["type"] != "text" or (block["text"] and not block["text"].isspace())]
+
+
+def _without_blanks(messages: list[Json]) -> Iterator[Json]:
+    """Anthropic refuses blank text and empty turns. A system message may be there only for its settings."""
+    for message in messages:
+        role, content = message["role"], message.get("content") or ""
+        if role == "user" and type(content) is list:
+            content = message["content"] = _filled(content)
+        if role == "system" or (content and not (type(content) is str and content.isspace())):
+            yield message
+        elif role == "user":
+            yield {**message, "content": EMPTY_TURN}
 
 
 def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dropped) -> bool:

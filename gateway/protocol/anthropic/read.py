@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from gateway.protocol import failures, usage, wire
 from gateway.protocol.codec import Reader
+from gateway.protocol.events import source_of
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text
+from gateway.protocol.types import Citation, Reasoning, Searched, Stop, Text
 from gateway.protocol.usage import Reported, count
 from gateway.protocol.wire import Json
 
@@ -143,7 +144,7 @@ class MessagesReader(Reader):
         match given["type"]:
             case "text":
                 self.blocks.close(block)
-                sources = [_source(citation) for citation in block.citations]
+                sources = map(source_of, block.citations)
                 self.blocks.cite(Citation(source, block.start, self.blocks.visible) for source in sources)
             case "thinking":
                 text, signature = self.blocks.text_of(block), "".join(block.signature)
@@ -172,7 +173,7 @@ class MessagesReader(Reader):
         use = self._uses.pop(result["tool_use_id"], None)
         found = isinstance(result.get("content"), list)  # otherwise it is an error, which is not charged
         self._searches += found
-        sources = tuple(_source(page) for page in result["content"] if page.get("url")) if found else ()
+        sources = tuple(source_of(page) for page in result["content"] if page.get("url")) if found else ()
         self.blocks.add(Searched(str(use["input"].get("query") or "") if use else "", sources))
         # A search made from inside code execution cannot be replayed without that code's own blocks.
         if use and (use.get("caller") or {}).get("type", "direct") == "direct":
@@ -198,10 +199,6 @@ def implied_block(delta: Json) -> Json:
     """What a delta belongs in, when its block was never started or has made way for another."""
     kind = _BLOCK_OF[delta["type"]]
     return {"type": kind, kind: ""}
-
-
-def _source(page: Json) -> Source:
-    return Source(str(page.get("url") or ""), str(page.get("title") or ""))
 
 
 def _report(counts: Json, searches: int = 0) -> Reported:

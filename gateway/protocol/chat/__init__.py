@@ -1,7 +1,5 @@
 """OpenAI Chat Completions, and the dialects of the many vendors that copy it."""
 
-import re
-
 from gateway.protocol import names, openai_shapes
 from gateway.protocol.chat import decode, encode, patch, read, write
 from gateway.protocol.codec import Codec
@@ -15,8 +13,9 @@ CODEC = Codec(
     error_body=openai_shapes.error_body,
     model_list=openai_shapes.model_list,
     model_entry=openai_shapes.model_entry,
-    tool_names=re.compile(patch.TOOL_NAME),
+    tool_names=patch.TOOL_NAME,
     client_ids=names.ANY_ID,
+    sampling=tuple(name for name in decode.SAMPLING if name != "top_k"),
     default_thinking=("effort",),
     efforts=("none", "minimal", "low", "medium", "high", "xhigh"),
     inputs=("image", "pdf", "audio", "file"),

@@ -34,14 +34,8 @@ _KNOWN = {
     *("prompt_cache_key", "modalities", "functions", "function_call", *SAMPLING, *THINKING_FIELDS),
 }
 _MESSAGE_FIELDS = {
-    "role",
-    "content",
-    "cache_control",
-    "tool_calls",
-    "tool_call_id",
-    "refusal",
-    "reasoning_content",
-    "reasoning",
+    *("role", "content", "cache_control", "tool_calls", "tool_call_id", "refusal"),
+    *("reasoning_content", "reasoning"),
 }
 
 
@@ -150,8 +144,8 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
     if kind in ("thinking", "redacted_thinking"):
         notes.drop(seals.FOREIGN_REASONING, part)
     else:
-        link = part.get(kind)  # some host's own kind of link
-        stored.refuse_link(link.get("url") if isinstance(link, dict) else link, where)
+        other = part.get(kind)  # some host's own kind of link
+        stored.refuse_link(other.get("url") if isinstance(other, dict) else other, where)
         notes.block(where, f"content of type {kind}", part)
     return None
 

@@ -9,12 +9,14 @@ from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Reques
 from gateway.protocol.wire import Json, present
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details", "extra_content")
+_AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/x-wav": "wav", "audio/wave": "wav"}
 _UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     profile = to.profile
-    messages = [{"role": "system", "content": _content(request.system, profile)}] if request.system else []
+    system = request.system + openai_shapes.json_reminder(request, request.system + request.messages[0].parts)
+    messages = [{"role": "system", "content": _content(system, profile)}] if system else []
     for message in request.messages:
         messages += _messages(message, profile, bool(request.tools))
     body: Json = {"model": to.model, "messages": messages}
@@ -25,11 +27,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         body["web_search_options"] = {}
     if request.limit is not None:
         body[profile.limit_field or "max_tokens"] = request.limit
-    for name, value in request.sampling.items():
-        if name == "top_k" and not profile.top_k:
-            dropped[name] = None
-        else:
-            body[name] = value
+    body |= request.sampling
     if request.stop:
         body["stop"] = list(request.stop[: profile.max_stops or 4])
         if len(body["stop"]) < len(request.stop):
@@ -39,11 +37,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     elif request.output:
         body["response_format"] = {"type": "json_object"}
     body |= thinking_fields(request.thinking)
-    hints = present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)
-    if profile.openai_hints:
-        body |= hints
-    else:
-        dropped.update(dict.fromkeys(hints))
+    body |= present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)
     if request.stream:
         body["stream"] = True
         if to.ask_usage:
@@ -153,7 +147,8 @@ def _part(part: Text | Media) -> Json:
         detail = "high" if part.detail == "original" else part.detail or None
         return {"type": "image_url", "image_url": present(url=part.link, detail=detail)}
     if part.kind == "audio":
-        return openai_shapes.write_audio(part)
+        encoding = _AUDIO_FORMATS.get(part.mime) or part.mime.partition("/")[2]
+        return {"type": "input_audio", "input_audio": {"data": part.data, "format": encoding}}
     return {"type": "file", "file": {"filename": openai_shapes.file_name(part), "file_data": part.link}}
 
 

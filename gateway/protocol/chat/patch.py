@@ -10,7 +10,7 @@ from gateway.protocol.codec import Destination, Dropped, Memory
 from gateway.protocol.types import Call, Request
 from gateway.protocol.wire import Json
 
-TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 
 
@@ -47,14 +47,19 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         elif neutral.role == "assistant":
             calls = [part for part in neutral.parts if isinstance(part, Call)]
             _restore_reasoning(message, calls, to, memory, bool(asked.tools))
-    if to.profile.cache_marks is False:
-        marks.remove(_markable(body), dropped)
-    elif to.profile.cache_marks and to.profile.auto_cache and not any("cache_control" in h for h in _markable(body)):
+    results = (message for message in body["messages"] if message["role"] == "tool")
+    patching.result_media(results, "content", {"image_url": "image"}, "text", to, dropped)
+    marks.trim(_markable(body), to.profile, dropped)
+    if to.profile.cache_marks and to.profile.auto_cache and not any("cache_control" in h for h in _markable(body)):
         _add_cache_marks(body["messages"])
-    functions = (tool for tool in body.get("tools") or () if tool.get("type") in (None, "function"))
-    patching.schemas((tool["function"] for tool in functions), "parameters")
-    patching.call_ids(_id_slots(body["messages"]), to)
-    patching.tool_names(_named(body), re.compile(TOOL_NAME))
+    slots, tools = list(_id_slots(body["messages"])), body.get("tools") or ()
+    made = [call for call, _, is_call in slots if is_call]
+    patching.functions(
+        (tool["function"] for tool in tools if (tool.get("type") or "function") == "function"),
+        (call["function"] for call in made if call.get("type") != "custom"),
+    )
+    patching.call_ids(slots, to)
+    patching.tool_names(_named([*tools, *made], body.get("tool_choice")), TOOL_NAME)
 
 
 def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory: Memory, has_tools: bool) -> None:
@@ -71,10 +76,10 @@ def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory
 
 
 def _markable(body: Json) -> Iterator[Json]:
-    yield from (body, *(body.get("tools") or ()), *body["messages"])
+    yield from body.get("tools") or ()
     for message in body["messages"]:
-        if isinstance(message.get("content"), list):
-            yield from message["content"]
+        yield from (*message["content"], message) if isinstance(message.get("content"), list) else (message,)
+    yield body
 
 
 def _add_cache_marks(messages: list[Json]) -> None:
@@ -94,11 +99,10 @@ def _id_slots(messages: list[Json]) -> Iterator[tuple[Json, str, bool]]:
             yield from ((call, "id", True) for call in message.get("tool_calls") or ())
 
 
-def _named(body: Json) -> Iterator[Json]:
-    calls = [call for m in body["messages"] if m["role"] == "assistant" for call in m.get("tool_calls") or ()]
-    match choice := body.get("tool_choice"):
+def _named(holders: list[Json], choice: object) -> Iterator[Json]:
+    match choice:
         case {"type": "allowed_tools", "allowed_tools": {"tools": list(allowed)}}:
-            calls += allowed
-    for holder in (*(body.get("tools") or ()), *calls, choice):
+            holders += allowed
+    for holder in (*holders, choice):
         if isinstance(holder, dict) and isinstance(spec := holder.get("function") or holder.get("custom"), dict):
             yield spec

@@ -1,11 +1,12 @@
 """A Chat reply into events. Each chunk is also mended into the textbook dialect, which is all that SDKs read."""
 
+import re
 from collections import deque
 from typing import Any
 
 from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
-from gateway.protocol.events import Blocks
+from gateway.protocol.events import Blocks, source_of
 from gateway.protocol.names import ClientCalls
 from gateway.protocol.types import Citation, Reasoning, Seal, Source, Stop, Text
 from gateway.protocol.usage import Reported
@@ -14,7 +15,7 @@ from gateway.protocol.wire import Json
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_length"), "length"),
     "model_context_window_exceeded": "length",
-    **dict.fromkeys(("content_filter", "sensitive", "refusal", "safety"), "refusal"),
+    **dict.fromkeys(("content_filter", "sensitive", "refusal", "safety", "prohibited_content"), "refusal"),
 }
 _FAILURES = ("error", "network_error", "insufficient_system_resource", "abort", "malformed_function_call")
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
@@ -85,8 +86,7 @@ class _Choice:
     def finish(self, entry: Json, whole: bool) -> None:
         """Leave the one true reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
         reason = entry["finish_reason"]
-        said = (self.reason, entry.get("native_finish_reason"), reason)
-        stop = next((_STOPS[word] for word in map(str.lower, map(str, said)) if word in _STOPS), None)
+        stop = next((_STOPS[word] for word in (self.reason, *_reasons(entry)) if word in _STOPS), None)
         if stop:
             self.reason = "length" if stop == "length" else "content_filter"
         else:
@@ -253,13 +253,16 @@ class ChatReader(Reader):
             other = None if choice.began or key in entry else entry.get("message") or entry.get("delta")
             delta = entry[key] = entry.get(key) or other or {}
             reason = entry["finish_reason"] = entry.get("finish_reason") or None
-            if entry.get("error") or (reason and str(reason).lower() in _FAILURES):
-                raise failures.error_in(entry if entry.get("error") else f"generation ended with {reason}")
+            if entry.get("error"):
+                raise failures.error_in(entry)
+            if reason and (failed := next((word for word in _reasons(entry) if word in _FAILURES), None)):
+                raise failures.UpstreamError("server", f"generation ended with {failed.upper()}")
             choice.read(delta, key == "message")
             if index and choice.blocks.take():
                 self.blocks.skip("choices")
             if reason or key == "message":
                 choice.finish(entry, key == "message")
+                usage.merge_counts(self.counts, entry.get("usage") or {})  # where Moonshot puts it
                 self._tier = payload.get("service_tier") or self._tier
                 if all(other.reason for other in self._choices.values()):
                     self.stop = _STOPS.get(self._choices[0].reason, "stop")
@@ -280,7 +283,7 @@ class ChatReader(Reader):
             first = self._choices[0]
             if not first.citations:
                 # Perplexity and xAI list their sources once, for the whole answer.
-                found = (openai_shapes.read_source(s) if isinstance(s, dict) else Source(str(s)) for s in self._sources)
+                found = (source_of(s) if isinstance(s, dict) else Source(str(s)) for s in self._sources)
                 first.citations = [Citation(source, 0, self.blocks.visible) for source in found]
             first.close()
         return super().close()
@@ -303,3 +306,8 @@ class ChatReader(Reader):
         if index not in range(_MAX_CHOICES):
             raise ValueError("a choice's index is out of range")
         return self._choices.setdefault(index, _Choice(self, Blocks()))
+
+
+def _reasons(entry: Json) -> list[str]:
+    """The maker's own word first. Gemini's Chat endpoint joins two, as in "content_filter: OTHER"."""
+    return re.findall(r"\w+", f"{entry.get('native_finish_reason')} {entry['finish_reason']}"[:200].lower())

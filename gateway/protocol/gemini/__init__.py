@@ -1,7 +1,5 @@
 """Google Gemini's generateContent."""
 
-import re
-
 from gateway.protocol import names
 from gateway.protocol.codec import Codec
 from gateway.protocol.gemini import decode, encode, patch, read, write
@@ -15,8 +13,9 @@ CODEC = Codec(
     error_body=write.error_body,
     model_list=write.model_list,
     model_entry=write.model_entry,
-    tool_names=re.compile(patch.TOOL_NAME),
+    tool_names=patch.TOOL_NAME,
     client_ids=names.ANY_ID,
+    sampling=tuple(decode.SAMPLING),
     default_thinking=("budget", "level"),
     efforts=("minimal", "low", "medium", "high"),
     inputs=("image", "pdf", "audio", "video", "file"),

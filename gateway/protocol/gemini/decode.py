@@ -34,27 +34,20 @@ SAMPLING = {
     "frequency_penalty": "frequencyPenalty",
     "presence_penalty": "presencePenalty",
 }
-SEARCH_TOOLS = ("googleSearch", "googleSearchRetrieval")
-_KNOWN = {
-    "model",
-    "stream",
-    "contents",
-    "systemInstruction",
-    "tools",
-    "toolConfig",
-    "generationConfig",
-    "cachedContent",
-}
+SEARCH_TOOLS = ("googleSearch", "googleSearchRetrieval", "enterpriseWebSearch", "exaAiSearch", "parallelAiSearch")
+_KNOWN = {"model", "stream", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
 _CONFIG = {
     *("maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", "responseFormat"),
     *("responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
 }
-_ROLES = dict.fromkeys(("", "user", "function", "tool"), "user") | {
-    "model": "assistant",
-    "assistant": "assistant",
+_ROLES = {
+    **dict.fromkeys(("", "user", "function", "tool"), "user"),
+    **dict.fromkeys(("model", "assistant"), "assistant"),
     "system": "system",
 }
 _TRACES = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
+_PART_FIELDS = {"text", "thought", "thoughtSignature", "inlineData", "fileData", *_TRACES}
+_TOOL_FIELDS = {"name", "description", "parameters", "parametersJsonSchema"}
 
 
 @lru_cache(maxsize=1024)
@@ -76,13 +69,6 @@ def camel(obj: Json, where: str = "") -> Json:
 def standard_base64(text: str) -> str:
     """Google's SDK writes bytes in the URL-safe alphabet, which other vendors refuse."""
     return text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4)
-
-
-def check_uri(uri: str, where: str) -> None:
-    """Google reads anything but a web address as one of the account's own files."""
-    stored.refuse_link(uri, where)
-    if not uri.strip()[:8].lower().startswith(("http://", "https://")):
-        raise stored_object(where)
 
 
 def decode(body: Json) -> Request:
@@ -135,7 +121,10 @@ def _parts(holder: Json, where: str) -> list[tuple[Json, str]]:
     parts = _objects(holder, "parts", where)
     for part, at in parts:
         if "fileData" in part and (file := _section(part, "fileData", at)):
-            check_uri(need(file, "fileUri", str, at + ".fileData"), at + ".fileData.fileUri")
+            uri = need(file, "fileUri", str, at + ".fileData")
+            stored.refuse_link(uri, at + ".fileData.fileUri")
+            if not stored.is_web_address(uri):  # Google reads anything else as one of the account's own files
+                raise stored_object(at + ".fileData.fileUri")
     return parts
 
 
@@ -223,6 +212,7 @@ def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -
 
 
 def _shown(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
+    notes.drop_rest(part, _PART_FIELDS, "contents.")
     if blob := _section(part, "inlineData", where):
         at = where + ".inlineData"
         yield Media(fields.media_type(need(blob, "mimeType", str, at)), standard_base64(need(blob, "data", str, at)))
@@ -241,6 +231,7 @@ def _tools(body: Json, notes: Notes) -> tuple[list[Tool], WebSearch | None]:
     tools, search = [], None
     for group, where in _objects(body, "tools"):
         for spec, at in _objects(group, "functionDeclarations", where):
+            notes.drop_rest(spec, _TOOL_FIELDS, "tools.")
             parameters = get(spec, "parametersJsonSchema", dict, at) or get(spec, "parameters", dict, at)
             converted = schema.from_openapi(parameters) if parameters else None
             tools.append(Tool(need(spec, "name", str, at), string(spec, "description", at), converted))

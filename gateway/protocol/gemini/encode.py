@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gateway.protocol import schema, wire
 from gateway.protocol.codec import Destination, Dropped
-from gateway.protocol.gemini.decode import SAMPLING, check_uri
+from gateway.protocol.gemini.decode import SAMPLING
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
@@ -38,7 +38,6 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
             config["responseSchema"] = schema.to_openapi(request.output.schema)
         elif request.output.schema is not None:
             config["responseJsonSchema"] = request.output.schema
-    dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
     return body | present(generationConfig=config or None)
 
 
@@ -117,7 +116,6 @@ def _part(part: Text | Media) -> Json:
         return {"text": part.text}
     if not part.url:
         return {"inlineData": {"mimeType": part.mime, "data": part.data}}
-    check_uri(part.url, "media URL")
     return {"fileData": {"mimeType": part.mime, "fileUri": part.url}}
 
 
@@ -139,7 +137,7 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
         tools.append({"googleSearch": {}})
         if request.tools:
             config["includeServerSideToolInvocations"] = True
-        if request.tool_choice and request.tool_choice.mode == "hosted":
+        if request.tool_choice and request.tool_choice.mode in ("hosted", "none"):
             dropped["tool_choice"] = None  # Gemini decides for itself whether to search
         if search.allowed or search.blocked or search.location or search.max_uses:
             dropped["tools.web_search options"] = None

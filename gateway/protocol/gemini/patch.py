@@ -7,11 +7,12 @@ from typing import Any
 from gateway.protocol import patching, seals
 from gateway.protocol.codec import Destination, Dropped, Memory
 from gateway.protocol.gemini import decode, encode
+from gateway.protocol.history import EMPTY_TURN
 from gateway.protocol.names import legal_name
 from gateway.protocol.types import Request
 from gateway.protocol.wire import Json
 
-TOOL_NAME = r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"
+TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}")
 
 
 def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: Memory, dropped: Dropped) -> None:
@@ -39,48 +40,59 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
             tool_config = body[_key(body, "toolConfig")] = _get(body, "toolConfig") or {}
             tool_config[_key(tool_config, "includeServerSideToolInvocations")] = True
     _mend_signatures(body, to, memory, dropped)
+    _remove_blanks(body)
 
     specs = [spec for group in _list(body, "tools") for spec in _list(group, "functionDeclarations")]
+    if not specs:
+        _remove_tool_choice(body)
     if to.profile.schemas == "openapi":
         for spec in specs:
             if given := spec.pop(_key(spec, "parametersJsonSchema"), None):
                 spec |= encode.parameters_field(given, to.profile)
     slots = list(_id_slots(body))
     patching.call_ids((slot for slot in slots if slot[0].get("id")), to)
-    patching.tool_names((*specs, *(holder for holder, _, _ in slots)), re.compile(TOOL_NAME))
-    if asked.tool_choice and asked.tool_choice.names:
+    patching.tool_names((*specs, *(holder for holder, _, _ in slots)), TOOL_NAME)
+    if specs and asked.tool_choice and asked.tool_choice.names:
         calling = _get(_get(body, "toolConfig") or {}, "functionCallingConfig") or {}
-        allowed = [legal_name(name, re.compile(TOOL_NAME)) for name in asked.tool_choice.names]
+        allowed = [legal_name(name, TOOL_NAME) for name in asked.tool_choice.names]
         calling[_key(calling, "allowedFunctionNames")] = allowed
 
 
 def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropped) -> None:
     step_has_call = False
-    emptied = set()
     for content in _list(body, "contents"):
         if not decode.is_model(content):
             step_has_call = False
             continue
-        parts, kept = _list(content, "parts"), []
-        for part in parts:
+        for part in _list(content, "parts"):
             key = _key(part, "thoughtSignature")
             if part.get(key) and patching.is_foreign(decode.standard_base64(part[key]), to, memory):
                 patching.put(part, key, _own_signature(part[key], to))
                 if key not in part:
                     dropped[seals.FOREIGN_REASONING] = None
-                    if part.get("thought") or not any(part.values()):
-                        continue
+                    if part.get("thought"):
+                        part.clear()
             if _get(part, "functionCall") and not step_has_call:
                 step_has_call = True
                 if to.profile.call_signatures and not part.get(key):
                     part[key] = encode.UNSIGNED
-            kept.append(part)
-        if len(kept) < len(parts):
-            content["parts"] = kept
-            if not kept:
-                emptied.add(id(content))
-    if emptied:
-        body["contents"] = [content for content in _list(body, "contents") if id(content) not in emptied]
+
+
+def _remove_blanks(body: Json) -> None:
+    """Google refuses a turn with no parts, although its own reply is one when thinking uses up the limit."""
+    contents = _list(body, "contents")
+    for content in contents:
+        content["parts"] = [part for part in _list(content, "parts") if any(part.values())]
+    body["contents"] = [content for content in contents if content["parts"]] or [{"parts": [{"text": EMPTY_TURN}]}]
+
+
+def _remove_tool_choice(body: Json) -> None:
+    """With no function declared, a setting for calling them is refused."""
+    groups = [g for g in _list(body, "tools") if g.keys() != {_key(g, "functionDeclarations")} and g]
+    patching.put(body, "tools", groups or None)
+    config = _get(body, "toolConfig") or {}
+    config.pop(_key(config, "functionCallingConfig"), None)
+    patching.put(body, _key(body, "toolConfig"), config or None)
 
 
 def _own_signature(envelope: str, to: Destination) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gateway.protocol import failures, usage, wire
 from gateway.protocol.codec import Reader
+from gateway.protocol.events import source_of
 from gateway.protocol.gemini.decode import standard_base64
 from gateway.protocol.names import ClientCalls
 from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text
@@ -16,6 +17,7 @@ _PROMPT, _OUTPUT = ("promptTokenCount", "toolUsePromptTokenCount"), ("candidates
 _TEXT_FIELDS = ("text", "thought", "thoughtSignature")
 _TRAILING = bytes(range(0x80, 0xC0))  # in UTF-8, the bytes that do not begin a character
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"]([^'\"]*)['\"]\]")  # of a JSON path
+_FAULTY = re.compile("MALFORMED|CALL|SIGNATURE")
 _STOPS: dict[str, Stop] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
@@ -65,10 +67,13 @@ class GeminiReader(Reader):
         self.stop, self.ended = self.stop or "stop", True
 
     def close(self) -> Stop | None:
+        answered = self.blocks.visible or self.calls.count
+        if self.stop == "failed" and answered and not _FAULTY.search(self.detail or ""):
+            self.stop = "length"  # OTHER, or a reason that is new: the answer is kept, but not as a finished one
         if self.stop == "stop":
             self._end_call()
         if self.stop is not None:
-            sources = [Source(str(web.get("uri") or ""), str(web.get("title") or "")) for web in self._pages]
+            sources = list(map(source_of, self._pages))
             self.blocks.cite(self._citations(sources))
             self._end_prose()
             found = tuple(source for source in sources if source.url)

@@ -1,7 +1,5 @@
 """OpenAI Responses, stateless."""
 
-import re
-
 from gateway.protocol import names, openai_shapes
 from gateway.protocol.codec import Codec
 from gateway.protocol.responses import decode, encode, patch, read, write
@@ -15,8 +13,9 @@ CODEC = Codec(
     error_body=openai_shapes.error_body,
     model_list=openai_shapes.model_list,
     model_entry=openai_shapes.model_entry,
-    tool_names=re.compile(patch.TOOL_NAME),
+    tool_names=patch.TOOL_NAME,
     client_ids=names.ANY_ID,
+    sampling=tuple(decode.SAMPLING),
     default_thinking=("effort",),
     efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
     inputs=("image", "pdf", "audio", "file"),

@@ -32,7 +32,10 @@ _KNOWN = {
 }
 # The client runs these, but only OpenAI's models know their schemas.
 _SCHEMALESS_TOOLS = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
-_HOSTED_TRACES = ("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call", "mcp_list_tools")
+_HOSTED_TRACES = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "mcp_call", "mcp_list_tools", "tool_search_call"),
+    *("clock_call", "clock_call_output", "current_time_reminder", "reasoning_deadline"),
+)
 
 
 class _Reading(Notes):
@@ -59,6 +62,8 @@ def decode(body: Json) -> Request:
         notes.tools |= {(tool.namespace, tool.name): tool for tool in notes.deferred}  # nothing here could find them
     if set(fields.strings(body, "include")) - {"reasoning.encrypted_content"}:
         notes.drop("include")
+    if section(body, "prompt_cache_options").get("prewarm"):
+        notes.block("prompt_cache_options.prewarm", "a request that only warms the cache")
     text_config, reasoning = section(body, "text"), section(body, "reasoning")
     output = section(text_config, "format", "text")
     notes.drop_rest(reasoning, {"effort", "summary"}, "reasoning.")
@@ -73,7 +78,7 @@ def decode(body: Json) -> Request:
         search=notes.search,
         limit=fields.integer(body, "max_output_tokens", 1),
         sampling=fields.sampling(body, SAMPLING),
-        thinking=_thinking(reasoning),
+        thinking=_thinking(reasoning, notes.effort),
         output=openai_shapes.read_output(string(output, "type", "text.format"), output, "text.format", notes),
         verbosity=get(text_config, "verbosity", str, "text"),
         cache_key=get(body, "prompt_cache_key", str),
@@ -117,7 +122,11 @@ def _item(item: Json, where: str, notes: _Reading) -> Message | None:
         case "compaction":
             notes.signatures.append(string(item, "encrypted_content", where))
             notes.block(where, "a compaction that another vendor encrypted", item)
-        case _ if kind in (*_HOSTED_TRACES, "tool_search_call"):
+        case "configuration_update":
+            notes.effort = fields.effort(section(item, "reasoning", where), "effort", where) or notes.effort
+            if item.keys() - {"type", "id", "reasoning"}:
+                notes.block(where, "a configuration_update of anything but the effort", item)
+        case _ if kind in _HOSTED_TRACES:
             notes.drop(f"input.{kind}", item)  # the trace of a vendor-run tool; the answer after it stays
         case _:
             stored.refuse_within(item, where)
@@ -169,6 +178,8 @@ def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
         if link := string(part, "file_url", where):
             return fields.linked_media(link, "application/pdf", where, name=name, cache=mark)
         return fields.file_media(need(part, "file_data", str, where), name, where, mark)
+    if kind == "input_audio" and "audio_url" in part:
+        return fields.linked_media(need(part, "audio_url", str, where), "audio/wav", where, cache=mark)
     if kind == "input_audio":
         return openai_shapes.read_audio(part, where)
     notes.block(where, f"content of type {kind}", part)
@@ -211,6 +222,7 @@ def _tools(holder: Json, where: str, namespace: str, notes: _Reading) -> Iterato
         elif kind.startswith("web_search"):
             allowed = fields.strings(section(spec, "filters", at), "allowed_domains", at + ".filters")
             location = get(spec, "user_location", dict, at)
+            notes.drop_rest(spec, {"type", "filters", "user_location", "external_web_access"}, "tools.web_search.")
             notes.search = WebSearch(allowed, location=location, live=spec.get("external_web_access") is not False)
         else:
             _note_vendor_tool(spec, kind, at, notes)
@@ -245,8 +257,9 @@ def _tool_choice(body: Json) -> ToolChoice | None:
     raise invalid("tool_choice", "must be auto, none, required or an object that names a tool")
 
 
-def _thinking(reasoning: Json) -> Thinking:
+def _thinking(reasoning: Json, later_effort: str | None) -> Thinking:
     effort, summary = fields.effort(reasoning, "effort", "reasoning"), string(reasoning, "summary", "reasoning")
+    effort = later_effort or effort
     return Thinking(
         on=effort != "none" if effort else None,
         effort=effort,

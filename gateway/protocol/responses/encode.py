@@ -20,28 +20,24 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     tools = [_tool(tool) for tool in request.tools]
     if request.search:
         tools.append(search_tool(request.search))
-        if request.search.blocked or request.search.max_uses:
-            dropped["tools.web_search." + ("blocked_domains" if request.search.blocked else "max_uses")] = None
+        lost = {"blocked_domains": request.search.blocked, "max_uses": request.search.max_uses}
+        dropped.update((f"tools.web_search.{name}", None) for name, value in lost.items() if value)
     if tools:
         body |= present(tools=tools, tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
-    body["input"] = [item for message in request.messages for item in _items(message, profile)]
-    for name, value in request.sampling.items():
-        if name in ("temperature", "top_p"):
-            body[name] = value
-        else:
-            dropped[name] = None
+    # The word does not count in `instructions`.
+    reminder = Message("system", openai_shapes.json_reminder(request, request.messages[0].parts))
+    body["input"] = [item for message in (reminder, *request.messages) for item in _items(message, profile)]
+    body |= request.sampling
     text = present(verbosity=request.verbosity)
     if request.output and request.output.schema is not None:
         text["format"] = {"type": "json_schema", **openai_shapes.write_schema(request.output)}
     elif request.output:
         text["format"] = {"type": "json_object"}
-    if request.cache_key and not profile.openai_hints:
-        dropped["prompt_cache_key"] = None
     body |= present(
         max_output_tokens=request.limit,
         reasoning=reasoning_field(request.thinking, profile),
         text=text or None,
-        prompt_cache_key=request.cache_key if profile.openai_hints else None,
+        prompt_cache_key=request.cache_key,
         stream=request.stream or None,
     )
     include = [ENCRYPTED_REASONING] if profile.thinking != () else []
@@ -71,12 +67,10 @@ def sealed_item(data: Json) -> Json | None:
         return None
     if item.get("type") == "web_search_call":
         return {key: item[key] for key in ("type", "id", "status", "action") if key in item}
-    if item.get("encrypted_content"):
-        keys = ("id", "summary", "encrypted_content")
-    elif item.get("content"):
-        keys = ("summary", "content")  # type: ignore[assignment]  # with nothing stored, an id would point nowhere
-    else:
+    if not (item.get("encrypted_content") or item.get("content")):
         return None
+    # With nothing stored, an id without encrypted content would point nowhere.
+    keys = ("id", "summary", "encrypted_content") if item.get("encrypted_content") else ("summary", "content")
     return {"type": "reasoning", "summary": [], **{key: item[key] for key in keys if item.get(key)}}
 
 
@@ -120,7 +114,7 @@ def _part(part: Text | Media) -> Json:
     if part.kind == "image":
         return {"type": "input_image", "image_url": part.link, "detail": part.detail or "auto"}
     if part.kind == "audio":
-        return openai_shapes.write_audio(part)
+        return {"type": "input_audio", "audio_url": part.link}
     if part.url:
         return {"type": "input_file", "file_url": part.url}
     return {"type": "input_file", "filename": openai_shapes.file_name(part), "file_data": part.link}

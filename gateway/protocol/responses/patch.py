@@ -11,7 +11,7 @@ from gateway.protocol.responses.write import OUR_ITEM
 from gateway.protocol.types import Request
 from gateway.protocol.wire import Json
 
-TOOL_NAME = r"[A-Za-z0-9_-]{1,64}"
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _CALLS = ("function_call", "custom_tool_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
 
@@ -40,13 +40,16 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         patching.no_empty_tools(body)
 
     tools = [tool for holder in holders for tool in holder.get("tools") or () if tool["type"] in ("function", "custom")]
-    patching.schemas((tool for tool in tools if tool["type"] == "function"), "parameters")
     paired = [item for item in items if item.get("type") in _CALLS or item.get("type") in _OUTPUTS]
+    calls = (item for item in paired if item["type"] == "function_call")
+    patching.functions((tool for tool in tools if tool["type"] == "function"), calls)
+    outputs = (item for item in paired if item["type"] in _OUTPUTS)
+    patching.result_media(outputs, "output", {"input_image": "image"}, "input_text", to, dropped)
     patching.call_ids(((item, "call_id", item["type"] in _CALLS) for item in paired), to)
     named = tools + [item for item in paired if item["type"] in _CALLS]
     if isinstance(choice := body.get("tool_choice"), dict):
         named += (choice.get("tools") or ()) if choice["type"] == "allowed_tools" else [choice]
-    patching.tool_names((holder for holder in named if not holder.get("namespace")), re.compile(TOOL_NAME))
+    patching.tool_names((holder for holder in named if not holder.get("namespace")), TOOL_NAME)
 
 
 def _remove_search(holders: Iterable[Json]) -> None:

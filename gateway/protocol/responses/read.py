@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
+from gateway.protocol.events import source_of
 from gateway.protocol.names import ClientCalls
 from gateway.protocol.types import Call, Reasoning, Searched, Stop, Text
 from gateway.protocol.usage import Reported
@@ -204,6 +205,6 @@ class ResponsesReader(Reader):
         action = given.get("action") or {}
         self._searches += action.get("type", "search") == "search" and given.get("status") != "failed"
         query = action.get("query") or next(iter(action.get("queries") or ()), "") or action.get("url") or ""
-        sources = tuple(openai_shapes.read_source(page) for page in action.get("sources") or () if page.get("url"))
+        sources = tuple(source_of(page) for page in action.get("sources") or () if page.get("url"))
         self.blocks.add(Searched(str(query), sources))
         self.blocks.add(Reasoning("", self.seal({"item": dict(given)})))
