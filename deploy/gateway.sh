@@ -11,8 +11,8 @@ refuse() { echo "Error: $file, line $number: $1." >&2 && exit 1; }
 # Read as systemd reads them, not as a script: a URL may hold & or $.
 setting='^[[:space:]]*([A-Za-z_][A-Za-z0-9_]*)[[:space:]]*=[[:space:]]*(.*[^[:space:]])?[[:space:]]*$'
 for file in "{{config_dir}}/deployment.env" "{{config_dir}}/gateway.env"; do
-    number=0
-    while IFS= read -r line || [[ $line ]]; do
+    number=0 lines=$(sed 's/\r$//; s/\r/\n/g' "$file")
+    while IFS= read -r line; do
         number=$((number + 1))
         [[ ! ${line#$'\xef\xbb\xbf'} =~ ^[[:space:]]*([#\;]|$) ]] || continue
         [[ $line =~ $setting ]] || refuse "systemd would skip it. Write NAME=VALUE, with no 'export' or byte order mark"
@@ -21,7 +21,7 @@ for file in "{{config_dir}}/deployment.env" "{{config_dir}}/gateway.env"; do
         [[ $value != *[[:space:]]\#* || $value == [\"\']*[\"\'] ]] || refuse "give the comment a line of its own"
         if [[ $value == \"*\" || $value == \'*\' ]]; then value=${value:1:-1}; fi
         export "$name=$value"
-    done < <(sed 's/\r$//; s/\r/\n/g' "$file")
+    done <<<"$lines"
 done
 
 HOME="{{data_dir}}" exec setpriv --reuid="{{user}}" --regid="$(id -g "{{user}}")" --clear-groups --no-new-privs \
