@@ -128,7 +128,7 @@ def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str |
     if other:
         best = max(other, key=other.__getitem__)
         return best, f"another host, score {other[best][0]:.2f}"
-    return None, "no entry fits" + f"; names routed by prefix use {own}" * bool(own)
+    return None, f"no entry fits; names routed by prefix use {own}" if own else "no entry fits"
 
 
 def _vendors_entry(provider: Provider, entries: Catalog) -> str:

@@ -126,7 +126,8 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: List
     if upstream.format != "auto":
         return upstream.format, "the provider's setting"
     if listing:
-        return listing.format, f"the catalog entry {upstream.catalog_entry or 'of the vendor'}"
+        entry = upstream.catalog_entry
+        return listing.format, f"the catalog entry {entry}" if entry else "the vendor's catalog entry"
     by_path = endpoints.format_named_by(upstream.base_url)
     # A host alone does not outweigh a path: one who pastes DeepSeek's /anthropic URL wants that format.
     if upstream.preset and (upstream.is_named_vendor or by_path in (None, upstream.preset.format)):
