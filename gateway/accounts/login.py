@@ -19,9 +19,12 @@ from models import User
 
 SIGN_UP_MODES = ("closed", "open", "invitation")
 MIN_PASSWORD, MAX_PASSWORD = 8, 256
-LINK_DAYS = 7
+LINK_DAYS, LOGIN_DAYS = 7, 14
 _SIGN_UP, _LINK = "sign_up", "admin_link"
 _QUARTER, _HOUR = 900, 3600
+
+# What a login's signed cookie carries: the user's id, their stamp, and a serial number of its own.
+Ticket = tuple[int, str, str]
 
 
 class TooManyTriesError(InputError):
@@ -48,14 +51,21 @@ def sign_in(name: str, password: str, address: str) -> User:
     return user
 
 
-def stamp(user: User) -> str:
-    """What a login carries. It changes with the password's salt, so it also tells apart two users given one id."""
-    return keys.digest(f"{user.password_hash}:{user.login_epoch}")
+def new_ticket(user: User) -> Ticket:
+    return user.id, _stamp(user), secrets.token_hex(16)
 
 
-def resume(user_id: int, carried: str) -> User | None:
+def resume(ticket: Ticket) -> User | None:
+    user_id, stamp, serial = ticket
+    if store.rows("SELECT 1 FROM throttles WHERE name = ?", (f"signed-out:{serial}",)):
+        return None
     user = User.get_or_none(User.id == user_id)
-    return user if user and user.enabled and hmac.compare_digest(stamp(user), carried) else None
+    return user if user and user.enabled and hmac.compare_digest(_stamp(user), stamp) else None
+
+
+def sign_out(ticket: Ticket) -> None:
+    """Remembered for as long as a copy of the cookie could last."""
+    throttle.take(f"signed-out:{ticket[2]}", 1, LOGIN_DAYS * 86_400)
 
 
 def set_password(user: User, password: str) -> User:
@@ -144,6 +154,11 @@ def create_admin(token: str, name: str, password: str) -> User:
     refuse_spent()
     hashed = _hash(password)
     return store.write(job)
+
+
+def _stamp(user: User) -> str:
+    """It changes with the password's salt, so it also tells apart two users given one id."""
+    return keys.digest(f"{user.password_hash}:{user.login_epoch}")
 
 
 def _end_logins(user: User, **changes: str | None) -> User:

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from flask import Flask
+from werkzeug.utils import redirect
 
 from gateway import tasks
 from gateway.settings import Settings
@@ -27,6 +28,8 @@ def install(app: Flask, settings: Settings) -> None:
 
     def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
+        if path == "/" and "text/html" in environ.get("HTTP_ACCEPT", ""):
+            return redirect(PREFIX)(environ, start_response)
         if path != PREFIX and not path.startswith(PREFIX + "/"):
             return api(environ, start_response)
         with building:

@@ -29,6 +29,8 @@ def sign_in() -> ResponseReturnValue:
 
 @action(routes, "/sign-out", home)
 def sign_out() -> None:
+    if g.user:
+        login.sign_out(session["login"])
     session.clear()
 
 
@@ -80,4 +82,4 @@ def prefer() -> ResponseReturnValue:
 def begin_login(user: User) -> None:
     session.clear()
     session.permanent = True
-    session["login"], g.user = (user.id, login.stamp(user)), user
+    session["login"], g.user = login.new_ticket(user), user

@@ -52,7 +52,7 @@ def rounded(amount: str | int | None) -> str:
     if amount is None:
         return NOTHING
     value = _decimal(amount)
-    step = "0.01" if abs(value) >= 10 else "0.0001" if abs(value) >= Decimal("0.01") else "0.000001"
+    step = "0.01" if abs(value) >= 1 else "0.0001" if abs(value) >= Decimal("0.01") else "0.000001"
     return dollars(str(value.quantize(Decimal(step), ROUND_DOWN) or value))
 
 

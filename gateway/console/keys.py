@@ -18,8 +18,8 @@ MAX_KEYS = 100  # that a customer can make for themselves
 
 @routes.get("/keys")
 def index(made: str = "") -> str:
-    owner, after = pages.scope(), pages.number_argument("after") or 0
-    page = pages.by_id(lambda limit: reports.api_keys(user_id=owner, after=after, limit=limit), "after")
+    after = pages.number_argument("after") or 0
+    page = pages.by_id(lambda limit: reports.api_keys(user_id=pages.scope(), after=after, limit=limit), "after")
     return pages.render("keys.html", page=page, made=made, url=store.settings().public_url)
 
 

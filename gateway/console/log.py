@@ -10,9 +10,9 @@ from flask import Blueprint, Response, g
 from flask.typing import ResponseReturnValue
 
 from gateway import tasks
-from gateway.billing import reports, typed
+from gateway.billing import reports, rollups, typed
 from gateway.billing.ledger import COUNTS
-from gateway.console import language, pages
+from gateway.console import pages
 from gateway.console.pages import argument
 from gateway.inputs import InputError
 from models import ApiKey
@@ -25,13 +25,12 @@ _MORE_COLUMNS = ("estimated", "first_token_ms", "duration_ms", "error")
 
 @routes.get("/requests")
 def index() -> ResponseReturnValue:
-    try:
-        if argument("id"):
+    if argument("id"):
+        try:
             return pages.go(".show", request_id=_request(argument("id"))["id"])
-        filters = _filters()
-        page = pages.by_id(lambda limit: reports.requests(limit=limit, before=argument("before"), **filters))
-    except InputError as error:
-        g.problem, page = language.translate(str(error)), pages.Page([], None, None)
+        except InputError as error:
+            pages.refuse(error)
+    page = pages.by_id(lambda limit: reports.requests(limit=limit, before=argument("before"), **_filters()))
     table, keys = pages.routing_table(), [] if g.operating else reports.api_keys(user_id=g.user.id, limit=200)
     return pages.render(
         "log.html",
@@ -39,7 +38,8 @@ def index() -> ResponseReturnValue:
         outcomes=reports.OUTCOMES,
         keys=[(key["id"], key["name"] or key["hint"]) for key in keys],
         providers=[upstream.name for upstream in table.upstreams.values()] if g.operating else [],
-    ), 400 if "problem" in g else 200
+        models=list(table.mappings) if g.operating else [row["model"] for row in rollups.totals(["model"], g.user.id)],
+    )
 
 
 @routes.get("/requests.csv")

@@ -57,7 +57,7 @@ class Page:
 def paged(fetch: Callable[[int, int], list[Any]]) -> Page:
     """`fetch` takes a limit and an offset. One row more than a page tells whether another follows."""
     number = number_argument("page") or 1
-    rows = fetch(PAGE_SIZE + 1, (number - 1) * PAGE_SIZE)
+    rows = _fetched(fetch, PAGE_SIZE + 1, (number - 1) * PAGE_SIZE)
     newer = this_page(page=number - 1) if number > 1 else None
     return Page(rows[:PAGE_SIZE], newer, this_page(page=number + 1) if len(rows) > PAGE_SIZE else None)
 
@@ -68,9 +68,23 @@ def numbered(rows: list[Any]) -> Page:
 
 def by_id(fetch: Callable[[int], list[dict[str, Any]]], cursor: str = "before") -> Page:
     """For a long list, which goes on from its last row's id. `fetch` takes a limit."""
-    rows = fetch(PAGE_SIZE + 1)
+    rows = _fetched(fetch, PAGE_SIZE + 1)
     older = this_page(**{cursor: rows[PAGE_SIZE - 1]["id"]}) if len(rows) > PAGE_SIZE else None
     return Page(rows[:PAGE_SIZE], None, older, this_page(**{cursor: None}) if argument(cursor) else None)
+
+
+def refuse(error: Exception) -> None:
+    """The page being made shows this reason."""
+    g.problem = language.translate(str(error))
+
+
+def _fetched(fetch: Callable[..., list[T]], *bounds: int) -> list[T]:
+    """A filter that cannot be read gives an empty list with the reason, so that it can be put right in place."""
+    try:
+        return fetch(*bounds)
+    except InputError as error:
+        refuse(error)
+        return []
 
 
 def routing_table() -> table.RoutingTable:
@@ -106,7 +120,7 @@ def action(routes: Blueprint, rule: str, page: View) -> Callable[[View], View]:
             try:
                 return view(**found) or redirect(g.page_url, 303)
             except (InputError, GatewayError) as error:
-                g.problem = language.translate(str(error))
+                refuse(error)
                 shown = off_the_loop(lambda: page(**arguments))
                 if isinstance(error, login.TooManyTriesError):
                     return shown, 429, {"Retry-After": str(error.seconds)}
@@ -124,7 +138,8 @@ def go(endpoint: str, **values: Any) -> ResponseReturnValue:
 def done(action: str, subject: str, message: str = "", **more: object) -> None:
     """Record a change, with the form's settings, and say so on the next page."""
     given = {name: request.form.getlist(name) for name in request.form if field(name).strip()}
-    given = {name: values for name, values in given.items() if name not in ("csrf_token", "once", "next")}
+    given = {name: values for name, values in given.items() if name not in ("csrf_token", "once", "next", "switch")}
+    given |= {name: ["off"] for name in request.form.getlist("switch") if not ticked(name)}
     audit.record(g.user.name, action, subject, audit.summary(given | more))
     if message:
         flash(message)

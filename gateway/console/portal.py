@@ -33,7 +33,7 @@ def price_list() -> str:
 
 
 @routes.get("/connect")
-def connect() -> str:
+def connect(key: str = "") -> str:
     table = pages.routing_table()
     models = [row["model"] for row in customers.price_list(g.user.id) if row["kind"] == "chat"]
     wishes = (pages.argument("model"), (table.default() or {}).get("name"), *models[:1])
@@ -50,7 +50,14 @@ def connect() -> str:
         env=client_settings.ClientSettings(found.env).as_text(),
         notes=[language.translate(note.strip()) for note in found.notes],
         placeholder=client_settings.KEY_PLACEHOLDER,
+        key=key,
     )
+
+
+@action(routes, "/connect/key", connect)
+def connect_with_key() -> str:
+    """From the page of a new key. It is a form, so that the key is in no URL."""
+    return pages.off_the_loop(lambda: connect(field("key")))
 
 
 @routes.get("/account")

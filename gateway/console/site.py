@@ -46,7 +46,7 @@ def create(settings: Settings) -> Flask:
         SESSION_COOKIE_SAMESITE="Lax",  # a payer comes back from the processor's site
         SESSION_COOKIE_SECURE=settings.public_url.startswith("https:"),
         SESSION_REFRESH_EACH_REQUEST=False,
-        PERMANENT_SESSION_LIFETIME=timedelta(days=14),
+        PERMANENT_SESSION_LIFETIME=timedelta(days=login.LOGIN_DAYS),
         SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365),  # a file's URL changes with its content
         MAX_CONTENT_LENGTH=500_000,
         WTF_CSRF_TIME_LIMIT=None,
@@ -74,7 +74,9 @@ def _admit() -> Any:
     if request.endpoint == "static":
         return None
     if "login" in session:
-        g.user = login.resume(*session["login"])
+        g.user = login.resume(session["login"])
+        if g.user is None:
+            del session["login"]  # or the next cookie would renew it
     if request.url_rule is None or request.blueprint == access.routes.name:
         return None
     if g.user is None:
@@ -90,6 +92,8 @@ def _add_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     if request.endpoint != "static" or response.status_code >= 400:
         response.headers["Cache-Control"] = "no-store"
+    if response.status_code == 303 and "X-Keep-Page" in request.headers:
+        response.status_code = 204  # console.js goes there itself; a script cannot read a redirect
     return response
 
 

@@ -38,12 +38,16 @@ _WORDS = {
     "rerank": _("Rerank"),
     "exact": _("By name"),
     "prefix": _("By prefix"),
-    # Why a key is set aside
-    "bad_key": _("Key refused"),
+    # Why an attempt failed, or a key is set aside
+    "bad_key": _("Upstream key refused"),
     "no_quota": _("Out of quota"),
     "rate_limit": _("Rate-limited"),
     "no_model": _("No such model"),
     "server": _("Upstream failure"),
+    "bad_request": _("Request refused"),
+    "overflow": _("Prompt too long"),
+    "too_large": _("Request too large"),
+    "stale_state": _("Earlier reasoning refused"),
     # Limits
     "requests_per_minute": _("Requests a minute"),
     "tokens_per_minute": _("Tokens a minute"),

@@ -59,7 +59,10 @@ def test_from_the_first_start_to_an_itemised_bill(start_gateway, vendor, new_pag
     _press(operator, "Create and sign in")
 
     _press(operator, "Add a provider", "link")
-    _fill(operator, name="vendor", base_url=vendor.url(CHAT), keys=f"{VENDOR_KEY}\n")
+    _fill(operator, name="vendor", base_url="no address", keys=f"{VENDOR_KEY}\n")
+    _press(operator, "Add the provider")
+    expect(operator.get_by_role("alert")).to_contain_text("must begin with http")
+    _fill(operator, base_url=vendor.url(CHAT))  # the key is still in its box
     _press(operator, "Add the provider")
     vendor.reply(Raw({"data": [{"id": "deepseek-v4-pro"}, {"id": "unwanted"}]}))
     _press(operator, "Choose models")
@@ -103,12 +106,13 @@ def test_from_the_first_start_to_an_itemised_bill(start_gateway, vendor, new_pag
     _press(customer, "API 密钥", "link")
     _press(customer, "创建密钥")
     key = customer.locator("#shown-once pre").inner_text()
-    customer.reload()
+    customer.locator("#shown-once form button").click()
+    expect(customer.locator("pre").first).to_contain_text(f"ANTHROPIC_AUTH_TOKEN={key}")
+    _press(customer, "curl")
+    expect(customer.locator("#client")).to_contain_text(re.compile(f"curl .*{key}", re.S))
+    customer.goto(f"{gateway.url}/console/keys")
     expect(customer.locator("tbody tr")).to_have_count(1)
     assert key not in customer.content()
-    customer.goto(f"{gateway.url}/console/connect")
-    customer.locator("[data-fill]").fill(key)
-    expect(customer.locator("pre").first).to_contain_text(f"ANTHROPIC_AUTH_TOKEN={key}")
 
     vendor.reply(Turn("Hello.", usage=Usage(1000, 200, cache_read=5000)))
     assert post(MESSAGES, gateway.url, key, "deepseek-v4-pro").ok
@@ -124,6 +128,7 @@ def test_from_the_first_start_to_an_itemised_bill(start_gateway, vendor, new_pag
     _press(operator, "Dashboard", "link")
     expect(operator.locator(".chart canvas")).to_have_count(6)
     expect(operator.locator(".stats")).to_contain_text("$0.0075")
+    expect(operator.locator(".stats")).to_be_in_viewport(ratio=1)
     assert [model["name"] for model in gateway.json("model", "list")] == ["deepseek-v4-pro"]
     assert gateway.json("user", "show", "小明")["balance"] == "19.9925"
     gateway.run("ledger", "verify")

@@ -110,6 +110,12 @@ def test_a_key_is_shown_once_works_and_is_revoked(world):
     assert world.call(key, world.model).status_code == 401
 
 
+def test_a_filter_that_names_no_user_is_refused_in_place(world):
+    for area in ("keys", "orders", "requests"):
+        page = world.admin.get(f"{ADMIN}/{area}?user=nobdy")
+        assert "no user named" in page.problem and 'value="nobdy"' in page.html, area
+
+
 def test_the_bill_is_itemised_and_outlives_the_log(world):
     lines = "Input 1,000 × $3.00 $0.003 Output 200 × $15.00 $0.003 Charged $0.006"
     path = f"/console/requests/{world.ids['request_id']}"
@@ -163,7 +169,8 @@ def test_stripe_alerts_prices_and_the_token_are_set_without_a_terminal(world, ve
     assert "took the test" in world.admin.send(page, "/test").text and vendor.last.path == "/hook"
     world.admin.send(f"{settings}/pricing", "/markup", percent="20 %")
     world.admin.send(f"{settings}/pricing", "/groups/set", multiplier="0.5")
-    assert world.run("price", "markup") == "20%" and "$7.50" in world.customer.get("/console/prices").text
+    assert world.run("price", "markup") == "20%"
+    assert "$1.50 $7.50" in world.customer.get("/console/prices").text
     token = _shown_once(world.admin.send(settings, "/token"))
     assert world.app.test_client().get("/admin/catalog", headers={"x-api-key": token}).status_code == 200
     assert "Every balance" in world.admin.send(settings, "/verify").text
@@ -194,6 +201,8 @@ def test_the_audit_trail_has_commands_and_forms_but_no_secret(world):
     ]
     assert "input_price=7" in trail[-3][3] and "credit=3" in trail[-1][3]
     assert not re.search(f"-secret|secret-|sk-gw|made_up|{PASSWORD}|{world.epay.key}", str(trail))
+    world.admin.send(f"{ADMIN}/users/{world.gateway.json('user', 'show', 'audited')['id']}", "/settings", enabled=None)
+    assert "enabled=off" in world.admin.get(f"{ADMIN}/audit?search=audited").text
     assert "provider add audited" in world.admin.get(f"{ADMIN}/audit?search=AUDITED").text
 
 

@@ -97,6 +97,15 @@ def test_changing_the_password_ends_the_other_logins(world):
     assert not here.signed_in
 
 
+def test_signing_out_ends_a_copy_of_that_login_but_no_other(world):
+    (name, here), there, thief = world.user(), world.visitor(), world.visitor()
+    there.sign_in(name)
+    thief.client.set_cookie("gateway_login", here.client.get_cookie("gateway_login", path="/console").value)
+    assert thief.signed_in
+    here.send("/console/account", "/sign-out")
+    assert (here.signed_in, thief.signed_in, there.signed_in) == (False, False, True)
+
+
 @pytest.mark.parametrize("command", ["admin password {}", "user set {} --disable", "user remove {}"])
 def test_a_command_ends_a_login(world, command):
     name, visitor = world.user()

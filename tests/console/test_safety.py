@@ -43,13 +43,13 @@ def test_a_customer_is_refused_on_every_admin_route(world):
 def test_another_customer_finds_nothing_of_the_first_on_any_route(world):
     _, other = world.user()
     token, before = other.token, world.state()
-    marks = [world.ids["request_id"], world.ids["order_id"], "customer", world.key[-4:] + "<"]
+    marks = [world.ids["request_id"], world.ids["order_id"], "%s customer", world.key[-4:] + "<"]
     query = {"user": world.name, "key_id": world.ids["key_id"], "charges": 1}
     for method, path, rule in _private(world):
         if rule.arguments and not path.startswith("/console/admin"):
             assert _visit(other, method, path, token).status == 404, path
         elif method == "GET":
-            text = other.client.get(path, query_string=query).text.replace("+customer", "")
+            text = other.client.get(path, query_string=query).text
             assert not [mark for mark in marks if mark in text], path
     assert "No request has that id" in other.get(f"/console/requests?id={world.ids['request_id']}").problem
     assert world.state() == before
@@ -135,6 +135,12 @@ def test_errors_under_the_console_are_pages_and_those_beside_it_stay_json(world)
         assert (page.status, "There is no such page." in page.text) == (404, True)
     assert world.customer.post("/console/keys/new", {"name": "x" * 600_000}).status == 413
     assert world.customer.client.get("/consoles").is_json
+
+
+def test_a_browser_at_the_root_is_sent_to_the_console(world):
+    client = world.app.test_client()
+    assert client.get("/", headers={"Accept": "text/html,*/*"}).headers["Location"] == "/console"
+    assert client.get("/").is_json
 
 
 def test_the_api_neither_opens_a_session_nor_imports_the_console(world):

@@ -1,13 +1,11 @@
 """Everyone's orders, and the answer to "I paid, where is it?"."""
 
-from functools import partial
-
-from flask import Blueprint, g
+from flask import Blueprint
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from gateway.billing.payments import checkout, orders
-from gateway.console import language, pages
+from gateway.console import pages
 from gateway.console.pages import action, argument, field
 from gateway.inputs import InputError
 
@@ -16,13 +14,13 @@ routes = Blueprint("orders", __name__, url_prefix="/orders")
 
 @routes.get("")
 def index() -> ResponseReturnValue:
-    try:
-        if argument("search"):
+    if argument("search"):
+        try:
             return pages.go(".show", order_id=orders.find(argument("search")).id)
-        page = pages.paged(partial(orders.listing, pages.scope(), argument("state")))
-    except InputError as error:
-        g.problem, page = language.translate(str(error)), pages.Page([], None, None)
-    return pages.render("admin/orders.html", page=page, states=orders.STATES), 400 if "problem" in g else 200
+        except InputError as error:
+            pages.refuse(error)
+    page = pages.paged(lambda limit, offset: orders.listing(pages.scope(), argument("state"), limit, offset))
+    return pages.render("admin/orders.html", page=page, states=orders.STATES)
 
 
 @routes.get("/<order_id>")

@@ -1,6 +1,7 @@
 """Sign-up, the markup and groups, payment processors and alerts."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
@@ -90,6 +91,7 @@ def payments() -> str:
         "admin/payments.html",
         found=found,
         callbacks=callbacks,
+        private=urlsplit(store.settings().public_url).hostname in ("127.0.0.1", "localhost", "::1", "0.0.0.0"),
         currencies=processors.CURRENCIES,
         events=stripe_checkout.EVENTS,
     )

@@ -1,7 +1,9 @@
 // Conveniences only: every page and form also works without this file.
 
 const each = (selector, work) => document.querySelectorAll(selector).forEach(work);
-const on = (type, selector, work) => each(selector, (node) => node.addEventListener(type, (event) => work(node, event)));
+const parse = async (reply) => new DOMParser().parseFromString(await reply.text(), "text/html");
+const on = (type, selector, work) =>
+  addEventListener(type, (event) => event.target.closest(selector) && work(event.target.closest(selector), event));
 
 // A page that answers a form takes its own address, so that a reload does not send the form again.
 if (document.body.dataset.url) history.replaceState(null, "", document.body.dataset.url);
@@ -19,18 +21,33 @@ each("table.cards", (table) => {
   }
 });
 
-each("form[data-refused]", (form) => {
-  form.prepend(document.querySelector("[role=alert]"));
+function refuse(form, reason) {
+  each(".notice[role]", (old) => old.remove());
+  form.prepend(reason);
   form.closest("details")?.setAttribute("open", "");
-  form.firstChild.scrollIntoView({ block: "center" });
-});
+  reason.scrollIntoView({ block: "center" });
+}
+each("form[data-refused]", (form) => refuse(form, document.querySelector("[role=alert]")));
 
+// The server never sends a secret back, so a form that holds one stays on the page until it is accepted.
+async function sendInPlace(form) {
+  const body = new URLSearchParams(new FormData(form));
+  const reply = await fetch(form.action, { method: "POST", body, headers: { "X-Keep-Page": "1" } });
+  if (reply.ok) return location.assign(reply.headers.get("Location"));
+  refuse(form, (await parse(reply)).querySelector("[role=alert]"));
+  rest();
+}
+
+const rest = () => each("[aria-busy]", (button) => button.removeAttribute("aria-busy"));
+addEventListener("pageshow", rest);
 on("submit", "form[method=post]", (form, event) => {
   const busy = form.querySelector("[aria-busy]");
   if (busy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return event.preventDefault();
   event.submitter?.setAttribute("aria-busy", "true");
+  if (!form.querySelector("[data-keep]")) return;
+  event.preventDefault();
+  sendInPlace(form).catch(() => form.submit());
 });
-addEventListener("pageshow", () => each("[aria-busy]", (button) => button.removeAttribute("aria-busy")));
 
 on("click", ".copy button", async (button) => {
   const text = button.parentNode.querySelector("pre");
@@ -42,8 +59,10 @@ on("click", ".copy button", async (button) => {
   setTimeout(() => (button.textContent = button.dataset.label), 1500);
 });
 
+on("click", "#log tbody tr", (row, event) => {
+  if (!event.target.closest("a") && getSelection().isCollapsed) row.querySelector("a").click();
+});
 on("click", "[data-amount]", (button) => (button.form.amount.value = button.dataset.amount));
-on("change", "[data-submit] select", (select) => select.form.requestSubmit());
 on("change", "select[name=preset]", (select) => (select.form.base_url.placeholder = select.selectedOptions[0].dataset.url ?? ""));
 
 on("input", "[data-filter]", (input) =>
@@ -51,20 +70,33 @@ on("input", "[data-filter]", (input) =>
 );
 on("change", "[data-tick]", (box) => each(".choices label:not([hidden]) input:enabled", (one) => (one.checked = box.checked)));
 
-// A customer's key is put into the settings here, and never sent.
-on("input", "[data-fill]", (input) =>
+// A customer's key is put into the settings here, and never sent. Another client or model leaves it in its field.
+function fill(input) {
   each(".copy pre", (text) => {
     text.dataset.blank ??= text.textContent;
-    const key = input.value.trim().replace(/[^\w-]/g, "");
+    const key = input.value.replace(/[^\w-]/g, "");
     text.textContent = text.dataset.blank.replaceAll(input.dataset.fill, key || input.dataset.fill);
-  }),
-);
+  });
+}
+each("[data-fill]", fill);
+on("input", "[data-fill]", fill);
+on("keydown", "[data-fill]", (_, event) => event.key === "Enter" && event.preventDefault());
+on("change", "#connect select", (select) => select.form.requestSubmit(document.querySelector("#client [aria-current]")));
+on("submit", "#connect", async (form, event) => {
+  event.preventDefault();
+  const url = `${form.action}?${new URLSearchParams(new FormData(form, event.submitter))}`;
+  const fresh = (await parse(await fetch(url))).querySelector("#client");
+  if (!fresh) return location.assign(url);
+  document.querySelector("#client").replaceWith(fresh);
+  history.replaceState(null, "", url);
+  each("[data-fill]", fill);
+});
 
 // An open order shows its payment as soon as that is known.
 each("[data-await]", (node) =>
   setInterval(async () => {
     if (document.hidden) return;
-    const page = new DOMParser().parseFromString(await (await fetch(node.dataset.await)).text(), "text/html");
+    const page = await parse(await fetch(node.dataset.await));
     if (!page.querySelector("[data-await]")) location.replace(node.dataset.await);
   }, 3000),
 );
