@@ -138,8 +138,9 @@ def go(endpoint: str, **values: Any) -> ResponseReturnValue:
 def done(action: str, subject: str, message: str = "", **more: object) -> None:
     """Record a change, with the form's settings, and say so on the next page."""
     given = {name: request.form.getlist(name) for name in request.form if field(name).strip()}
-    given = {name: values for name, values in given.items() if name not in ("csrf_token", "once", "next", "switch")}
-    given |= {name: ["off"] for name in request.form.getlist("switch") if not ticked(name)}
+    given = {name: values for name, values in given.items() if name not in ("csrf_token", "once", "next")}
+    switches = [name.removeprefix("switch:") for name in request.form if name.startswith("switch:")]
+    given |= {name: ["off"] for name in switches if not ticked(name)}
     audit.record(g.user.name, action, subject, audit.summary(given | more))
     if message:
         flash(message)

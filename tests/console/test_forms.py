@@ -170,7 +170,8 @@ def test_stripe_alerts_prices_and_the_token_are_set_without_a_terminal(world, ve
     world.admin.send(f"{settings}/pricing", "/markup", percent="20 %")
     world.admin.send(f"{settings}/pricing", "/groups/set", multiplier="0.5")
     assert world.run("price", "markup") == "20%"
-    assert "$1.50 $7.50" in world.customer.get("/console/prices").text
+    world.run("model", "add", "listed", "--provider", HOSTILE, "--input-price=3", "--output-price=15")
+    assert "listed – $1.50 $7.50" in world.customer.get("/console/prices").text
     token = _shown_once(world.admin.send(settings, "/token"))
     assert world.app.test_client().get("/admin/catalog", headers={"x-api-key": token}).status_code == 200
     assert "Every balance" in world.admin.send(settings, "/verify").text
@@ -214,7 +215,7 @@ def test_junk_in_any_field_of_any_form_is_never_a_server_error(world):
         for path in world.pages()
         for visitor in [world.admin if "/admin" in path else world.customer]
         for action, fields in visitor.get(path).forms
-        if action and not action.endswith(skipped)
+        if not action.endswith(skipped)
     }
     assert len(forms) > 30
     for (visitor, action), fields in forms.items():

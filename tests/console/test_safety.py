@@ -46,7 +46,9 @@ def test_another_customer_finds_nothing_of_the_first_on_any_route(world):
     marks = [world.ids["request_id"], world.ids["order_id"], "%s customer", world.key[-4:] + "<"]
     query = {"user": world.name, "key_id": world.ids["key_id"], "charges": 1}
     for method, path, rule in _private(world):
-        if rule.arguments and not path.startswith("/console/admin"):
+        if path.startswith("/console/admin"):
+            continue  # refused to every customer
+        if rule.arguments:
             assert _visit(other, method, path, token).status == 404, path
         elif method == "GET":
             text = other.client.get(path, query_string=query).text

@@ -16,7 +16,7 @@ _numbers = itertools.count(1)
 
 
 class Page(HTMLParser):
-    """`forms` holds each form's action, and the values that a browser would send."""
+    """`forms` holds each POST form's action, and the values that a browser would send."""
 
     def __init__(self, response):
         super().__init__()
@@ -31,7 +31,7 @@ class Page(HTMLParser):
         self.tags.append((tag, given))
         if tag == "form":
             self._fields = {}
-            self.forms.append((given.get("action"), self._fields))
+            self.forms += [(given["action"], self._fields)] if given.get("method") == "post" else []
         elif tag in ("select", "textarea"):
             self._open = tag, given["name"]
             self._fields |= {given["name"]: ""} if tag == "textarea" else {}
@@ -52,7 +52,7 @@ class Page(HTMLParser):
             self._open = None
 
     def form(self, ending):
-        return next((action, fields) for action, fields in self.forms if action and action.endswith(ending))
+        return next((action, fields) for action, fields in self.forms if action.endswith(ending))
 
 
 class Visitor:
