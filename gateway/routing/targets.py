@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -65,8 +66,10 @@ class Upstream:
 
     @cached_property
     def listed_formats(self) -> dict[str, Listing]:
-        """One listing of a chat model for each format that the catalog shows here."""
-        return {found.format: found for _, found in sorted(self.listings.items()) if found.kind == "chat"}
+        """For each format that the catalog shows here, a chat model at that format's commonest endpoint."""
+        chats = [found for _, found in sorted(self.listings.items()) if found.kind == "chat"]
+        counts = Counter((found.format, found.endpoint) for found in chats)
+        return {found.format: found for found in sorted(chats, key=lambda found: counts[found.format, found.endpoint])}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +117,10 @@ def choose_endpoint(
     wire_format, format_why = CHAT, f"{kind} models use the Chat endpoint"
     if kind == "chat":
         wire_format, format_why = choose_format(upstream, model, own_format, listing)
-    # A model too new for the catalog is served where the others of its format are.
-    listing = upstream.listed_formats.get(wire_format) if format_why == _BY_FAMILY else listing
+    # A model too new for the catalog is served where the others of its format are, unless the base URL leads elsewhere.
+    if listing is None and (sibling := upstream.listed_formats.get(wire_format)):
+        is_on_the_way = urlsplit(upstream.base_url).path in ("", urlsplit(sibling.endpoint or "").path)
+        listing = sibling if is_on_the_way or format_why == _BY_FAMILY else None
     root, root_why = choose_root(upstream, wire_format, listing)
     return wire_format, root, {"format": format_why, "url": root_why}
 

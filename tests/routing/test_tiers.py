@@ -129,6 +129,15 @@ def test_each_rung_of_the_format_ladder_beats_those_below(cli):
     assert format() == GEMINI
 
 
+def test_a_model_too_new_for_the_catalog_is_served_where_most_others_are(cli):
+    models = {"a": listed(), "b": listed(), "odd": listed(provider={"api": HOST + "/beta"})}
+    load_catalog(cli, relay=entry(HOST + "/gateway", models))
+    add(cli, "relay", HOST, "a", "new")
+    for typed, root in (("", "/gateway"), ("/gateway/", "/gateway"), ("/mine/v1", "/mine/v1")):
+        cli.run("provider", "set", "relay", "--base-url", HOST + typed)
+        assert cli.json("route", "new")["url"] == f"{HOST}{root}/chat/completions"
+
+
 def test_a_base_url_for_another_format_is_an_error_that_names_the_setting(cli):
     add(cli, "my relay", HOST + "/anthropic", "m")
     cli.run("model", "set", "m", "--format", CHAT)
