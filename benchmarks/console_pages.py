@@ -13,17 +13,21 @@ import math
 import random
 import re
 import statistics
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import requests
 from msgspec.structs import replace
-from tabulate import tabulate
 
-from gateway import customers, store
+from benchmarks import questions, report, script, upstream
+from benchmarks.processes import Server, free_port
+from benchmarks.systems import Upstream
+from gateway import customers, settings, store
 from gateway.accounts import audit, keys, login
 from gateway.billing import groups, ledger, prices, request_log
 from gateway.billing.payments import checkout, codes, orders, processors
@@ -32,9 +36,8 @@ from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES, Usage
 from gateway.routing import mappings, providers
 from gateway.store import options
 from models import Order, RequestLog, User
-from tests.support import Gateway, Pause, Turn, Vendor, post
 
-LIMIT_MS, DAYS, GAP_SECONDS, LOADS = 300, 90, 0.01, 5
+LIMIT_MS, DAYS, GAP_MS, LOADS, IDLE_MODELS = 300, 90, 10, 5, 300
 PASSWORD = "made-up password"
 # Name, provider, format, input and output price, and share of the traffic.
 MODELS = (
@@ -67,8 +70,11 @@ def fill(count: int, users: int = 1000) -> None:
         sheet = {"input": fresh, "output": output, "cache_read": f"{float(fresh) / 10:g}"}
         target = mappings.TargetOptions(provider=provider, format=wire_format, prices=sheet, context_window=200_000)
         mappings.add(name, target, mappings.Options())
+    for number in range(IDLE_MODELS):
+        target = mappings.TargetOptions(provider="openai", prices={"input": "1", "output": "2"})
+        mappings.add(f"model-{number}", target, mappings.Options())
     groups.add("partners", "0.9")
-    processors.set_epay(url="http://127.0.0.1:9", merchant="1001", key="made-up", rate="7.2")
+    processors.set_epay(url="https://pay.invalid", merchant="1001", key="made-up", rate="7.2")
     codes.add("10", count=60, note="launch")
     login.create_admin(login.new_admin_link().partition("=")[2], "owner", PASSWORD)
     login.set_sign_up_mode("invitation")
@@ -79,7 +85,7 @@ def fill(count: int, users: int = 1000) -> None:
     moments = sorted(itertools.islice(_moments(chance, now), count))
     for start in range(0, count, 5000):
         batch = [(moment, *chance.choices(callers, cum_weights=weights)[0]) for moment in moments[start : start + 5000]]
-        store.write(lambda batch=batch: [_request(chance, *request) for request in batch])
+        store.write(partial(_requests, chance, batch))
     options.put("filled", count)
 
 
@@ -99,6 +105,11 @@ def _moments(chance: random.Random, now: float) -> Iterator[float]:
         busy = (1 - age / DAYS * 0.8) * (0.6 if time.gmtime(moment).tm_wday > 4 else 1)
         if chance.random() < busy * (0.7 + 0.3 * math.sin(moment / 86_400 * math.tau)):
             yield moment
+
+
+def _requests(chance: random.Random, batch: list[tuple[float, int, int]]) -> None:
+    for request in batch:
+        _request(chance, *request)
 
 
 def _request(chance: random.Random, moment: float, user_id: int, key_id: int) -> None:
@@ -142,19 +153,19 @@ def addresses() -> list[str]:
     return found
 
 
-def sign_in(url: str, name: str) -> requests.Session:
-    session = requests.Session()
+def send_form(session: requests.Session, url: str, path: str, **fields: str) -> None:
     token = re.findall(r'name="csrf_token" value="([^"]+)', session.get(f"{url}/console").text)[0]
-    form = {"csrf_token": token, "name": name, "password": PASSWORD}
-    session.post(f"{url}/console/sign-in", form, allow_redirects=False).raise_for_status()
-    return session
+    session.post(url + path, {"csrf_token": token, **fields}, allow_redirects=False).raise_for_status()
 
 
 @contextlib.contextmanager
-def streaming(gateway: Gateway) -> Iterator[list[float]]:
-    """The gaps between the chunks of a stream, which the vendor sends every 10 ms."""
-    gaps: list[float] = []
-    stop = threading.Event()
+def streaming(url: str, vendor_url: str) -> Iterator[Callable[[], int]]:
+    """Keeps a stream open. Gives a function that returns the longest gap in it since the last call, in ms."""
+    name, gaps, stop = f"stream-{time.time_ns()}", [0.0], threading.Event()
+    providers.add(name, upstream.KEYS[:1], providers.Options(base_url=vendor_url, format=CHAT))
+    mappings.add(name, mappings.TargetOptions(provider=name), mappings.Options())
+    path, body = questions.question(script.CHAT, name, script.Script(deltas=60_000, gap_ms=GAP_MS), True)
+    key = keys.add(User.get(User.name == "owner"), name)
 
     def read(reply: requests.Response) -> None:
         last = time.perf_counter()
@@ -162,57 +173,65 @@ def streaming(gateway: Gateway) -> Iterator[list[float]]:
             gaps.append((now := time.perf_counter()) - last)
             last = now
 
-    with Vendor() as vendor:
-        vendor.always(Turn(*[part for _ in range(30_000) for part in ("word ", Pause(GAP_SECONDS))]))
-        name = f"stream-{time.time_ns()}"
-        gateway.run("provider", "add", name, "--base-url", vendor.url(), "--key", "made-up")
-        gateway.run("model", "add", name, "--provider", name)
-        with post(CHAT, gateway.url, gateway.run("key", "add", "owner"), name, stream=True) as reply:
-            reply.raise_for_status()
-            reader = threading.Thread(target=read, args=(reply,))
-            reader.start()
-            try:
-                yield gaps
-                assert reader.is_alive(), "the stream ended before the last page"
-            finally:
-                stop.set()
-                reader.join()
-        gateway.run("model", "remove", name)
-        gateway.run("provider", "remove", name)
+    def longest_gap() -> int:
+        time.sleep(3 * GAP_MS / 1000)
+        if not reader.is_alive():
+            raise RuntimeError("The stream ended before the last page.")
+        longest, gaps[:] = max(gaps), [0.0]
+        return round(longest * 1000)
+
+    with requests.post(url + path, body, headers={"x-api-key": key}, stream=True) as reply:
+        reply.raise_for_status()
+        reader = threading.Thread(target=read, args=(reply,))
+        reader.start()
+        try:
+            yield longest_gap
+        finally:
+            stop.set()
+            reader.join()
+            mappings.remove(name)
+            providers.remove(name)
 
 
-def measure(gateway: Gateway) -> bool:
-    paths, rows = addresses(), []
-    with streaming(gateway) as gaps:
+def milliseconds(work: Callable[[], object]) -> int:
+    began = time.perf_counter()
+    work()
+    return round((time.perf_counter() - began) * 1000)
 
-        def load(session: requests.Session, path: str) -> float:
-            began = time.perf_counter()
-            session.get(gateway.url + path).raise_for_status()
-            return (time.perf_counter() - began) * 1000
 
-        def stall() -> int:
-            """The longest gap since the last call."""
-            time.sleep(3 * GAP_SECONDS)
-            longest, gaps[:] = max(gaps, default=0), []
-            return round(longest * 1000)
+def measure(server: Server, vendor_url: str) -> bool:
+    url, paths, rows = f"http://127.0.0.1:{server.port}", addresses(), []
+    stranger, operator, customer = (requests.Session() for _ in range(3))
 
+    def load(session: requests.Session, path: str) -> int:
+        return milliseconds(lambda: session.get(url + path).raise_for_status())
+
+    with streaming(url, vendor_url) as longest_gap:
         time.sleep(1)
-        stall()
+        longest_gap()
         time.sleep(5)
-        idle, stranger = stall(), requests.Session()
-        building, building_stall = load(stranger, "/console"), stall()
-        operator, customer = sign_in(gateway.url, "owner"), sign_in(gateway.url, BUSIEST[0])
+        idle = longest_gap()
+        others = [("A worker's first page, which builds the console", load(stranger, "/console"), longest_gap())]
+        for session, name in ((operator, "owner"), (customer, BUSIEST[0])):
+            send_form(session, url, "/console/sign-in", name=name, password=PASSWORD)
+        longest_gap()
         for path in paths:
             session = operator if "/admin" in path else stranger if path == "/console" else customer
-            first, *later = (load(session, path) for _ in range(1 + LOADS))
-            rows.append((path[:60], round(first), round(statistics.median(later)), round(max(later)), stall()))
-        exporting = load(customer, "/console/requests.csv") / 1000, stall()
-    print(tabulate(rows, ("page", "first ms", "median ms", "slowest ms", "longest gap ms")))
-    slowest = max(max(row[1:4]) for row in rows)
-    print(f"\n{options.get('filled'):,} requests. Slowest load of any page: {slowest} ms, of {LIMIT_MS} allowed.")
-    print(f"Longest gap in the stream: {max(row[4] for row in rows)} ms with pages loading, {idle} ms without.")
-    print(f"A worker's first request builds the console: {building:.0f} ms, longest gap {building_stall} ms.")
-    print("The busiest customer's whole log as CSV: {:.1f} s, longest gap {} ms.".format(*exporting))
+            cpu = server.cpu_seconds()
+            times = [load(session, path) for _ in range(LOADS)]
+            cpu = (server.cpu_seconds() - cpu) * 1000 / LOADS
+            rows.append((path[:60], times[0], round(statistics.median(times)), max(times), round(cpu), longest_gap()))
+        others.append(("The busiest customer's log as CSV", load(customer, "/console/requests.csv"), longest_gap()))
+        verifying = milliseconds(lambda: send_form(operator, url, "/console/admin/settings/verify"))
+        others.append(("Verifying the ledger", verifying, longest_gap()))
+    title = f"Pages, with {options.get('filled'):,} logged requests (ms)"
+    print(report.table(title, ("Page", "First", "Median", "Slowest", "CPU", "Longest gap"), rows))
+    print(report.table("Long jobs (ms)", ("Job", "Time", "Longest gap"), others))
+    slowest = max(row[3] for row in rows)
+    print(f"Slowest load of any page: {slowest} ms, of {LIMIT_MS} allowed: {report.verdict(slowest <= LIMIT_MS)}.")
+    print(
+        f"Longest gap between deltas {GAP_MS} ms apart: {max(row[5] for row in rows)} ms, and {idle} ms with no pages."
+    )
     return slowest <= LIMIT_MS
 
 
@@ -222,16 +241,18 @@ def main() -> None:
     parser.add_argument("--folder", type=Path)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
+        folder, port = (given.folder or Path(temporary)).resolve(), free_port()
         # One worker, so that the pages and the stream must share it.
-        gateway = Gateway(given.folder or temporary, GATEWAY_WORKERS=1)
-        gateway.open()
+        env = {"GATEWAY_DATA_DIR": str(folder / "data"), "GATEWAY_WORKERS": "1", "GATEWAY_CATALOG_URL": ""}
+        env["GATEWAY_BIND"] = f"127.0.0.1:{port}"
+        server = Server([sys.executable, "-m", "gateway", "serve"], folder, port, env)
+        store.open_store(settings.load(env))
         if not options.get("filled"):
             fill(given.requests)
-        gateway.start()
-        try:
-            raise SystemExit(0 if measure(gateway) else 1)
-        finally:
-            gateway.kill()
+        with server, Upstream(folder / "upstream") as vendor:
+            vendor.start()
+            server.start()
+            raise SystemExit(0 if measure(server, vendor.url) else 1)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def name(text: str, what: str = "name") -> str:
 
 def fold(text: str) -> str:
     """What two names have in common if a reader would take them for one."""
-    visible = text.translate(_PASTED).translate(_JOINERS).strip()
+    visible = text.translate(_PASTED).translate(_JOINERS).replace("\0", "").strip()
     return unicodedata.normalize("NFC", visible.casefold()).encode(errors="replace").decode()
 
 

@@ -2,12 +2,11 @@
 
 from gateway import inputs, store
 from gateway.inputs import InputError, NotFoundError
-from gateway.protocol import wire
 from models import CreditTransaction, Hold, Order, User
 
 
 def find(name: str) -> User:
-    user = User.get_or_none(User.folded == wire.storable(inputs.fold(name)))
+    user = User.get_or_none(User.folded == inputs.fold(name))
     if user is None:
         raise NotFoundError(f"There is no user named {name.strip()!r}. `gateway user list` shows them.")
     return user

@@ -107,6 +107,15 @@ def change(row: User | ApiKey, changes: Mapping[str, str | None]) -> None:
         store.write(job)
 
 
+def parse_models(text: str) -> tuple[str, ...] | None:
+    if typed.is_blank(text):
+        return None
+    names = dict.fromkeys(inputs.name(part, "model's name") for part in re.split("[,，、\n]", text) if part.strip())
+    if not 0 < len(names) <= MAX_MODELS:
+        raise InputError(f"List 1 to {MAX_MODELS} models, with commas between them. A * stands for any text.")
+    return tuple(names)
+
+
 def show(row: Mapping[str, Any]) -> dict[str, Any]:
     """The limits that a user's or key's row has, and what it has spent."""
     shown = msgspec.to_builtins(_load(row["limits"]))
@@ -137,12 +146,7 @@ def _parse(name: str, text: str) -> int | tuple[str, ...] | None:
         return None
     if name in COUNTS:
         return typed.count(text, what)
-    if name in SPENDS:
-        return money.parse(text, what)
-    names = dict.fromkeys(inputs.name(part, "model's name") for part in re.split("[,，\n]", text) if part.strip())
-    if not 0 < len(names) <= MAX_MODELS:
-        raise InputError(f"List 1 to {MAX_MODELS} models, with commas between them. A * stands for any text.")
-    return tuple(names)
+    return money.parse(text, what) if name in SPENDS else parse_models(text)
 
 
 def _allows(limits: Limits, model: str) -> bool:

@@ -30,7 +30,7 @@ def accounts(user_id: int | None = None, *, search: str = "", after: int = 0, li
     query = User.select(User, held.alias("held"), Group.name.alias("group_name"), Group.multiplier)
     query = query.join(Group, JOIN.LEFT_OUTER).where(User.id > after if user_id is None else User.id == user_id)
     if search.strip():
-        query = query.where(User.folded.contains(wire.storable(inputs.fold(search))))
+        query = query.where(User.folded.contains(inputs.fold(search)))
     return [
         {
             "id": row["id"],
@@ -52,8 +52,7 @@ def accounts(user_id: int | None = None, *, search: str = "", after: int = 0, li
 def api_keys(
     *, user_id: int | None = None, key_id: int | None = None, after: int = 0, limit: int | None = None
 ) -> list[Row]:
-    query = ApiKey.select(ApiKey, User.name.alias("user_name")).join(User)
-    query = query.where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
+    query = _named(ApiKey).where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
     return [
         {
             "id": row["id"],
@@ -69,16 +68,18 @@ def api_keys(
 
 
 def entries(
-    user_id: int, limit: int = 50, *, before: int | None = None, charges: bool = True, for_customer: bool = False
+    user_id: int | None, limit: int = 50, *, before: int | None = None, charges: bool = True, for_customer: bool = False
 ) -> list[Row]:
-    """An account's ledger, newest first. Without `charges`, only payments and the operator's entries."""
+    """An account's ledger or everyone's, newest first. Without `charges`, only payments and the operator's entries."""
     ledger = CreditTransaction
-    page = ledger.select(ledger.id).where(ledger.user == user_id).order_by(ledger.id.desc()).limit(limit)
+    page = ledger.select(ledger.id).order_by(ledger.id.desc()).limit(limit)
+    if user_id is not None:
+        page = page.where(ledger.user == user_id)
     if before is not None:
         page = page.where(ledger.id < before)
     if not charges:
         page = page.where(ledger.kind != "usage")
-    found = store.dicts(ledger.select().where(ledger.id.in_(page)).order_by(ledger.id.desc()))
+    found = store.dicts(_named(ledger).where(ledger.id.in_(page)).order_by(ledger.id.desc()))
     return [_entry(row, for_customer) for row in found]
 
 
@@ -109,16 +110,16 @@ def requests(
     ends = [end for end in (_text(before), None if until is None else request_log.id_at(until)) if end]
     tests += [log.id < min(ends)] if ends else []
     page = log.select(log.id).where(log.id >= request_log.id_at(since or 0), *tests).order_by(log.id.desc())
-    found = store.dicts(_logged().where(log.id.in_(page.limit(limit))).order_by(log.id.desc()))
+    found = store.dicts(_named(log).where(log.id.in_(page.limit(limit))).order_by(log.id.desc()))
     return [_request(row, for_customer) for row in found]
 
 
 def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> Row:
     """One request with its bill. Once the log is pruned, it is what the ledger knows, and `pruned` is true."""
     request_id, ledger = (_text(request_id) or "").lower(), CreditTransaction
-    logged = store.dicts(_logged().where(RequestLog.id == request_id, *_equal((RequestLog.user, user_id))))
-    query = ledger.select(ledger, User.name.alias("user_name")).join(User)
-    charges = store.dicts(query.where(ledger.reference == f"request:{request_id}", *_equal((ledger.user, user_id))))
+    logged = store.dicts(_named(RequestLog).where(RequestLog.id == request_id, *_equal((RequestLog.user, user_id))))
+    query = _named(ledger).where(ledger.reference == f"request:{request_id}", *_equal((ledger.user, user_id)))
+    charges = store.dicts(query)
     if not logged and not charges:
         raise NotFoundError("No request has that id.")
     row = logged[0] if logged else _from_charge(request_id, charges[0])
@@ -152,8 +153,9 @@ def _key_state(row: Row) -> str:
     return "expired" if row["expires_at"] is not None and row["expires_at"] <= time.time() else "enabled"
 
 
-def _logged() -> Any:
-    return RequestLog.select(RequestLog, User.name.alias("user_name")).join(User)
+def _named(table: type[ApiKey | CreditTransaction | RequestLog]) -> Any:
+    """Its rows, each with its user's name."""
+    return table.select(table, User.name.alias("user_name")).join(User)
 
 
 def _from_charge(request_id: str, charge: Row) -> Row:
@@ -163,7 +165,7 @@ def _from_charge(request_id: str, charge: Row) -> Row:
 
 
 def _entry(row: Row, for_customer: bool) -> Row:
-    del row["user"]
+    row["user"] = row.pop("user_name")
     shown = row | {
         "amount": money.show(row["amount"]),
         "upstream_cost": money.show(row["upstream_cost"]),

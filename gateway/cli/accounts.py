@@ -9,6 +9,8 @@ from gateway.accounts import keys, users
 from gateway.billing import limits, reports
 from gateway.cli import common
 from gateway.cli.common import Group
+from gateway.protocol.errors import GatewayError
+from gateway.routing.table import RoutingTable
 
 _limit_options = common.combine(
     click.option("--requests-per-minute", "--rpm", metavar="NUMBER", help="`none` clears this or any other limit."),
@@ -27,7 +29,22 @@ def _with_limits(given: dict[str, Any]) -> dict[str, Any]:
     """A command's options, with the limits gathered under `limits`."""
     given["models"] = ",".join(given["models"]) if given["models"] else None
     typed = {name: given.pop(name) for name in limits.NAMES}
+    if allowed := limits.parse_models(typed["models"] or ""):
+        _warn_of_other_names(allowed)
     return given | {"limits": typed}
+
+
+def _warn_of_other_names(allowed: tuple[str, ...]) -> None:
+    """An alias or an upstream's id in the list allows nothing, since a request is judged by the model that serves."""
+    routing = RoutingTable()
+    for name in (name for name in allowed if "*" not in name):
+        try:
+            serving = routing.route(name, routing.kind_of(name)).name
+        except GatewayError as error:
+            common.warn(error.message)
+        else:
+            if serving.casefold() != name.casefold():
+                common.warn(f"{name} is served by {serving}, and is allowed only if that is listed.")
 
 
 @click.group(cls=Group)

@@ -10,7 +10,7 @@ from gateway.cli import common
 from gateway.cli.common import Command, Group
 
 # So that `-5` reaches the amount's own check, and is not taken for an option.
-_AMOUNTS = {"ignore_unknown_options": True}
+AMOUNTS = {"ignore_unknown_options": True}
 _entry = common.combine(
     click.argument("user"),
     click.argument("dollars"),
@@ -32,14 +32,14 @@ def credit() -> None:
     """Change a balance."""
 
 
-@credit.command(context_settings=_AMOUNTS)
+@credit.command(context_settings=AMOUNTS)
 @_entry
 def add(user: str, dollars: str, note: str | None, reference: str | None) -> None:
     """Add credit, and print the new balance."""
     _adjust(user, money.parse(dollars), note, reference)
 
 
-@credit.command(context_settings=_AMOUNTS)
+@credit.command(context_settings=AMOUNTS)
 @_entry
 def remove(user: str, dollars: str, note: str | None, reference: str | None) -> None:
     """Take credit back with a new entry, and print the new balance."""
@@ -67,15 +67,15 @@ def verify(as_json: bool) -> None:
 
 
 @ledger_.command("list")
-@click.argument("user")
+@click.argument("user", required=False)
 @click.option("--charges/--no-charges", default=True, help="Without them, only payments and your own entries.")
 @click.option("--before", type=click.IntRange(0, 2**63 - 1), metavar="ID", help="Go on from this entry.")
 @_limit
 @common.as_json
-def list_entries(user: str, as_json: bool, **given: Any) -> None:
-    """List an account's entries, newest first."""
-    columns = ("id", "created_at", "kind", "amount", "model", "note", "reference")
-    common.print_rows(reports.entries(users.find(user).id, **given), as_json, columns)
+def list_entries(user: str | None, as_json: bool, **given: Any) -> None:
+    """List entries, newest first."""
+    columns = ("id", "created_at", "user", "kind", "amount", "model", "note", "reference")
+    common.print_rows(reports.entries(users.find(user).id if user else None, **given), as_json, columns)
 
 
 @click.command(cls=Command)
@@ -85,7 +85,9 @@ def list_entries(user: str, as_json: bool, **given: Any) -> None:
 def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Total requests, tokens, charges and upstream cost."""
     groups = " ".join(by).replace(",", " ").split() or ["user", "model"]
-    common.print_rows(rollups.totals(groups, **_filtered(**given)), as_json)
+    rows = rollups.totals(groups, **_filtered(**given))
+    used = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]  # the table is wide
+    common.print_rows(rows, as_json, used)
 
 
 @click.group(cls=Group)

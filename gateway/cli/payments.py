@@ -9,6 +9,7 @@ from gateway.billing import money, reports
 from gateway.billing.payments import checkout, codes, orders, processors, stripe_checkout
 from gateway.billing.payments.processors import Processor
 from gateway.cli import common
+from gateway.cli.books import AMOUNTS
 from gateway.cli.common import Group
 
 _terms = common.combine(
@@ -94,7 +95,7 @@ def order() -> None:
     """Purchases of credit. An ORDER is its id, or the processor's number for it."""
 
 
-@order.command("add")
+@order.command("add", context_settings=AMOUNTS)
 @click.argument("user_name", metavar="USER")
 @click.argument("dollars")
 @click.option("--via", required=True, metavar="epay|stripe")
@@ -143,7 +144,7 @@ def mark_paid(order_id: str, note: str) -> None:
     common.note("Credited." if credited else "It was paid already; nothing was added.")
 
 
-@order.command("refund")
+@order.command("refund", context_settings=AMOUNTS)
 @click.argument("order_id", metavar="ORDER")
 @click.argument("dollars", required=False)
 @click.option("--note", default="")
@@ -157,7 +158,7 @@ def code() -> None:
     """Codes for credit and for invitations. A CODE is its id, or the code itself."""
 
 
-@code.command("add")
+@code.command("add", context_settings=AMOUNTS)
 @click.argument("dollars", default="")
 @click.option("--invitation", is_flag=True, help="For signing up. DOLLARS is then the opening credit, if any.")
 @click.option("--count", type=common.COUNT, default=1, help="How many to make.")

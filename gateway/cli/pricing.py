@@ -9,7 +9,10 @@ from gateway import customers
 from gateway.accounts import users
 from gateway.billing import groups, prices, sheets
 from gateway.cli import common
+from gateway.cli.books import AMOUNTS
 from gateway.cli.common import Group
+from gateway.inputs import NotFoundError
+from gateway.routing import mappings
 
 
 def _price_option(name: str) -> Callable[[Any], Any]:
@@ -52,7 +55,31 @@ def list_prices(user: str | None, as_json: bool) -> None:
     common.print_rows(rows, as_json, ("model", *sheets.NAMES, "long_context", "service_tiers"))
 
 
-@price.command(context_settings={"ignore_unknown_options": True})
+@price.command("show")
+@click.argument("model")
+@click.option("--user", help="At this user's prices.")
+@common.as_json
+def show_price(model: str, user: str | None, as_json: bool) -> None:
+    """Show all of a model's prices: for long prompts, for service tiers, and at its other targets."""
+    name = mappings.find(model).name
+    row = next((row for row in customers.price_list(users.find(user).id if user else None) if row["model"] == name), {})
+    if not row.get("prices"):
+        raise NotFoundError(
+            f"{name} is not on that price list. `gateway route` shows what serves it, and at what price."
+        )
+    if as_json:
+        common.print_json(row)
+        return
+    lines = [
+        {**tier, "for": target + service + (f", above {tier['above']:,}" if "above" in tier else "")}
+        for target, sheet in (("", row["prices"]), *(("another target, ", other) for other in row["other_prices"]))
+        for service, priced in (("standard", sheet), *sheet.get("service_tiers", {}).items())
+        for tier in (priced, *priced.get("tiers", ()))
+    ]
+    common.print_rows(lines, False, ("for", *sheets.NAMES))
+
+
+@price.command(context_settings=AMOUNTS)
 @click.argument("percent", required=False)
 @common.as_json
 def markup(percent: str | None, as_json: bool) -> None:

@@ -36,4 +36,4 @@ def install(app: Flask, settings: Settings) -> None:
             site = console()
         return site(environ, start_response)
 
-    app.wsgi_app = application  # type: ignore[method-assign, assignment]
+    app.wsgi_app = application  # type: ignore[method-assign]

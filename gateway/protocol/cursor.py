@@ -20,7 +20,7 @@ def departs(body: Json) -> bool:
         any("name" in tool and "function" not in tool and "custom" not in tool for tool, _ in objects(body, "tools"))
         or (isinstance(choice, dict) and ("name" in choice or choice.get("type") in ("auto", "any", "none")))
         or isinstance(body.get("system"), str | list)
-        or any(_is_anthropic(message) for message, _ in objects(body, "messages"))
+        or any(map(_is_anthropic, fields.need(body, "messages", list)))
     )
 
 
@@ -98,8 +98,8 @@ def _nested_tools(body: Json) -> Iterator[Json]:
             yield tool
 
 
-def _is_anthropic(message: Json) -> bool:
-    content = message.get("content")
+def _is_anthropic(message: object) -> bool:
+    content = message.get("content") if type(message) is dict else None
     return type(content) is list and any(
         isinstance(block, dict) and block.get("type") in _ANTHROPIC_BLOCKS for block in content
     )

@@ -1,15 +1,16 @@
 """Reading a client's JSON: typed fields, and notes on what the neutral form cannot hold."""
 
 import mimetypes
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
 from gateway.protocol import stored, wire
 from gateway.protocol.errors import invalid
-from gateway.protocol.types import CacheMark, Media, Tool, ToolKind
+from gateway.protocol.types import CacheMark, Media, Part, Result, Text, Tool, ToolKind
 from gateway.protocol.wire import Json
 
 T = TypeVar("T")
+N = TypeVar("N", bound="Notes")
 
 MAX_TOKENS = 100_000_000
 MAX_CHOICES = 128
@@ -97,11 +98,27 @@ def section(obj: Json, key: str, where: str = "") -> Json:
 
 def objects(obj: Json, key: str, where: str = "") -> Iterator[tuple[Json, str]]:
     """Each object of an optional array, with its path."""
-    base = path(where, key)
-    for index, item in enumerate(get(obj, key, list, where) or ()):
+    base, items = f"{where}.{key}" if where else key, obj.get(key)
+    for index, item in enumerate(items if type(items) is list else get(obj, key, list, where) or ()):
         if type(item) is not dict:
             raise invalid(f"{base}[{index}]", "must be an object")
         yield item, f"{base}[{index}]"
+
+
+def content(obj: Json, key: str, where: str, notes: N, read: Callable[[Json, str, N], Iterable[T]]) -> list[T | Text]:
+    """A string, or an array of which `read` turns each object into parts."""
+    value = obj.get(key)
+    if type(value) is str:
+        return [Text(value)]
+    if value is not None and type(value) is not list:
+        raise invalid(path(where, key), "must be a string or an array")
+    parts: list[T | Text] = []
+    for item, at in objects(obj, key, where):
+        if len(item) == 2 and item.get("type") == "text" and type(item.get("text")) is str:
+            parts.append(Text(item["text"]))  # the commonest by far, and alike in three formats
+        else:
+            parts += read(item, at, notes)
+    return parts
 
 
 def strings(obj: Json, key: str, where: str = "") -> tuple[str, ...]:
@@ -157,6 +174,16 @@ def cache_mark(obj: Json, where: str) -> CacheMark:
     if "cache_control" in obj and (mark := get(obj, "cache_control", dict, where)):
         return string(mark, "ttl", where + ".cache_control") or "default"
     return "default" if obj.get("prompt_cache_breakpoint") else ""
+
+
+def result(call_id: str, parts: Iterable[Part], mark: CacheMark = "", error: bool = False) -> Result:
+    """A mark on one of its parts moves to the result, where every format that has marks can carry it."""
+    shown = []
+    for part in parts:
+        if type(part) is Text or type(part) is Media:
+            shown.append(part)
+            mark = mark or part.cache
+    return Result(call_id, tuple(shown), error, mark)
 
 
 def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media:

@@ -64,6 +64,10 @@ def repair(
     return replace(request, messages=request.messages + ours) if aside else request
 
 
+def is_blank(text: str) -> bool:
+    return not text or text.isspace()  # unlike strip, it copies nothing
+
+
 def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, dropped: Dropped) -> list[_Turn]:
     """Group messages into turns, and move each result to the nearest earlier call with its id."""
     ids = UpstreamIds(to.profile.call_ids)

@@ -96,6 +96,7 @@ class Searched(Struct, frozen=True):
     sources: tuple[Source, ...] = ()
 
 
+Shown = Text | Media
 Part = Text | Media | Reasoning | Call | Result
 Block = Text | Reasoning | Call | Searched
 

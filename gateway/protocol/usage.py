@@ -14,6 +14,7 @@ MAX_SEARCHES = 10_000
 IMAGE_TOKENS = 1_600
 MAX_DOCUMENT_TOKENS = 50_000
 _MESSAGE_TOKENS = 4
+_SAMPLE = 128  # about so many characters of a long text, evenly spaced, stand for all of it
 
 
 class Reported(Struct, frozen=True):
@@ -111,16 +112,19 @@ def estimate_prompt(request: Request) -> Estimate:
 
 def text_tokens(text: str) -> int:
     """Four ASCII characters to a token, and about one token for each CJK character."""
-    extra_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
+    if text.isascii():
+        return (len(text) + 3) // 4
+    sample = text[:: len(text) // _SAMPLE | 1]
+    extra_bytes = len(sample.encode("utf-8", "replace")) * len(text) // len(sample) - len(text)
     return (2 * len(text) + 3 * extra_bytes + 7) // 8
 
 
 def _part_tokens(part: Part | Block) -> int:
-    if isinstance(part, Text | Reasoning):
+    if type(part) is Text or type(part) is Reasoning:
         return text_tokens(part.text)
-    if isinstance(part, Call):
+    if type(part) is Call:
         return text_tokens(part.name) + text_tokens(part.arguments)
-    if isinstance(part, Result):
+    if type(part) is Result:
         return _MESSAGE_TOKENS + sum(map(_part_tokens, part.parts))
     if not isinstance(part, Media):
         return 0

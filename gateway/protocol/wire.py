@@ -1,5 +1,6 @@
 """JSON in and out, within limits."""
 
+import gc
 import hashlib
 import json
 from typing import Any
@@ -11,6 +12,7 @@ Json = dict[str, Any]
 MAX_DEPTH = 200
 # A parsed value takes some twenty times its bytes, so size alone does not bound memory.
 MAX_VALUES = 2_000_000
+_LARGE = 4096  # bytes, from which a walk through the values is quicker than a count of the brackets
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -29,7 +31,7 @@ def loads(data: bytes, max_values: int = MAX_VALUES) -> Any:
             value = json.loads(data.decode(), parse_constant=_finite, parse_float=_finite)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+    if len(data) > _LARGE or (len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH):
         _check_depth(value)
     return value
 
@@ -81,14 +83,10 @@ def _finite(text: str) -> float:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value] if type(value) in (dict, list) else []
+    level = [value]
     for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if type(node) is dict else node)
-            if type(child) is dict or type(child) is list
-        ]
+        level = gc.get_referents(*level)  # the members of each array and object, gathered in C
         if not level:
             return
-    raise ValueError(_TOO_DEEP)
+    if any(type(member) in (dict, list) for member in level):
+        raise ValueError(_TOO_DEEP)

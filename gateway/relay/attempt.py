@@ -62,6 +62,8 @@ class Attempt:
         # Hosts mislabel their replies and ignore `stream`, so the first byte decides.
         if self._parser is None and not self._document:
             data = data.lstrip(_LEADING)
+            if data.startswith(b"<"):
+                raise UpstreamError("server", "it answered with a web page, so its base URL may be wrong")
             if data and not data.startswith((b"{", b"[")):
                 self._parser = sse.Parser()
                 self.relay &= self._stream

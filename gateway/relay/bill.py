@@ -78,7 +78,7 @@ class Bill:
         selling, multiplier = self._prices(self.target, tier), self.caller.multiplier
         above, listed = selling.tier_for(usage.prompt)
         buying = self.target.prices and self.target.prices.upstream
-        paid = (buying.for_service(tier) or buying).for_prompt(usage.prompt) if buying else listed
+        paid = (buying.for_service(served_tier or tier) or buying).for_prompt(usage.prompt) if buying else listed
         times = multiplier != prices.MILLION and money.show_factor(multiplier)
         basis = tuple((n, v) for n, v in (("service_tier", tier), ("above", above), ("multiplier", times)) if v)
         applied = prices.multiply(listed, multiplier)

@@ -64,6 +64,8 @@ class Failover:
             self._skip(target)
         elif spent or self._faults[target] >= FAULTS_IN_TURN:
             self._left.sort(key=lambda other: other.target is target)
+        if isinstance(error, transport.StaleConnectionError) and not self._left:
+            self._left.append(candidate)
 
     def _skip(self, target: Target) -> None:
         self._left = [candidate for candidate in self._left if candidate.target is not target]

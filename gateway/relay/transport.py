@@ -40,6 +40,10 @@ _SOCKET_OPTIONS += [(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)] if hasattr(so
 _BROKEN = (OSError, ValueError, urllib3.exceptions.HTTPError)
 
 
+class StaleConnectionError(UpstreamError):
+    """A kept connection broke before any reply. That the host had dropped it shows only when it is used."""
+
+
 class _Adapter(HTTPAdapter):
     """The adapter for one endpoint. It works out its pool and path once, where the library does so on every call."""
 
@@ -52,7 +56,6 @@ class _Adapter(HTTPAdapter):
         self._path = super().request_url(request, proxies)
 
     def exchange(self, request: requests.PreparedRequest, timeout: tuple[float, float]) -> requests.Response:
-        """A kept connection that the host has dropped shows it only when used, so that call gets a new one."""
         idle = self._pool.pool.queue  # type: ignore[attr-defined]
         was_kept = any(connection and connection.sock for connection in idle[-1:])
         try:
@@ -63,7 +66,7 @@ class _Adapter(HTTPAdapter):
                 raise
         for connection in filter(None, list(idle)):  # these have been idle for longer still
             connection.close()
-        return self.send(request, stream=True, timeout=timeout)
+        raise StaleConnectionError("server", "the connection failed")
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         """With one TLS context for all. By default each new connection loads the CA bundle again, at 23 ms a time."""

@@ -195,7 +195,6 @@ def test_a_mistake_is_refused_with_its_cause(stocked):
         (400, "PATCH /providers/x", {"keys": []}, "needs a key"),
         (400, "GET /usage?usr=x", None, "usr: is not known here"),
         (400, "GET /requests?limit=0", None, "from 1 to 1,000"),
-        (400, "GET /ledger", None, "user: is required"),
         (404, "GET /keys?user=nobody", None, "no user named"),
         (404, "GET /keys/99", None, "no such key"),
         (404, "GET /models/a%00", None, "that name"),

@@ -95,6 +95,7 @@ def test_bad_input_names_its_cause_and_changes_nothing(cli, vendor):
     before, model = state(), ["model", "add", "m", "--provider", "p"]
     for cause, *command in (
         ("negative", "credit", "add", "alice", "-5"),
+        ("negative", "code", "add", "-5"),
         ("number of dollars", "credit", "add", "alice", "NaN"),
         ("more than zero", "credit", "add", "alice", "0"),
         ("more than the balance", "credit", "remove", "alice", "6"),
@@ -129,6 +130,7 @@ def test_a_reference_makes_credit_safe_to_repeat(cli):
     assert [cli.run("credit", "add", "alice", "5", "--reference", "invoice 7") for _ in range(2)] == ["5", "5"]
     for user, amount in (("alice", "6"), ("bob", "5")):
         assert "already used" in cli.refusal("credit", "add", user, amount, "--reference", "invoice 7")
+    assert [(row["user"], row["reference"]) for row in cli.json("ledger", "list")] == [("alice", "manual:invoice 7")]
 
 
 def test_limits_are_shown_as_set_and_changed_one_at_a_time(cli):

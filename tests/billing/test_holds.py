@@ -132,36 +132,30 @@ def test_an_unlimited_account_is_metered_but_never_refused(gateway, vendor):
     assert route.balance() == -2 * cost(Turn().usage)
 
 
-@pytest.mark.parametrize(
-    ("format", "body"),
-    [
+def test_f58_absurd_numbers_in_a_request_move_no_money(gateway, vendor):
+    route = gateway.route(vendor, CHAT)
+    for format, body in (
         *((format, limited(format, tokens)) for format in FORMATS for tokens in (-1, 1e30, 2.5)),
         *((CHAT, {"n": n}) for n in (-3, 0, 1e30)),
         (GEMINI, {"generationConfig": {"candidateCount": -3}}),
         (RESPONSES, {"service_tier": 7}),
-    ],
-)
-def test_f58_absurd_numbers_in_a_request_move_no_money(gateway, vendor, format, body):
-    route = gateway.route(vendor, format)
-    refusal(format, route.post(format, body), 400)
+    ):
+        refusal(format, route.post(format, body), 400)
     assert (route.balance(), route.held(), vendor.requests) == (100, 0, [])
 
 
-@pytest.mark.parametrize(
-    "counts",
-    [
-        {"prompt_tokens": -500, "completion_tokens": 5},
-        {"prompt_tokens": 10, "completion_tokens": -5},
-        {"prompt_tokens": 10, "completion_tokens": 2**63},
-        {"prompt_tokens": 10, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 10**6}},
-    ],
-)
-def test_f58_impossible_counts_are_charged_as_a_marked_estimate(gateway, vendor, counts):
+def test_f58_impossible_counts_are_charged_as_a_marked_estimate(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     choice = {"index": 0, "message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
-    vendor.reply(Raw({"choices": [choice], "usage": counts}))
-    assert route.post(MESSAGES).ok
-    assert route.ledger()[0]["estimated"] and -Decimal("0.001") < Decimal(route.ledger()[0]["amount"]) < 0
+    for wrong in (
+        {"prompt_tokens": -500},
+        {"completion_tokens": -5},
+        {"completion_tokens": 2**63},
+        {"prompt_tokens_details": {"cached_tokens": 10**6}},
+    ):
+        vendor.reply(Raw({"choices": [choice], "usage": {"prompt_tokens": 10, "completion_tokens": 5} | wrong}))
+        entry = route.log(route.post(MESSAGES))
+        assert entry["estimated"] and 0 < Decimal(entry["cost"]) < Decimal("0.001"), wrong
 
 
 def test_f58_a_tiny_priced_request_is_not_free(gateway, vendor):

@@ -99,13 +99,12 @@ def test_the_target_that_served_decides_the_price(gateway, vendor, new_vendor):
     assert billed(route)["cost"] == "3"
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_f44_cache_writes_are_priced_by_lifetime(gateway, vendor, format):
+def test_f44_cache_writes_are_priced_by_lifetime(gateway, vendor):
     route = gateway.route(vendor, MESSAGES, model=["--cache-write-long-price", "6"])
     vendor.always(WRITES)
-    entry = billed(route, format)
-    assert lines(entry) == {"input": (10, "3"), "cache_write": (100, "3.75"), "cache_write_long": (200, "6")}
-    assert entry["cost"] == "0.001605"
+    for entry in (billed(route, format) for format in FORMATS):
+        assert lines(entry) == {"input": (10, "3"), "cache_write": (100, "3.75"), "cache_write_long": (200, "6")}
+        assert entry["cost"] == "0.001605"
 
 
 @pytest.mark.parametrize(
@@ -214,6 +213,8 @@ def charged(route, body=None):
 def test_the_markup_raises_the_catalogs_prices_tiers_and_modes_but_not_the_cost(listed, vendor):
     assert charged(listed) == ("18", "12")
     assert charged(listed, FAST[MESSAGES]) == ("39", "26")
+    vendor.reply(claude_reply(input_tokens=10**6, output_tokens=10**6, speed="fast"))
+    assert charged(listed) == ("18", "26"), "a tier that nobody asked for is the operator's loss"
     vendor.reply(Turn("Hi", usage=Usage(2 * 10**6, 10**6)), WRITES)
     assert charged(listed) == ("34.5", "23")
     assert lines(billed(listed)) == {"input": (10, "3"), "cache_write": (100, "3.75"), "cache_write_long": (200, "6")}
@@ -233,6 +234,9 @@ def test_the_price_list_shows_what_each_customer_pays(listed):
     assert (row["prices"]["input"], row["prices"]["output"], charged(listed)) == ("1.5", "7.5", ("9", "12"))
     assert (row["prices"]["tiers"][0]["input"], row["prices"]["service_tiers"]["fast"]["input"]) == ("3", "4.5")
     assert "above 1,000,000" in gateway.run("price", "list")
+    assert gateway.json("price", "show", listed.model.upper(), "--user", listed.user) == row
+    last = gateway.run("price", "show", listed.model).splitlines()[-1]
+    assert last.split() == ["fast,", "above", "1,000,000", "18", "1.8", "22.5", "36", "45"]
 
 
 def test_f54_names_that_only_a_prefix_or_the_default_serves_pay_that_routes_price(private, vendor):

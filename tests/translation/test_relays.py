@@ -96,7 +96,7 @@ def test_an_effort_that_is_changed_in_mid_conversation_applies():
     [
         (RESPONSES, {"type": "current_time_reminder", "id": "t", "current_time": "2026-01-01T00:00:00Z"}),
         (MESSAGES, {"role": "assistant", "content": [{"type": "mcp_tool_listing", "tools": []}]}),
-        (MESSAGES, {"role": "assistant", "content": [{"type": "compaction", "content": None}]}),
+        (MESSAGES, {"role": "assistant", "content": [{"type": "fallback"}]}),
     ],
 )
 def test_a_vendors_own_notes_do_not_stop_a_switch_of_model(client, left):

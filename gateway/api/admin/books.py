@@ -8,7 +8,6 @@ from gateway.api import arguments, replies
 from gateway.api.admin import common
 from gateway.api.arguments import figure, text
 from gateway.billing import holds, ledger, money, reports, rollups
-from gateway.protocol.errors import invalid
 from gateway.protocol.wire import Json
 
 routes = Blueprint("books", __name__)
@@ -28,8 +27,6 @@ def remove_credit() -> Response:
 @routes.get("/ledger")
 def list_entries() -> Response:
     given = arguments.query({"user": text, "before": arguments.whole(2**63 - 1), "limit": common.page_size})
-    if "user" not in given:
-        raise invalid("user", "is required")
     return common.paged(reports.entries, **_with_user_id(given))
 
 

@@ -26,8 +26,9 @@ def index() -> str:
 
 @action(routes, "/new", index)
 def add() -> ResponseReturnValue:
-    terms = {"credit": field("credit").strip() or None, "unlimited": ticked("unlimited"), "group": field("group")}
-    user = login.with_password(field("password"), partial(customers.add_user, field("name"), **terms))
+    credit, unlimited = field("credit").strip() or None, ticked("unlimited")
+    create = partial(customers.add_user, field("name"), credit=credit, unlimited=unlimited, group=field("group"))
+    user = login.with_password(field("password"), create)
     pages.done("user add", user.name, _("Added."))
     return pages.go(".show", user_id=user.id)
 

@@ -1,10 +1,10 @@
 """A Messages request into the neutral form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gateway.protocol import fields, seals, stored, wire
 from gateway.protocol.errors import invalid, stored_object
-from gateway.protocol.fields import Notes, get, need, objects, section, string
+from gateway.protocol.fields import Notes, content, get, need, objects, section, string
 from gateway.protocol.types import (
     ANTHROPIC,
     Call,
@@ -14,7 +14,6 @@ from gateway.protocol.types import (
     Part,
     Reasoning,
     Request,
-    Result,
     Text,
     Thinking,
     Tool,
@@ -32,7 +31,7 @@ _KNOWN = {
 }
 _TOOL_FIELDS = {"type", "name", "description", "input_schema", "strict", "cache_control", "defer_loading"}
 _TEXT_FIELDS = {"type", "text", "cache_control"}
-_TRACES = ("_tool_use", "_tool_result", "mcp_tool_listing", "fallback", "compaction")
+_TRACES = ("_tool_use", "_tool_result", "mcp_tool_listing", "fallback")
 # The client runs these, but only Claude knows their schemas.
 _SCHEMALESS_TOOLS = ("bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 
@@ -53,7 +52,7 @@ def decode(body: Json) -> Request:
         notes.hosted.append("mcp_servers")
     if body.get("compaction") is not None:
         notes.block("compaction", "a request for Anthropic's own compaction")
-    system = [part for part in _content(body, "system", "", notes) if isinstance(part, Text)]
+    system = [part for part in content(body, "system", "", notes, _block) if isinstance(part, Text)]
     system = [Text(text, part.cache) for part in system if (text := without_attribution(part.text))]
     listed = list(objects(body, "messages"))
     if not listed:
@@ -92,62 +91,61 @@ def _message(message: Json, where: str, notes: _Reading, answered: bool) -> Mess
     role = need(message, "role", str, where)
     if message.get("content") is None and role != "system":
         raise invalid(f"{where}.content", "is required")
-    parts = tuple(_content(message, "content", where, notes))
     if role == "user":
-        return Message("user", parts)
+        return Message("user", tuple(content(message, "content", where, notes, _user_block)))
     if role == "assistant":
-        return Message("assistant", parts)
+        return Message("assistant", tuple(content(message, "content", where, notes, _assistant_block)))
     if role != "system":
         raise invalid(f"{where}.role", "must be user, assistant or system")
+    parts = tuple(content(message, "content", where, notes, _block))
     notes.effort = fields.effort(section(message, "output_config", where), "effort", where) or notes.effort
     return Message("system", () if answered and message.get("clear_at") == "next_user_message" else parts)
 
 
-def _content(holder: Json, key: str, where: str, notes: _Reading) -> list[Part]:
-    content = holder.get(key)
-    if isinstance(content, str):
-        return [Text(content)]
-    if content is not None and not isinstance(content, list):
-        raise invalid(fields.path(where, key), "must be a string or an array")
-    return [part for block, at in objects(holder, key, where) for part in _block(block, at, holder.get("role"), notes)]
+def _user_block(block: Json, where: str, notes: _Reading) -> Iterable[Part]:
+    if block.get("type") != "tool_result":
+        return _block(block, where, notes)
+    parts, failed = content(block, "content", where, notes, _block), bool(get(block, "is_error", bool, where))
+    return [fields.result(need(block, "tool_use_id", str, where), parts, fields.cache_mark(block, where), failed)]
 
 
-def _block(block: Json, where: str, role: str | None, notes: _Reading) -> Iterator[Part]:
-    kind, mark = need(block, "type", str, where), fields.cache_mark(block, where)
-    if kind == "text":
-        notes.drop_rest(block, _TEXT_FIELDS, "messages.")
-        yield Text(need(block, "text", str, where), mark)
-    elif kind == "tool_use" and role == "assistant":
-        name = need(block, "name", str, where)
+def _assistant_block(block: Json, where: str, notes: _Reading) -> Iterable[Part]:
+    kind = need(block, "type", str, where)
+    if kind == "tool_use":
+        name, arguments = need(block, "name", str, where), wire.to_text(section(block, "input", where))
         notes.loaded.setdefault(name)
-        yield Call(need(block, "id", str, where), name, wire.to_text(section(block, "input", where)), cache=mark)
-    elif kind == "tool_result" and role == "user":
-        inner = tuple(part for part in _content(block, "content", where, notes) if isinstance(part, Text | Media))
-        mark = mark or next((part.cache for part in inner if part.cache), "")
-        yield Result(need(block, "tool_use_id", str, where), inner, bool(get(block, "is_error", bool, where)), mark)
-    elif kind in ("thinking", "redacted_thinking") and role == "assistant":
+        return [Call(need(block, "id", str, where), name, arguments, cache=fields.cache_mark(block, where))]
+    if kind in ("thinking", "redacted_thinking"):
         text = string(block, "thinking", where)
         signature = string(block, "signature" if kind == "thinking" else "data", where)
         if not seals.is_envelope(signature):
             notes.signatures.append(signature or text)
-        yield Reasoning(text, seals.unwrap(signature))
+        return [Reasoning(text, seals.unwrap(signature))]
+    if not kind.endswith(_TRACES):
+        return _block(block, where, notes)
+    if kind == "web_fetch_tool_result":
+        stored.refuse_within(block, where)  # it holds a document; other results only name the files they made
+    notes.drop(f"messages.{kind}", block)  # the trace of a vendor-run tool; the answer after it stays
+    return []
+
+
+def _block(block: Json, where: str, notes: _Reading) -> Iterator[Part]:
+    kind, mark = need(block, "type", str, where), fields.cache_mark(block, where)
+    if kind == "text":
+        notes.drop_rest(block, _TEXT_FIELDS, "messages.")
+        yield Text(need(block, "text", str, where), mark)
     elif kind in ("tool_use", "tool_result", "thinking", "redacted_thinking"):
-        raise invalid(
-            where, f"a {kind} block belongs in {'a user' if kind == 'tool_result' else 'an assistant'} message"
-        )
+        role = "a user" if kind == "tool_result" else "an assistant"
+        raise invalid(where, f"a {kind} block belongs in {role} message")
     elif kind in ("image", "document"):
         yield from _media(block, kind, where, mark, notes)
     elif kind in ("tool_reference", "tool_addition", "tool_removal"):
         yield Text(_tool_change(block, kind, where, notes), mark)
     elif kind == "search_result":
         yield Text(f"{string(block, 'title', where)} ({string(block, 'source', where)})")
-        yield from _content(block, "content", where, notes)
-    elif kind == "compaction" and isinstance(block.get("content"), str):
-        yield Text(block["content"], mark)
-    elif role == "assistant" and kind.endswith(_TRACES):
-        if kind == "web_fetch_tool_result":
-            stored.refuse_within(block, where)  # it holds a document; other results only name the files they made
-        notes.drop(f"messages.{kind}", block)  # the trace of a vendor-run tool; the answer after it stays
+        yield from content(block, "content", where, notes, _block)
+    elif kind == "compaction":
+        yield Text(string(block, "content", where), mark)  # none, if the compaction failed
     else:
         stored.refuse_within(block, where)
         notes.block(where, f"a block of type {kind}", block)
@@ -167,7 +165,7 @@ def _media(block: Json, kind: str, where: str, mark: str, notes: _Reading) -> It
         case "text":
             yield Text(f"{title}\n\n{need(source, 'data', str, at)}".lstrip(), mark)
         case "content":
-            yield from _content(source, "content", at, notes)
+            yield from content(source, "content", at, notes, _block)
         case "file":
             raise stored_object(f"{at}.file_id")
         case other:

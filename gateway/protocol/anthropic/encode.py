@@ -2,8 +2,20 @@
 
 from gateway.protocol import marks, schema, wire
 from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.history import is_blank
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Text, Thinking, Tool, WebSearch
+from gateway.protocol.types import (
+    Call,
+    Message,
+    Part,
+    Reasoning,
+    Request,
+    Shown,
+    Text,
+    Thinking,
+    Tool,
+    WebSearch,
+)
 from gateway.protocol.wire import Json, present
 
 DEFAULT_SEARCHES = 5
@@ -98,14 +110,14 @@ def _messages(messages: tuple[Message, ...]) -> list[Json]:
 
 
 def _blocks(part: Part) -> list[Json]:
-    if isinstance(part, Reasoning):
-        return sealed_blocks(part.seal.data) if part.seal else []
-    if isinstance(part, Text | Media):
+    if isinstance(part, Shown):
         block = _shown(part)
+    elif isinstance(part, Reasoning):
+        return sealed_blocks(part.seal.data) if part.seal else []
     elif isinstance(part, Call):
         block = {"type": "tool_use", "id": part.id, "name": part.name, "input": wire.to_object(part.arguments) or {}}
     else:
-        content = [_shown(inner) for inner in part.parts if isinstance(inner, Media) or inner.text.strip()]
+        content = [_shown(inner) for inner in part.parts if type(inner) is not Text or not is_blank(inner.text)]
         block = {"type": "tool_result", "tool_use_id": part.id}
         if content or part.error:
             block["content"] = content or [{"type": "text", "text": "Error"}]
@@ -114,7 +126,7 @@ def _blocks(part: Part) -> list[Json]:
     return [marks.written(block, part.cache)]
 
 
-def _shown(part: Text | Media) -> Json:
+def _shown(part: Shown) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     source = (

@@ -7,7 +7,7 @@ from gateway.protocol import marks, patching, schema, seals
 from gateway.protocol.anthropic import decode, encode
 from gateway.protocol.anthropic.write import OUR_SEARCH
 from gateway.protocol.codec import Destination, Dropped, Memory
-from gateway.protocol.history import EMPTY_TURN
+from gateway.protocol.history import EMPTY_TURN, is_blank
 from gateway.protocol.types import Request, Thinking
 from gateway.protocol.wire import Json
 
@@ -72,7 +72,7 @@ def _with_inner(blocks: list[Json]) -> Iterator[Json]:
 
 
 def _filled(blocks: list[Json]) -> list[Json]:
-    return [block for block in blocks if block["type"] != "text" or (block["text"] and not block["text"].isspace())]
+    return [block for block in blocks if block["type"] != "text" or not is_blank(block["text"])]
 
 
 def _without_blanks(messages: list[Json]) -> Iterator[Json]:
@@ -81,7 +81,7 @@ def _without_blanks(messages: list[Json]) -> Iterator[Json]:
         role, content = message["role"], message.get("content") or ""
         if role == "user" and type(content) is list:
             content = message["content"] = _filled(content)
-        if role == "system" or (content and not (type(content) is str and content.isspace())):
+        if role == "system" or (not is_blank(content) if isinstance(content, str) else content):
             yield message
         elif role == "user":
             yield {**message, "content": EMPTY_TURN}

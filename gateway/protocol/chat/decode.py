@@ -15,7 +15,6 @@ from gateway.protocol.types import (
     Part,
     Reasoning,
     Request,
-    Result,
     Text,
     Thinking,
     Tool,
@@ -81,11 +80,10 @@ def decode(body: Json) -> Request:
 def _message(message: Json, where: str, notes: Notes) -> Message:
     role = need(message, "role", str, where)
     notes.drop_rest(message, _MESSAGE_FIELDS, "messages.")
-    content = _content(message, where, notes)
+    content = fields.content(message, "content", where, notes, _part)
     mark = fields.cache_mark(message, where)
     if role == "tool":
-        mark = mark or next((part.cache for part in content if part.cache), "")
-        return Message("user", (Result(string(message, "tool_call_id", where), tuple(content), cache=mark),))
+        return Message("user", (fields.result(string(message, "tool_call_id", where), content, mark),))
     if mark and content:
         content[-1] = replace(content[-1], cache=mark)
     if role == "assistant":
@@ -98,14 +96,14 @@ def _message(message: Json, where: str, notes: Notes) -> Message:
 
 
 def _assistant_parts(message: Json, content: list[Text | Media], where: str, notes: Notes) -> Iterator[Part]:
-    if section(message, "audio", where).get("id"):
+    if "audio" in message and section(message, "audio", where).get("id"):
         raise stored_object(f"{where}.audio")
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     if isinstance(reasoning, str) and reasoning:
         yield Reasoning(reasoning)
     yield from content
-    if refusal := string(message, "refusal", where):
-        yield Text(refusal)
+    if message.get("refusal"):
+        yield Text(string(message, "refusal", where))
     for call, at in objects(message, "tool_calls", where):
         if call.get("type") == "custom":
             spec = need(call, "custom", dict, at)
@@ -117,37 +115,28 @@ def _assistant_parts(message: Json, content: list[Text | Media], where: str, not
         yield Call(string(call, "id", at), need(spec, "name", str, at + ".function"), arguments)
 
 
-def _content(message: Json, where: str, notes: Notes) -> list[Text | Media]:
-    content = message.get("content")
-    if isinstance(content, str):
-        return [Text(content)]
-    if content is not None and not isinstance(content, list):
-        raise invalid(f"{where}.content", "must be a string or an array")
-    return [found for part, at in objects(message, "content", where) if (found := _part(part, at, notes))]
-
-
-def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
+def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
     kind, mark = need(part, "type", str, where), fields.cache_mark(part, where)
     if kind in ("text", "refusal"):
-        return Text(need(part, kind, str, where), mark)
+        yield Text(need(part, kind, str, where), mark)
+        return
     stored.refuse_within(part, where)
     if kind in _LINKS:
         link = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
         at = f"{where}.{kind}"
         url, detail = need(link, "url", str, at), string(link, "detail", at)
-        return fields.linked_media(url, _LINKS[kind], at, detail=detail, cache=mark)
-    if kind == "input_audio":
-        return openai_shapes.read_audio(part, where)
-    if kind == "file":
+        yield fields.linked_media(url, _LINKS[kind], at, detail=detail, cache=mark)
+    elif kind == "input_audio":
+        yield openai_shapes.read_audio(part, where)
+    elif kind == "file":
         file, at = need(part, "file", dict, where), where + ".file"
-        return fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, mark)
-    if kind in ("thinking", "redacted_thinking"):
+        yield fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, mark)
+    elif kind in ("thinking", "redacted_thinking"):
         notes.drop(seals.FOREIGN_REASONING, part)
     else:
         other = part.get(kind)  # some host's own kind of link
         stored.refuse_link(other.get("url") if isinstance(other, dict) else other, where)
         notes.block(where, f"content of type {kind}", part)
-    return None
 
 
 def _tools(body: Json, notes: Notes) -> Iterator[Tool]:

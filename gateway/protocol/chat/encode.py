@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from gateway.protocol import marks, openai_shapes, schema, wire
 from gateway.protocol.codec import Destination, Dropped
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Thinking, Tool
+from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Shown, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details", "extra_content")
@@ -100,7 +100,7 @@ def _messages(message: Message, profile: Profile, has_tools: bool) -> Iterator[J
     if message.role == "assistant":
         yield _assistant(message, profile, has_tools)
         return
-    shown: list[Text | Media] = []
+    shown: list[Shown] = []
     for part in message.parts:
         if isinstance(part, Result):
             # A tool message holds text only, so its media follow in the user's turn.
@@ -109,21 +109,22 @@ def _messages(message: Message, profile: Profile, has_tools: bool) -> Iterator[J
             yield {"role": "tool", "tool_call_id": part.id, "content": _content([Text(text, part.cache)], profile)}
             if media:
                 shown += [Text(f"Attached to the result of tool call {part.id}:"), *media]
-        elif isinstance(part, Text | Media):
+        elif isinstance(part, Shown):
             shown.append(part)
     if shown:
         yield {"role": message.role, "content": _content(shown, profile)}
 
 
 def _assistant(message: Message, profile: Profile, has_tools: bool) -> Json:
-    texts = [part for part in message.parts if isinstance(part, Text)]
+    texts = [part for part in message.parts if type(part) is Text]
     encoded: Json = {"role": "assistant", "content": _content(texts, profile) if texts else None}
-    if calls := [part for part in message.parts if isinstance(part, Call)]:
+    if calls := [part for part in message.parts if type(part) is Call]:
         encoded["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _arguments(call)}}
             for call in calls
         ]
-    add_reasoning(encoded, message.parts, profile, has_tools)
+    if profile.reasoning_required or profile.call_signatures or len(texts) + len(calls) < len(message.parts):
+        add_reasoning(encoded, message.parts, profile, has_tools)
     return encoded
 
 
@@ -132,15 +133,15 @@ def _arguments(call: Call) -> str:
     return call.arguments if wire.to_object(call.arguments) is not None else "{}"
 
 
-def _content(parts: Sequence[Text | Media], profile: Profile) -> str | list[Json]:
+def _content(parts: Sequence[Shown], profile: Profile) -> str | list[Json]:
     """A string wherever one will do, since every host takes that."""
-    texts = [part.text for part in parts if isinstance(part, Text)]
+    texts = [part.text for part in parts if type(part) is Text]
     if not profile.cache_marks:
         return "\n\n".join(texts) if len(texts) == len(parts) else [_part(part) for part in parts]
     return [marks.written(_part(part), part.cache) for part in parts]
 
 
-def _part(part: Text | Media) -> Json:
+def _part(part: Shown) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if part.kind == "image":

@@ -6,7 +6,7 @@ from gateway.protocol import schema, wire
 from gateway.protocol.codec import Destination, Dropped
 from gateway.protocol.gemini.decode import SAMPLING
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool
+from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Shown, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
 
 # Google's documented stand-in, for calls that another model made.
@@ -20,7 +20,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     if request.system:
         body["systemInstruction"] = {"parts": [{"text": part.text} for part in request.system]}
     body |= _tools(request, profile, dropped)
-    names = {part.id: part.name for message in request.messages for part in message.parts if isinstance(part, Call)}
+    names = {part.id: part.name for message in request.messages for part in message.parts if type(part) is Call}
     body["contents"] = [content for message in request.messages for content in _contents(message, names, profile)]
     config = present(
         maxOutputTokens=request.limit,
@@ -59,12 +59,12 @@ def _contents(message: Message, names: dict[str, str], profile: Profile) -> Iter
     if message.role == "assistant":
         yield {"role": "model", "parts": _model_parts(message, profile)}
         return
-    results = [part for part in message.parts if isinstance(part, Result)]
+    results = [part for part in message.parts if type(part) is Result]
     shown: list[Json] = []
     if results:
         yield {"role": "user", "parts": [_response(result, names[result.id], profile, shown) for result in results]}
     # Vertex refuses other parts in the content that holds the responses.
-    shown += [_part(part) for part in message.parts if isinstance(part, Text | Media)]
+    shown += [_part(part) for part in message.parts if isinstance(part, Shown)]
     if shown:
         yield {"role": "user", "parts": shown}
 
@@ -101,9 +101,9 @@ def _model_parts(message: Message, profile: Profile) -> list[Json]:
 
 
 def _response(result: Result, name: str, profile: Profile, shown: list[Json]) -> Json:
-    text = "\n\n".join(part.text for part in result.parts if isinstance(part, Text))
+    text = "\n\n".join(part.text for part in result.parts if type(part) is Text)
     response: Json = {"id": result.id, "name": name, "response": {"error" if result.error else "output": text}}
-    media = [part for part in result.parts if isinstance(part, Media)]
+    media = [part for part in result.parts if type(part) is Media]
     if media and profile.media_in_results and not any(part.url for part in media):
         response["parts"] = [_part(part) for part in media]
     elif media:
@@ -111,7 +111,7 @@ def _response(result: Result, name: str, profile: Profile, shown: list[Json]) ->
     return {"functionResponse": response}
 
 
-def _part(part: Text | Media) -> Json:
+def _part(part: Shown) -> Json:
     if isinstance(part, Text):
         return {"text": part.text}
     if not part.url:

@@ -30,6 +30,16 @@ _KNOWN = {
     *("model", "input", "instructions", "stream", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens"),
     *("reasoning", "text", "store", "include", "prompt_cache_key", *SAMPLING, *_STORED),
 }
+_TEXTS = {
+    **dict.fromkeys(("input_text", "output_text", "text"), "text"),
+    "refusal": "refusal",
+    "encrypted_content": "encrypted_content",  # Codex labels a subagent's task so, but it is what the model wrote
+}
+_LINKS = {
+    "input_image": ("image_url", "image/jpeg"),
+    "input_file": ("file_url", "application/pdf"),
+    "input_audio": ("audio_url", "audio/wav"),
+}
 # The client runs these, but only OpenAI's models know their schemas.
 _SCHEMALESS_TOOLS = ("local_shell", "shell", "apply_patch", "computer", "computer_use_preview")
 _HOSTED_TRACES = (
@@ -98,9 +108,8 @@ def _item(item: Json, where: str, notes: _Reading) -> Message | None:
             call = Call(need(item, "call_id", str, where), name, text, fields.namespace(item, "namespace", where))
             return Message("assistant", (call,))
         case "function_call_output" | "custom_tool_call_output":
-            parts = _content(item, "output", where, notes)
-            mark = next((part.cache for part in parts if part.cache), "")
-            return Message("user", (Result(string(item, "call_id", where), parts, cache=mark),))
+            result = fields.result(string(item, "call_id", where), _content(item, "output", where, notes))
+            return Message("user", (result,))
         case "reasoning":
             return _reasoning(item, where, notes)
         case "tool_search_call" if item.get("execution") != "server":
@@ -154,36 +163,27 @@ def _reasoning(item: Json, where: str, notes: Notes) -> Message:
 
 
 def _content(holder: Json, key: str, where: str, notes: Notes) -> tuple[Text | Media, ...]:
-    content = holder.get(key)
-    if isinstance(content, str):
-        return (Text(content),)
-    if not isinstance(content, list):
-        raise invalid(f"{where}.{key}", "must be a string or an array")
-    return tuple(found for part, at in objects(holder, key, where) if (found := _part(part, at, notes)))
+    if holder.get(key) is None:
+        raise invalid(f"{where}.{key}", "is required")
+    return tuple(fields.content(holder, key, where, notes, _part))
 
 
-def _part(part: Json, where: str, notes: Notes) -> Text | Media | None:
+def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
     kind, mark = need(part, "type", str, where), fields.cache_mark(part, where)
-    if kind in ("input_text", "output_text", "text"):
-        return Text(need(part, "text", str, where), mark)
-    if kind in ("refusal", "encrypted_content"):
-        # Codex labels a subagent's task as encrypted, but it is what the model wrote.
-        return Text(need(part, kind, str, where))
+    if kind in _TEXTS:
+        yield Text(need(part, _TEXTS[kind], str, where), mark)
+        return
     stored.refuse_within(part, where)
-    if kind == "input_image":
-        link = need(part, "image_url", str, where)
-        return fields.linked_media(link, "image/jpeg", where, detail=string(part, "detail", where), cache=mark)
-    if kind == "input_file":
-        name = string(part, "filename", where)
-        if link := string(part, "file_url", where):
-            return fields.linked_media(link, "application/pdf", where, name=name, cache=mark)
-        return fields.file_media(need(part, "file_data", str, where), name, where, mark)
-    if kind == "input_audio" and "audio_url" in part:
-        return fields.linked_media(need(part, "audio_url", str, where), "audio/wav", where, cache=mark)
-    if kind == "input_audio":
-        return openai_shapes.read_audio(part, where)
-    notes.block(where, f"content of type {kind}", part)
-    return None
+    if kind in _LINKS and (kind == "input_image" or part.get(_LINKS[kind][0])):
+        key, mime = _LINKS[kind]
+        about = {"name": string(part, "filename", where), "detail": string(part, "detail", where), "cache": mark}
+        yield fields.linked_media(need(part, key, str, where), mime, where, **about)
+    elif kind == "input_file":
+        yield fields.file_media(need(part, "file_data", str, where), string(part, "filename", where), where, mark)
+    elif kind == "input_audio":
+        yield openai_shapes.read_audio(part, where)
+    else:
+        notes.block(where, f"content of type {kind}", part)
 
 
 def _add_tools(holder: Json, where: str, notes: _Reading, *, loaded: bool = False) -> list[str]:

@@ -6,7 +6,19 @@ from itertools import groupby
 from gateway.protocol import openai_shapes, schema
 from gateway.protocol.codec import Destination, Dropped
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Text, Thinking, Tool, WebSearch
+from gateway.protocol.types import (
+    Call,
+    Media,
+    Message,
+    Reasoning,
+    Request,
+    Result,
+    Shown,
+    Text,
+    Thinking,
+    Tool,
+    WebSearch,
+)
 from gateway.protocol.wire import Json, present
 
 ENCRYPTED_REASONING = "reasoning.encrypted_content"
@@ -79,8 +91,8 @@ def _items(message: Message, profile: Profile) -> Iterator[Json]:
         yield from _assistant_items(message, profile)
         return
     role = "user" if message.role == "user" else "developer" if profile.developer_role else "system"
-    yield from (_output(part) for part in message.parts if isinstance(part, Result))
-    if content := [_part(part) for part in message.parts if isinstance(part, Text | Media)]:
+    yield from (_output(part) for part in message.parts if type(part) is Result)
+    if content := [_part(part) for part in message.parts if isinstance(part, Shown)]:
         yield {"type": "message", "role": role, "content": content}
 
 
@@ -91,7 +103,7 @@ def _assistant_items(message: Message, profile: Profile) -> Iterator[Json]:
     phase = "commentary" if any(isinstance(part, Call) for part in parts) else "final_answer"
     for is_text, run in groupby(parts, lambda part: isinstance(part, Text)):
         if is_text:
-            content = [{"type": "output_text", "text": part.text} for part in run if isinstance(part, Text)]
+            content = [{"type": "output_text", "text": part.text} for part in run if type(part) is Text]
             yield present(type="message", role="assistant", content=content, phase=phase if profile.phases else None)
             continue
         for part in run:
@@ -108,7 +120,7 @@ def _output(result: Result) -> Json:
     return {"type": "function_call_output", "call_id": result.id, "output": output}
 
 
-def _part(part: Text | Media) -> Json:
+def _part(part: Shown) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if part.kind == "image":
