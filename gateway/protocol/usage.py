@@ -14,7 +14,6 @@ MAX_SEARCHES = 10_000
 IMAGE_TOKENS = 1_600
 MAX_DOCUMENT_TOKENS = 50_000
 _MESSAGE_TOKENS = 4
-_SAMPLE = 128  # about so many characters of a long text, evenly spaced, stand for all of it
 
 
 class Reported(Struct, frozen=True):
@@ -112,10 +111,7 @@ def estimate_prompt(request: Request) -> Estimate:
 
 def text_tokens(text: str) -> int:
     """Four ASCII characters to a token, and about one token for each CJK character."""
-    if text.isascii():
-        return (len(text) + 3) // 4
-    sample = text[:: len(text) // _SAMPLE | 1]
-    extra_bytes = len(sample.encode("utf-8", "replace")) * len(text) // len(sample) - len(text)
+    extra_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
     return (2 * len(text) + 3 * extra_bytes + 7) // 8
 
 

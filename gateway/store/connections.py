@@ -47,6 +47,10 @@ class _PerThread:
             self._local.database = self._opener(self.on_loop())
             return self._local.database
 
+    def close(self) -> None:
+        if opened := getattr(self._local, "database", None):
+            opened.close()
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.current(), name)
 
@@ -64,7 +68,7 @@ def sqlite(path: Path, on_loop: bool = False) -> peewee.Database:
 
 def connect(settings: Settings) -> None:
     if database.obj is not None:
-        current().close()
+        database.obj.close()
     if url := settings.database_url:
         from gateway.store.postgres import Postgres, Readers, placeholders
 
