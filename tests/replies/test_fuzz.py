@@ -3,13 +3,13 @@
 For a longer run: FUZZ_ROUNDS=200000 FUZZ_SEED=7 pytest tests/replies/test_fuzz.py
 """
 
-import gc
+import itertools
 import json
 import os
 import random
 import resource
 import signal
-import time
+import sys
 from pathlib import Path
 
 import pytest
@@ -196,21 +196,29 @@ FLOODS = {
 }
 
 
-@pytest.mark.heavy
+def lines_run(work, *arguments):
+    """A measure of work that, unlike time, is the same on every run."""
+    count, before = itertools.count(), sys.gettrace()
+
+    def trace(*_):
+        next(count)
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work(*arguments)
+    finally:
+        sys.settrace(before)
+    return next(count)
+
+
 @pytest.mark.parametrize("name", FLOODS)
 def test_work_grows_in_step_with_the_reply(name):
     upstream, make = FLOODS[name]
 
-    def seconds(n):
-        chunks, spent = make(n), []
-        for client in FORMATS:
-            for stream in (True, False):
-                gc.freeze()  # or a collection of the whole test process would count
-                began = time.process_time()
-                assert not pipe(upstream, client, chunks, stream=stream).error
-                spent.append(time.process_time() - began)
-        gc.unfreeze()
-        return spent
+    def read(client, chunks, stream):
+        assert not pipe(upstream, client, chunks, stream=stream).error
 
-    # Processor time, which other programs do not add to. Quadratic work would take 400 times as long.
-    assert all(large < 70 * small + 0.05 for small, large in zip(seconds(250), seconds(5000), strict=True))
+    for client, stream in itertools.product(FORMATS, (True, False)):
+        few, many = (lines_run(read, client, make(n), stream) for n in (15, 150))
+        assert many < 11 * few, (client, stream)
