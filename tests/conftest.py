@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     Gateway.database = config.getoption("database")
-    config.addinivalue_line("markers", "heavy: runs a large program that .ci/run installs; skipped without it")
+    config.addinivalue_line("markers", "heavy: slow, or runs a large program; `./run test -m heavy` runs these")
 
 
 def _fail_skip_in_ci(report):
