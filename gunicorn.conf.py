@@ -35,5 +35,6 @@ with contextlib.suppress(ValueError, OSError):
 
 
 def post_fork(server, worker):
-    """An upgrade moves a link. A worker that is finishing its streams must go on importing from its own release."""
-    sys.path[:] = map(os.path.realpath, sys.path)
+    """An upgrade moves a link. Each worker imports from the release that it led to when the worker began."""
+    # gunicorn has put first the folder that its master began in, which is the oldest release.
+    sys.path[:] = map(os.path.realpath, [server.cfg.chdir, *sys.path])

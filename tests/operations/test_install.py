@@ -120,9 +120,11 @@ def test_an_install_serves_unprivileged_and_an_upgrade_cuts_no_stream(server, ve
         second = server.install()
         assert second.returncode == 0 and "--restart" not in second.stdout, second.stdout + second.stderr
         assert server.asked_of_systemd()[:2] == ["daemon-reload", "reload gateway.service"]
-        server.run_lines(server.unit, "ExecReload", MAINPID=master.pid)
-        wait_until(lambda: requests.get(server.url + "/readyz").json()["status"] == "upgraded")
-        finish.set()
+        try:
+            server.run_lines(server.unit, "ExecReload", MAINPID=master.pid)
+            wait_until(lambda: requests.get(server.url + "/readyz").json()["status"] == "upgraded")
+        finally:
+            finish.set()  # or the server would wait ten minutes for the stream
         assert text_of(stream) == "Hello"
 
     assert server.release() != old and (server.config / "ssh/id_ed25519.pub").read_text() == public_key
