@@ -11,6 +11,18 @@ from benchmarks.script import Pair
 from benchmarks.workloads import WORKLOADS
 
 _SHOWN = 45
+# A sample belongs to the first of these that its stack holds.
+_STAGES = {
+    "The two commits, with the wait for the disk": "Database.commit (",
+    "SQL statements": "(gateway/store/connections.py)",
+    "requests and urllib3": "(gateway/relay/transport.py)",
+    "Metrics and the log line": "(gateway/monitoring.py)",
+    "Translation": "(gateway/protocol/",
+    "Key, routing, prices and relay": "(gateway/api/",
+    "Flask and Werkzeug": "(flask/",
+    "gunicorn": "GeventWorker.handle (",
+    "gevent's loop, with the wait for the client and the upstream": "Hub.run (",
+}
 
 
 def of_worker(gateway: Server, py_spy: Path, name: str, pair: Pair, seconds: float, out: Path) -> str:
@@ -22,16 +34,20 @@ def of_worker(gateway: Server, py_spy: Path, name: str, pair: Pair, seconds: flo
             workloads.measure(WORKLOADS[name], [(gateway, pair)], 1, seconds)
         finally:
             spy.send_signal(signal.SIGINT)
-    own, total = Counter[str](), Counter[str]()
+    own, total, stages = Counter[str](), Counter[str](), Counter[str]()
     for line in stacks.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         frames = stack.split(";")
         own[frames[-1]] += int(count)
         total.update(dict.fromkeys(frames, int(count)))
+        stages[next((stage for stage, mark in _STAGES.items() if mark in stack), "Other")] += int(count)
     samples = own.total()
-    return "\n".join(
-        report.table(
-            f"{WORKLOADS[name].title}, {pair}: {samples:,} samples, by {order}",
+    title = f"{WORKLOADS[name].title}, {pair}: {samples:,} samples"
+    shares = [[100 * count / samples, stage] for stage, count in stages.most_common()]
+    return report.table(f"{title}, by stage", ["%", "Stage"], shares) + "".join(
+        "\n"
+        + report.table(
+            f"{title}, by {order}",
             ["Own %", "With callees %", "Function"],
             [[100 * own[f] / samples, 100 * total[f] / samples, f"`{f}`"] for f, _ in counts.most_common(_SHOWN)],
         )

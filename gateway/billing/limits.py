@@ -1,6 +1,5 @@
 """The limits of a user or a key: what they are, and how they are set. `holds` and `rates` enforce them."""
 
-import calendar
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -86,8 +85,8 @@ def budgets(scope: Scope, held: int, now: float) -> Iterator[Budget]:
 
 def period_starts(now: float) -> tuple[int, int]:
     """When this UTC day and month began."""
-    year, month = time.gmtime(now)[:2]
-    return int(now) // DAY * DAY, calendar.timegm((year, month, 1, 0, 0, 0))
+    day = int(now) // DAY * DAY
+    return day, day - (time.gmtime(now).tm_mday - 1) * DAY
 
 
 def change(row: User | ApiKey, changes: Mapping[str, str | None]) -> None:

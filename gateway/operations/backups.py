@@ -182,7 +182,7 @@ def _clear_the_way(chosen: Settings, force: bool) -> Path | None:
         if not holds_data():
             return None
     except store.TROUBLE as error:
-        if not connections.is_sqlite() or isinstance(error, peewee.OperationalError):
+        if not connections.is_sqlite() or isinstance(error, connections.REFUSALS):
             raise InputError(opening.cannot_open(chosen, error)) from None
     if not force:
         raise InputError("The database already holds data. Add --force to replace it; a copy of it is kept.")

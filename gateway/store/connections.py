@@ -25,6 +25,7 @@ WAL_BYTES = 16 * 2**20
 _LOOP_BUSY_SECONDS = 0.005
 # What the database raises when it is locked, full, damaged or away.
 TROUBLE = (peewee.DatabaseError, peewee.InterfaceError, sqlite3.Error)
+REFUSALS = (peewee.OperationalError, sqlite3.OperationalError)  # those that are no fault of the statement's
 
 _native_local = gevent.monkey.get_original("_thread", "_local")
 _native_ident = gevent.monkey.get_original("_thread", "get_ident")
@@ -56,10 +57,9 @@ class _PerThread:
 
 
 def sqlite(path: Path, on_loop: bool = False) -> peewee.Database:
-    checkpoints = {"wal_autocheckpoint": 0} if on_loop else {}  # one would stall the loop; `trim_wal` makes up for it
     return peewee.SqliteDatabase(
         str(path),
-        pragmas={"foreign_keys": 1, "journal_size_limit": WAL_BYTES, "synchronous": "full", **checkpoints},
+        pragmas={"foreign_keys": 1, "journal_size_limit": WAL_BYTES, "synchronous": "full"},
         timeout=_LOOP_BUSY_SECONDS if on_loop else BUSY_SECONDS,
         lock_type="IMMEDIATE",
         thread_safe=False,
@@ -104,8 +104,13 @@ def is_sqlite() -> bool:
 
 
 def wait_for_disk(waits: bool) -> None:
-    """Whether the next SQLite commit on this connection does."""
-    current().execute_sql("PRAGMA synchronous = FULL" if waits else "PRAGMA synchronous = NORMAL")
+    """Whether the next SQLite commit on this connection does, for its own sake or for a checkpoint.
+
+    After a checkpoint the log is written over, which costs the kernel much less than making it longer.
+    """
+    connection = current().connection()
+    connection.execute("PRAGMA synchronous = FULL" if waits else "PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA wal_autocheckpoint = 1000" if waits else "PRAGMA wal_autocheckpoint = 0").fetchall()
 
 
 def execute(sql: str, values: Sequence[Any] = ()) -> int:
@@ -136,4 +141,6 @@ def trim_wal(data_dir: Path) -> None:
 
 def _run(sql: str, values: Sequence[Any]) -> Any:
     threads = database.obj
-    return threads.current().execute_sql(threads.dialect(sql) if threads.dialect else sql, values)
+    if threads.dialect:
+        return threads.current().execute_sql(threads.dialect(sql), values)
+    return threads.current().connection().execute(sql, values)  # Peewee's wrapping costs more than the statement

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-import peewee
-
 from gateway.inputs import InputError
 from gateway.settings import Settings
 from gateway.store import archive, connections, files, schema, vault
@@ -104,7 +102,7 @@ def cannot_open(settings: Settings, error: Exception) -> str:
     said = " ".join(str(error).split())
     if settings.database_url:
         return f"Cannot use the database in GATEWAY_DATABASE_URL: {said}"
-    damaged = not isinstance(error, peewee.OperationalError)
+    damaged = not isinstance(error, connections.REFUSALS)
     advice = " If it is damaged, `gateway restore FILE --force` puts a backup in its place." if damaged else ""
     return f"Cannot use {settings.data_dir / connections.FILE_NAME}: {said}.{advice}"
 

@@ -31,9 +31,9 @@ def write(job: Callable[[], T], *, durable: bool = True, alone: bool = False) ->
     if (alone or not durable) and not _draining and connections.is_sqlite():
         try:
             connections.wait_for_disk(durable)
-            with database.atomic():
+            with database.transaction():
                 return job()
-        except peewee.OperationalError:
+        except connections.REFUSALS:
             pass  # the lock is taken; the writer can afford to wait for it
     return _queue(job)
 
@@ -91,6 +91,6 @@ def _commit(jobs: list[Callable[[], Any]]) -> list[tuple[bool, Any]]:
 
 def _in_savepoint(database: peewee.Database, job: Callable[[], Any]) -> tuple[bool, Any]:
     done, value = tasks.outcome_of(database.atomic()(job))
-    if not done and isinstance(value, peewee.OperationalError):
+    if not done and isinstance(value, connections.REFUSALS):
         raise value
     return done, value

@@ -192,8 +192,11 @@ def test_idle_timers_cost_one_read_each_and_rebuild_no_routing_table(watch, monk
     watch.rest(0)
     watch.after()
     statements, database = [], connections.current()
-    execute = database.execute_sql
-    monkeypatch.setattr(database, "execute_sql", lambda sql, *more: (statements.append(sql), execute(sql, *more))[1])
+    if connections.is_sqlite():
+        database.connection().set_trace_callback(statements.append)
+    else:
+        execute = database.execute_sql
+        monkeypatch.setattr(database, "execute_sql", lambda *call: (statements.append(call[0]), execute(*call))[1])
     watch.now += 60
     alerts.check()
     payments.poll()
