@@ -1,4 +1,4 @@
-"""Any JSON gets a reply or a 4xx. GATEWAY_FUZZ_ROUNDS and GATEWAY_FUZZ_SEED make a longer or another run."""
+"""Any JSON gets a reply or a 4xx. FUZZ_ROUNDS and FUZZ_SEED make a longer or another run."""
 
 import json
 import os
@@ -16,8 +16,8 @@ from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Tool
 from .kit import HISTORY, destination, each_client, each_pair, prepare, refusal, send, write
 from .samples import ENVELOPES, LAYOUT, SAMPLES
 
-ROUNDS = int(os.environ.get("GATEWAY_FUZZ_ROUNDS", "300"))
-SEED = os.environ.get("GATEWAY_FUZZ_SEED", "0")
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
+SEED = os.environ.get("FUZZ_SEED", "0")
 ATOMS = [
     *(None, True, False, 0, -1, 1, 0.5, 1e30, 2**64, -(10**40), "", " ", "\0", "\ud83d", "é" * 300, "data:", "gwseal"),
     *([], {}, [None], [[]], [{}], ["x"], {"": {}}, {"type": []}, {"name": {}}, [{"type": "text"}], ENVELOPES[0][:-5]),
