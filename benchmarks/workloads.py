@@ -33,7 +33,7 @@ class Workload:
 WORKLOADS = {
     "small": Workload("Small request", Script(), stream=False),
     "burst": Workload("500 deltas in a burst", Script(deltas=500), per_delta=True),
-    "paced": Workload("50 streams at 50 deltas a second", Script(deltas=500, gap_ms=20), per_delta=True, streams=50),
+    "paced": Workload("50 streams at 50 deltas/s", Script(deltas=500, gap_ms=20), per_delta=True, streams=50),
     "large": Workload("400 KB agent request", Script(tool_results=100)),
 }
 
