@@ -7,15 +7,14 @@ import itertools
 import json
 import os
 import random
-import resource
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 from gateway.protocol import seals, wire
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, ROOT, Error, Turn
+from tests.support.memory import capped
 from tests.support.pipe import frames, pipe, stream_of, whole
 
 from .shapes import called, candidate, chunk, delta, event, message, piece, response, said, start, stop
@@ -34,14 +33,11 @@ def limits():
     def hung(*_):
         pytest.fail("a reply took too long to read")
 
-    before = resource.getrlimit(resource.RLIMIT_AS), signal.signal(signal.SIGPROF, hung)
-    if (status := Path("/proc/self/statm")).exists():
-        in_use = int(status.read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (in_use + MEMORY, before[0][1]))
-    yield
+    before = signal.signal(signal.SIGPROF, hung)
+    with capped(MEMORY):
+        yield
     signal.setitimer(signal.ITIMER_PROF, 0)
-    signal.signal(signal.SIGPROF, before[1])
-    resource.setrlimit(resource.RLIMIT_AS, before[0])
+    signal.signal(signal.SIGPROF, before)
 
 
 def samples(upstream, dice):

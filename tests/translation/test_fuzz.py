@@ -3,8 +3,6 @@
 import json
 import os
 import random
-import resource
-from pathlib import Path
 
 import pytest
 import requests
@@ -12,6 +10,7 @@ import requests
 from gateway.protocol import seals, translate, usage, wire
 from gateway.protocol.errors import GatewayError
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Tool
+from tests.support.memory import capped
 
 from .kit import HISTORY, destination, each_client, each_pair, prepare, refusal, send, write
 from .samples import ENVELOPES, LAYOUT, SAMPLES
@@ -36,13 +35,8 @@ DESTINATIONS = [
 
 @pytest.fixture(autouse=True)
 def memory_cap():
-    """Runaway memory raises MemoryError instead of taking the machine down."""
-    statm, before = Path("/proc/self/statm"), resource.getrlimit(resource.RLIMIT_AS)
-    if statm.exists() and before[0] == resource.RLIM_INFINITY:
-        used = int(statm.read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + 2**30, before[1]))
-    yield
-    resource.setrlimit(resource.RLIMIT_AS, before)
+    with capped(2**30):
+        yield
 
 
 def slots(value):
