@@ -38,3 +38,17 @@ def post_fork(server, worker):
     """An upgrade moves a link. Each worker imports from the release that it led to when the worker began."""
     # gunicorn has put first the folder that its master began in, which is the oldest release.
     sys.path[:] = map(os.path.realpath, [server.cfg.chdir, *sys.path])
+    if "gevent" in server.cfg.worker_class_str:
+        _patch_all_but_threads()
+
+
+def _patch_all_but_threads():
+    """Real threads that wait for one of gevent's locks may never wake, and imports, logging and Jinja take locks."""
+    from gevent import events, monkey
+
+    def refuse(event):
+        if isinstance(event, events.GeventWillPatchAllEvent):
+            raise events.DoNotPatch
+
+    monkey.patch_all(thread=False)
+    events.subscribers.append(refuse)  # gunicorn is about to patch the rest

@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import gevent
 import gevent.event
+import gevent.lock
 import gevent.monkey
 
 T = TypeVar("T")
@@ -44,9 +46,42 @@ def event() -> threading.Event:
     return gevent.event.Event() if cooperative() else threading.Event()
 
 
+class Turns:
+    """Lets so many callers into a block at a time. Unlike one under a lock from `threading`, the block may wait.
+
+    Offloaded work goes straight in, since a thread that waits for gevent's semaphore may never wake.
+    """
+
+    def __init__(self, count: int = 1) -> None:
+        self._free = gevent.lock.BoundedSemaphore(count) if cooperative() else threading.BoundedSemaphore(count)
+
+    def __enter__(self) -> None:
+        if not _offloaded():
+            self._free.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        if not _offloaded():
+            self._free.release()
+
+
+def _offloaded() -> bool:
+    return cooperative() and _native_ident() != _LOOP_THREAD
+
+
+def once(work: Callable[[], T]) -> Callable[[], T]:
+    """Heavy work, offloaded when its result is first wanted. Callers that come meanwhile take no thread."""
+    turns, kept = Turns(), cache(lambda: offload(work))
+
+    def result() -> T:
+        with turns:
+            return kept()
+
+    return result
+
+
 def offload(work: Callable[[], T]) -> T:
     """Run blocking or heavy work on a real thread, so that it stalls no stream."""
-    if not cooperative() or _native_ident() != _LOOP_THREAD:
+    if not cooperative() or _offloaded():
         return work()
     done, value = gevent.get_hub().threadpool.apply(outcome_of, (work,))
     if done:

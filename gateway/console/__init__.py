@@ -4,9 +4,7 @@ The console is a Flask application of its own, built on the first request to it.
 none of its hooks, and a worker that never serves a page never imports its libraries.
 """
 
-import threading
 from collections.abc import Callable, Iterable
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -20,11 +18,8 @@ PREFIX = "/console"
 
 
 def install(app: Flask, settings: Settings) -> None:
-    api, building = app.wsgi_app, threading.Lock()
-
-    @cache
-    def console() -> Flask:
-        return tasks.offload(lambda: import_module("gateway.console.site").create(settings))
+    api = app.wsgi_app
+    console = tasks.once(lambda: import_module("gateway.console.site").create(settings))
 
     def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         path = environ["PATH_INFO"]
@@ -32,8 +27,6 @@ def install(app: Flask, settings: Settings) -> None:
             return redirect(PREFIX)(environ, start_response)
         if path != PREFIX and not path.startswith(PREFIX + "/"):
             return api(environ, start_response)
-        with building:
-            site = console()
-        return site(environ, start_response)
+        return console()(environ, start_response)
 
     app.wsgi_app = application  # type: ignore[method-assign]

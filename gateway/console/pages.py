@@ -3,7 +3,6 @@
 import contextvars
 import inspect
 import re
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -31,7 +30,7 @@ View = Callable[..., Any]
 
 PAGE_SIZE = 50
 # The API needs the same pool of threads to look up hosts, so the console may never fill it.
-THREADS = threading.BoundedSemaphore(3)
+THREADS = tasks.Turns(3)
 _aside = contextvars.ContextVar("aside", default=False)
 
 

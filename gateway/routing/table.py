@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -217,17 +216,19 @@ def _check_kind(name: str, actual: str, wanted: str, hint: str = "") -> None:
 
 
 _current: RoutingTable | None = None
-_building = threading.Lock()
+_building = tasks.Turns()
 
 
 def current(version: int) -> RoutingTable:
     """The table for a version that the caller has just read, or a newer one."""
     global _current
-    if _current is None or not _current.is_at(version):
+    table = _current  # a console page, on its thread, may replace that with an older one at any moment
+    if table is None or not table.is_at(version):
         with _building:
-            if _current is None or not _current.is_at(_stored_version()):
-                _current = tasks.offload(RoutingTable)
-    return _current
+            table = _current
+            if table is None or not table.is_at(_stored_version()):
+                table = _current = tasks.offload(RoutingTable)
+    return table
 
 
 def _stored_version() -> int:

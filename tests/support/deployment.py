@@ -126,8 +126,8 @@ class Gateway:
                 connection.execute("BEGIN IMMEDIATE")
             yield
 
-    def start(self):
-        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "app:app"]
+    def start(self, application="app:app"):
+        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", application]
         with (self.folder / "gunicorn.log").open("ab") as log:
             self.process = subprocess.Popen(
                 command, cwd=ROOT, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0

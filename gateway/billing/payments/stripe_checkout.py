@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from gateway import outbound, store, tasks
@@ -147,11 +146,11 @@ def _api(processor: Processor, order: Order) -> Iterator[Any]:
     raise ProcessorError(message)
 
 
-@cache
+@tasks.once
 def _package() -> Any:
     """It is large, so only a gateway that uses it loads it."""
     try:
-        stripe: Any = tasks.offload(lambda: importlib.import_module("stripe"))
+        stripe: Any = importlib.import_module("stripe")
     except ImportError:
         raise ProcessorError(processors.STRIPE_MISSING) from None
     stripe.enable_telemetry = False
