@@ -53,7 +53,7 @@ class RoutingTable:
         self._pricing = prices.load_policy()
         self._default = self._choose_default()
         self._cards: list[ModelCard] | None = None
-        self.route = lru_cache(maxsize=4096)(self._route)
+        self.route = lru_cache(maxsize=1024)(self._route)  # clients choose the names, so it may fill
 
     def is_at(self, version: int) -> bool:
         return self._version == (store.settings(), version)
