@@ -21,7 +21,7 @@ from benchmarks.systems import Gateway, Upstream
 HOLD_SECONDS, CLIENT_SECONDS = 6, 2
 SHORT_SECONDS = 2
 LONG_SECONDS = 12  # outlasts both a lease and the writer's wait for the lock
-_WITNESSES, _WITNESS_GAP_MS = 8, 20
+_WITNESSES, _WITNESS_GAP_MS, _WITNESS_SPARE_SECONDS = 8, 20, 2
 _FLOOD = Script(deltas=100, padding=10_000)  # more than the sockets' buffers take
 
 
@@ -104,9 +104,9 @@ class Mishaps:
                 await asyncio.gather(asyncio.sleep(seconds), *([meanwhile()] if meanwhile else []))
         return self.events[-1]
 
-    async def watch_lock(self, seconds: float) -> None:
+    async def watch_lock(self, seconds: float, tries: int = 3) -> None:
         """Hold the lock under streams that began before it and end after it, and time their deltas."""
-        script = Script(deltas=int((seconds + 2) * 1000 / _WITNESS_GAP_MS), gap_ms=_WITNESS_GAP_MS)
+        script = Script(deltas=int((seconds + _WITNESS_SPARE_SECONDS) * 1000 / _WITNESS_GAP_MS), gap_ms=_WITNESS_GAP_MS)
         arrivals: list[list[float]] = [[] for _ in range(_WITNESSES)]
 
         async def witness(times: list[float]) -> None:
@@ -115,18 +115,23 @@ class Mishaps:
 
             await self._traffic.send(replace(self._traffic.sound(script), stream=True), on_chunk=note)
 
+        began = time.monotonic()
         direct = asyncio.create_task(load.once(self._upstream.port, Call(CHAT, "", "", script, True)))
         witnesses = asyncio.gather(*map(witness, arrivals))
         while not all(arrivals) and not witnesses.done():
             await asyncio.sleep(0.01)
         lock = await self.hold_lock(seconds)
-        await witnesses
+        await asyncio.gather(witnesses, direct)
+        if lock.began - began > _WITNESS_SPARE_SECONDS and tries > 1:
+            # The lock came so late that the streams ended under it, and a last frame must wait for its settlement.
+            await self.watch_lock(seconds, tries - 1)
+            return
 
         def stall(times: list[float]) -> float:
             gaps = (end - start for start, end in pairwise(times) if end > lock.began and start < lock.ended)
             return max(max(gaps, default=0) * 1000 - _WITNESS_GAP_MS, 0)
 
-        self.stalls.append(Stall(max(map(stall, arrivals)), stall((await direct).arrivals)))
+        self.stalls.append(Stall(max(map(stall, arrivals)), stall(direct.result().arrivals)))
 
     async def stop_reading(self) -> None:
         """Two clients stop reading large replies. One goes on after the gateway's limit; one not until the end."""
