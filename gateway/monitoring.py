@@ -1,9 +1,12 @@
 """Metrics and the log line of each request."""
 
+import errno
+import logging
 import os
 import shutil
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +16,15 @@ from gateway.billing.ledger import COUNTS, Charge
 from gateway.billing.request_log import Entry
 
 MAX_MODELS = 200  # for each worker: customers choose the names, and each name is a few dozen series
+_MIN_FREE_BYTES = 2**20
 _SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _GAUGES = {
     "open_requests": ("Requests that hold credit now.", "SELECT COUNT(*) FROM holds WHERE expires_at > ?", 1),
     "held_dollars": ("The credit that they hold.", "SELECT SUM(amount) FROM holds WHERE expires_at > ?", money.NANO),
     "resting_keys": ("Upstream keys set aside.", "SELECT COUNT(DISTINCT key_id) FROM key_rests WHERE until > ?", 1),
 }
+
+log = logging.getLogger(__name__)
 
 
 class _Metrics:
@@ -41,12 +47,16 @@ class _Metrics:
         self.errors = counter("http_errors", "Replies with a status of 400 or more, on any route.", "status")
         self.duration = histogram("request_duration", "From a request's start to its end.")
         self.first_token = histogram("first_token", "From a request's start to its first content.")
+        self._folder = folder
         self._models: set[str] = set()
         self._series: dict[tuple[Any, ...], Any] = {}
 
     def of(self, *key: Any) -> Any:
         """A metric with its labels. The library's own lookup costs more than counting does."""
         if (series := self._series.get(key)) is None:
+            # A new series may need a new page of a mapped file, and on a full disk that kills the worker with SIGBUS.
+            if shutil.disk_usage(self._folder).free < _MIN_FREE_BYTES:
+                raise OSError(errno.ENOSPC, "the disk is full")
             series = self._series[key] = key[0].labels(*key[1:])
         return series
 
@@ -103,7 +113,10 @@ def reset(data_dir: Path) -> None:
 def request_ended(entry: Entry, charge: Charge | None) -> None:
     """Called once for each request. The error's text stays out, since a vendor may quote the prompt in it."""
     if _metrics:
-        _metrics.count(entry, charge)
+        try:
+            _metrics.count(entry, charge)
+        except Exception as error:
+            _warn_of_loss(str(error))
     logs.event(
         {
             "message": "request",
@@ -127,7 +140,16 @@ def request_ended(entry: Entry, charge: Charge | None) -> None:
 
 def http_error(status: str) -> None:
     if _metrics:
-        _metrics.of(_metrics.errors, status).inc()
+        try:
+            _metrics.of(_metrics.errors, status).inc()
+        except Exception as error:
+            _warn_of_loss(str(error))
+
+
+@lru_cache(maxsize=16)
+def _warn_of_loss(cause: str) -> None:
+    """A count is never worth a reply, which may be charged for already."""
+    log.warning("Some metrics are not counted: %s", cause)
 
 
 def exposition() -> bytes:

@@ -1,5 +1,7 @@
 import json
 import logging
+import resource
+import shutil
 import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -39,6 +41,49 @@ def test_metrics_are_summed_over_the_workers(deployed, vendor):
     dollars = total(text, "gateway_charged_dollars_total", provider=route.provider)
     assert dollars == pytest.approx(float(count * cost(usage)))
     assert total(text, "gateway_database_up") == 1
+
+
+@pytest.fixture
+def unused(tmp_path):
+    """Its one worker has counted nothing, so it has yet to make its files of metrics."""
+    gateway = Gateway(tmp_path, GATEWAY_WORKERS=1).start()
+    yield gateway
+    gateway.kill()
+
+
+@pytest.mark.parametrize("has_counters", [False, True])
+def test_a_disk_that_refuses_the_metrics_changes_no_status(unused, vendor, has_counters):
+    route, (worker,) = unused.route(vendor, CHAT), unused.workers()
+    if has_counters:  # and still no file of histograms
+        requests.get(unused.url + "/v1/models")
+    usual = resource.prlimit(worker, resource.RLIMIT_FSIZE)
+    resource.prlimit(worker, resource.RLIMIT_FSIZE, (0, usual[1]))
+    assert requests.get(unused.url + "/v1/models").status_code == 401
+    assert route.post(CHAT).status_code == 503
+    resource.prlimit(worker, resource.RLIMIT_FSIZE, usual)
+    assert route.post(CHAT).ok
+    token = unused.run("admin", "token")
+    text = requests.get(unused.url + "/metrics", headers={"Authorization": f"Bearer {token}"}).text
+    assert total(text, "gateway_requests_total", outcome="ok") == 1
+
+
+def test_a_reply_that_is_charged_arrives_even_if_it_cannot_be_counted(unused, vendor):
+    route = unused.route(vendor, CHAT)
+    shutil.rmtree(unused.data_dir / "metrics")
+    assert [route.post(CHAT).status_code for _ in range(2)] == [200, 200]
+    assert unused.sql("SELECT COUNT(*) FROM credit_transactions WHERE amount < 0") == [(2,)]
+    assert unused.log().count("Some metrics are not counted") == 1
+
+
+def test_no_series_is_begun_on_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    monkeypatch.setattr(monitoring, "_metrics", metrics := monitoring._Metrics(tmp_path))
+    monitoring.http_error("401")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    for status in ("401", "503"):
+        monitoring.http_error(status)
+    samples = metrics.errors.collect()[0].samples
+    assert {one.labels["status"]: one.value for one in samples if one.name.endswith("total")} == {"401": 2}
 
 
 def test_metrics_need_their_listener_or_the_admin_token(deployed):
