@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import os
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import Any
@@ -37,7 +38,7 @@ class Books:
 class Footprint:
     pids: list[int]
     megabytes: float
-    descriptors: int  # without the idle upstream connections
+    descriptors: int  # without the idle upstream connections and SQLite's spares
     pooled: int  # idle upstream connections
     upstream_calls: int  # still open
 
@@ -72,4 +73,15 @@ def footprint(gateway: Gateway, upstream: Upstream) -> Footprint:
         connection.request("GET", "/")
         counts = json.load(connection.getresponse())
     pooled = counts["open"] - counts["busy"]
-    return Footprint(gateway.pids(), gateway.megabytes(), gateway.descriptors() - pooled, pooled, counts["busy"])
+    descriptors = gateway.descriptors() - pooled - sum(_has_spare(gateway, pid) for pid in gateway.pids())
+    return Footprint(gateway.pids(), gateway.megabytes(), descriptors, pooled, counts["busy"])
+
+
+def _has_spare(gateway: Gateway, pid: int) -> bool:
+    """After a trim of the log, SQLite keeps a descriptor for reuse: closing it would drop the process's locks."""
+    files: Counter[str] = Counter()
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            files[os.readlink(f"/proc/{pid}/fd/{descriptor}")] += 1
+    database = os.path.realpath(gateway.database)
+    return files[database] > files[f"{database}-wal"]
