@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -97,8 +98,14 @@ class Server:
         lines = (line for pid in self.pids() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
         return sum(int(line.split()[1]) for line in lines if line.startswith(measure)) / 1024
 
-    def descriptors(self) -> int:
-        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self.pids())
+    def descriptors(self) -> list[Counter[str]]:
+        """For each process, how many lead to each file or socket."""
+        found: dict[int, Counter[str]] = {pid: Counter() for pid in self.pids()}
+        for pid, files in found.items():
+            for link in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    files[os.readlink(link)] += 1
+        return list(found.values())
 
     def _stats(self) -> dict[int, list[str]]:
         """For each living process of the group, the fields of /proc/PID/stat that follow its name."""

@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import os
 import sqlite3
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import Any
@@ -73,15 +72,7 @@ def footprint(gateway: Gateway, upstream: Upstream) -> Footprint:
         connection.request("GET", "/")
         counts = json.load(connection.getresponse())
     pooled = counts["open"] - counts["busy"]
-    descriptors = gateway.descriptors() - pooled - sum(_has_spare(gateway, pid) for pid in gateway.pids())
-    return Footprint(gateway.pids(), gateway.megabytes(), descriptors, pooled, counts["busy"])
-
-
-def _has_spare(gateway: Gateway, pid: int) -> bool:
-    """After a trim of the log, SQLite keeps a descriptor for reuse: closing it would drop the process's locks."""
-    files: Counter[str] = Counter()
-    for descriptor in os.listdir(f"/proc/{pid}/fd"):
-        with contextlib.suppress(FileNotFoundError):
-            files[os.readlink(f"/proc/{pid}/fd/{descriptor}")] += 1
-    database = os.path.realpath(gateway.database)
-    return files[database] > files[f"{database}-wal"]
+    database = gateway.database.resolve()
+    # After a trim of the log, SQLite keeps a descriptor for reuse: closing it would drop the process's locks.
+    kept = sum(files.total() - (files[str(database)] > files[f"{database}-wal"]) for files in gateway.descriptors())
+    return Footprint(gateway.pids(), gateway.megabytes(), kept - pooled, pooled, counts["busy"])
