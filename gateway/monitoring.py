@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -113,10 +114,8 @@ def reset(data_dir: Path) -> None:
 def request_ended(entry: Entry, charge: Charge | None) -> None:
     """Called once for each request. The error's text stays out, since a vendor may quote the prompt in it."""
     if _metrics:
-        try:
+        with _harmless():
             _metrics.count(entry, charge)
-        except Exception as error:
-            _warn_of_loss(str(error))
     logs.event(
         {
             "message": "request",
@@ -140,15 +139,21 @@ def request_ended(entry: Entry, charge: Charge | None) -> None:
 
 def http_error(status: str) -> None:
     if _metrics:
-        try:
+        with _harmless():
             _metrics.of(_metrics.errors, status).inc()
-        except Exception as error:
-            _warn_of_loss(str(error))
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """A count is never worth a reply, which may be charged for already."""
+    try:
+        yield
+    except Exception as error:
+        _warn_of_loss(str(error))
 
 
 @lru_cache(maxsize=16)
 def _warn_of_loss(cause: str) -> None:
-    """A count is never worth a reply, which may be charged for already."""
     log.warning("Some metrics are not counted: %s", cause)
 
 
