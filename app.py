@@ -2,7 +2,7 @@
 
 import sys
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.web import create_app
 
 try:

@@ -29,12 +29,14 @@ from benchmarks.processes import Server, free_port
 from benchmarks.systems import Upstream
 from gateway import customers, settings, store
 from gateway.accounts import audit, keys, login
-from gateway.billing import groups, ledger, prices, request_log
+from gateway.billing import groups, ledger
 from gateway.billing.payments import checkout, codes, orders, processors
+from gateway.billing.pricing import prices
 from gateway.console import site
 from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES, Usage
 from gateway.routing import mappings, providers
 from gateway.store import options
+from gateway.usage import request_log
 from models import Order, RequestLog, User
 
 LIMIT_MS, DAYS, GAP_MS, LOADS, IDLE_MODELS = 300, 90, 10, 5, 300

@@ -15,8 +15,8 @@ _SHOWN = 45
 _STAGES = {
     "The two commits, with the wait for the disk": "Database.commit (",
     "SQL statements": "(gateway/store/connections.py)",
-    "requests and urllib3": "(gateway/relay/transport.py)",
-    "Metrics and the log line": "(gateway/monitoring.py)",
+    "requests and urllib3": "(gateway/upstreams/transport.py)",
+    "Metrics and the log line": "(gateway/usage/monitoring.py)",
     "Translation": "(gateway/protocol/",
     "Key, routing, prices and relay": "(gateway/api/",
     "Flask and Werkzeug": "(flask/",

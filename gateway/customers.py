@@ -5,12 +5,14 @@ from typing import Any
 
 from gateway import store
 from gateway.accounts import keys, users
-from gateway.billing import groups, ledger, money, prices, rollups
+from gateway.base.errors import InputError
+from gateway.billing import groups, ledger, money
 from gateway.billing import limits as limiting
-from gateway.inputs import InputError
+from gateway.billing.pricing import prices
 from gateway.protocol.types import ModelCard
 from gateway.routing import table
 from gateway.routing.table import RoutingTable
+from gateway.usage import rollups
 from models import ApiKey, User
 
 # Limits as they were typed, by the names in `limits.NAMES`. None keeps one; a blank or "none" removes it.
@@ -88,7 +90,7 @@ def price_list(user_id: int | None = None, key_id: int | None = None) -> list[di
     key_limits = None if key_id is None else ApiKey.get_by_id(key_id).limits
     scopes = limiting.scopes(user.id, user.limits, key_id or 0, key_limits) if user else ()
     multiplier = user.group.multiplier if user and user.group else prices.MILLION
-    routing = table.current(store.rows("SELECT config FROM versions")[0][0])
+    routing = table.latest()
     listed = []
     for card in cards(routing, scopes):
         targets = routing.route(card.name, card.kind).targets

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gateway import inputs
-from gateway.inputs import InputError
+from gateway.base import inputs
+from gateway.base.errors import InputError
 
 CATALOG_URL = "https://models.dev/api.json?type=all"
 PROXY, CALLBACK, METRICS = "PROXY", "CALLBACK", "METRICS"

@@ -11,13 +11,16 @@ from typing import Any
 
 from flask import Flask
 
-from gateway import alerts, console, first_start, logs, monitoring, settings, store, tasks
-from gateway.api import account, admin, discovery, generation, pay, replies, watching
-from gateway.billing import holds, payments, request_log
+from gateway import alerts, console, settings, store
+from gateway.api import account, admin, discovery, generation, health, payment_callbacks, replies
+from gateway.base import logs, tasks
+from gateway.billing import holds, payments
 from gateway.relay import memos
-from gateway.routing import refresh
+from gateway.routing.catalog import refresh
+from gateway.services import first_start
 from gateway.settings import CALLBACK, METRICS, PROXY, Settings
 from gateway.store import connections, opening, vault
+from gateway.usage import monitoring, request_log
 
 # Base URLs are pasted with a version or without, and each client then adds its own or does not.
 _API_PATH = re.compile(r"(?:/+(v1(?:beta|alpha)?))*/+((?:chat|messages|responses|models|embeddings|rerank)(?:/.*)?)")
@@ -44,7 +47,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    for area in (generation, discovery, account, admin, pay, watching):
+    for area in (generation, discovery, account, admin, payment_callbacks, health):
         app.register_blueprint(area.routes)
     console.install(app, chosen)
     app.register_error_handler(Exception, replies.error)
@@ -56,7 +59,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
 
 def _start_timed_jobs(chosen: Settings) -> None:
-    tasks.repeat(holds.tend, chosen.hold_seconds / 3)
+    tasks.repeat(holds.renew_and_expire, chosen.hold_seconds / 3)
     tasks.repeat(holds.retry_settlements, 1)
     tasks.repeat(payments.poll, 5)
     tasks.repeat(alerts.check, 5)
@@ -75,7 +78,7 @@ def _front(inner: Wsgi, chosen: Settings) -> Wsgi:
         if connection := environ.get("gunicorn.socket"):
             connection.settimeout(chosen.client_seconds)
             if chosen.listeners and environ["REMOTE_ADDR"]:  # a Unix socket has no port
-                role = environ[watching.LISTENER] = chosen.listeners.get(connection.getsockname()[1], "")
+                role = environ[health.LISTENER] = chosen.listeners.get(connection.getsockname()[1], "")
                 if role == PROXY:
                     _trust_proxy(environ)
                 elif role and not environ["PATH_INFO"].startswith(_ONLY[role]):

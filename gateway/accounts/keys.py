@@ -7,8 +7,9 @@ import time
 
 from msgspec import Struct
 
-from gateway import inputs, store
-from gateway.inputs import InputError, NotFoundError
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
 from gateway.protocol.errors import GatewayError
 from gateway.store import options
 from models import ApiKey, User

@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from gateway import inputs, store, tasks
+from gateway import store
 from gateway.accounts import keys, users
-from gateway.inputs import InputError
+from gateway.base import inputs, tasks
+from gateway.base.errors import InputError
 from gateway.protocol import wire
 from gateway.store import options, throttle
 from models import User

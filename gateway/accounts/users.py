@@ -1,7 +1,8 @@
 """Accounts. Names are free text, found without regard to letter case."""
 
-from gateway import inputs, store
-from gateway.inputs import InputError, NotFoundError
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
 from models import CreditTransaction, Hold, Order, User
 
 

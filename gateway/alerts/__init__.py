@@ -5,7 +5,7 @@ webhook     the operator's settings, and delivery
 rounds      which worker looks, when, and what has been said already
 """
 
-from gateway.alerts.rounds import check, configure, remove, send_test, show
+from gateway.alerts.dispatcher import check, configure, remove, send_test, show
 from gateway.alerts.webhook import FORMATS
 
 __all__ = ["FORMATS", "check", "configure", "remove", "send_test", "show"]

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gateway import store
-from gateway.billing import ledger, money, request_log
+from gateway.billing import ledger, money
+from gateway.usage import request_log
 
 KEY, MODEL, BALANCE, LEDGER = "key_set_aside", "model_down", "low_balance", "ledger_mismatch"
 FAILURES, FAILURE_SECONDS = 3, 600
@@ -57,7 +58,7 @@ def in_ledger() -> list[Finding]:
     """Reads every entry."""
     try:
         wrong = ledger.verify()
-    except store.TROUBLE:
+    except store.DB_ERRORS:
         return [Finding(LEDGER, "unreadable", "ledger", "The ledger could not be read. Run `gateway ledger verify`.")]
     if not wrong:
         return []

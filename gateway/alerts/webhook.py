@@ -6,9 +6,10 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 from msgspec import Struct
 
-from gateway import inputs, outbound, store
+from gateway import store
+from gateway.base import inputs, outbound
+from gateway.base.errors import InputError
 from gateway.billing import money
-from gateway.inputs import InputError
 from gateway.protocol import wire
 from gateway.store import options, vault
 

@@ -2,10 +2,10 @@
 
 from flask import Blueprint, Response, request
 
-from gateway import tasks
-from gateway.api import arguments, reading, replies
+from gateway.api import arguments, replies, request_parsing
 from gateway.api.arguments import text
-from gateway.billing import reports, rollups
+from gateway.base import tasks
+from gateway.usage import reports, rollups
 
 routes = Blueprint("account", __name__)
 _OF_ACCOUNT = ("balance", "held", "unlimited", "multiplier", "limits", "spent")
@@ -15,7 +15,7 @@ _OF_KEY = ("id", "name", "hint", "limits", "spent")
 @routes.get("/v1/account")
 def account() -> Response:
     """The usage is the key's own, since one account's keys may be in different hands."""
-    caller = reading.caller(request)
+    caller = request_parsing.caller(request)
     given = arguments.with_period(arguments.query({"by": arguments.names, "since": text, "until": text, "key": text}))
 
     def read() -> Response:

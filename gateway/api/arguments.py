@@ -10,8 +10,9 @@ from typing import Any
 
 from flask import request
 
-from gateway.api import reading
-from gateway.billing import sheets, typed
+from gateway.api import request_parsing
+from gateway.base import parsing
+from gateway.billing.pricing import price_config
 from gateway.protocol import fields, translate, wire
 from gateway.protocol.errors import invalid
 from gateway.protocol.wire import Json
@@ -21,7 +22,7 @@ MAX_BODY_BYTES = 2**20
 
 
 def body(readers: Mapping[str, Reader], *required: str) -> Json:
-    raw = reading.body(request)
+    raw = request_parsing.body(request)
     if len(raw) > MAX_BODY_BYTES:
         raise invalid("body", "must be at most 1 MB")
     given = translate.load(raw) if raw.strip() else {}
@@ -98,12 +99,12 @@ def limits(given: Json, name: str) -> dict[str, str]:
 def prices(given: Json, name: str) -> dict[str, str]:
     """A rule is taken as it is typed, or in the shape in which it is shown."""
     chosen = fields.need(given, name, dict)
-    return {key: _rule(chosen, key) if key in sheets.RULES else figure(chosen, key) for key in chosen}
+    return {key: _rule(chosen, key) if key in price_config.RULES else figure(chosen, key) for key in chosen}
 
 
 def with_period(given: Json) -> Json:
     """With `since` and `until` as times."""
-    return given | dict(zip(("since", "until"), typed.period(given.get("since"), given.get("until")), strict=True))
+    return given | dict(zip(("since", "until"), parsing.period(given.get("since"), given.get("until")), strict=True))
 
 
 def _rule(chosen: Json, name: str) -> str:

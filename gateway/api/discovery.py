@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from flask import Blueprint, Response, request
 
 from gateway import customers
-from gateway.api import reading, replies
+from gateway.api import replies, request_parsing
 from gateway.billing import limits
 from gateway.protocol import fields
 from gateway.protocol.translate import CODECS
@@ -25,16 +25,16 @@ def health() -> Response:
 @routes.get("/v1/models")
 @routes.get("/v1beta/models")
 def models() -> Response:
-    caller = reading.caller(request)
+    caller = request_parsing.caller(request)
     cards = customers.cards(table.current(caller.config_version), scopes_of(caller))
-    return replies.json(CODECS[reading.format_of(request)].model_list(cards))
+    return replies.json(CODECS[request_parsing.format_of(request)].model_list(cards))
 
 
 @routes.get("/v1/models/<path:name>")
 @routes.get("/v1beta/models/<path:name>")
 def model(name: str) -> Response:
     """Any name that would be served has an entry, with the limits of the model that would serve it."""
-    caller = reading.caller(request)
+    caller = request_parsing.caller(request)
     routing, name = table.current(caller.config_version), fields.model_name(name)
     route = routing.route(name, routing.kind_of(name))
     limits.check_model(scopes_of(caller), name, route.name)
@@ -42,4 +42,4 @@ def model(name: str) -> Response:
     if card is None:
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
         card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
-    return replies.json(CODECS[reading.format_of(request)].model_entry(card))
+    return replies.json(CODECS[request_parsing.format_of(request)].model_entry(card))

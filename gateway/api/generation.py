@@ -5,7 +5,7 @@ from typing import Any
 
 from flask import Blueprint, Response, request
 
-from gateway.api import reading, replies
+from gateway.api import replies, request_parsing
 from gateway.protocol import translate
 from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
@@ -95,9 +95,9 @@ def _counted_request(body: Json) -> Json:
 def _serve(wire_format: str, make_order: Callable[[Load, int], Order]) -> Response:
     environ = request.environ
     asked = environ["werkzeug.request"]  # the request itself; each use of Flask's proxy costs four calls
-    bill = Bill(environ[REQUEST_ID], reading.caller(asked), wire_format)
+    bill = Bill(environ[REQUEST_ID], request_parsing.caller(asked), wire_format)
     try:
-        raw = reading.body(asked)
+        raw = request_parsing.body(asked)
         order = make_order(lambda: translate.load(raw), bill.caller.user_id)
     except GatewayError as error:
         bill.settle("refused", error)
@@ -107,6 +107,6 @@ def _serve(wire_format: str, make_order: Callable[[Load, int], Order]) -> Respon
 
 
 def _count(wire_format: str, shape: Callable[[Json, int], Json]) -> Response:
-    caller = reading.caller(request)
-    body = shape(translate.load(reading.body(request)), caller.user_id)
+    caller = request_parsing.caller(request)
+    body = shape(translate.load(request_parsing.body(request)), caller.user_id)
     return replies.json(counting.count(caller, wire_format, body, request.headers))  # type: ignore[arg-type]

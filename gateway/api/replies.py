@@ -10,13 +10,13 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import ClosingIterator
 
 from gateway import store
-from gateway.api import reading
-from gateway.inputs import InputError, NotFoundError
+from gateway.api import request_parsing
+from gateway.base.errors import InputError, NotFoundError
 from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.translate import CODECS
 from gateway.relay.bill import Bill
-from gateway.relay.exchange import DATABASE_TROUBLE, Exchange
+from gateway.relay.exchange import DATABASE_UNAVAILABLE, Exchange
 from gateway.store.vault import WrongSecretError
 
 STREAMING = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
@@ -32,7 +32,7 @@ def json(value: Any, status: int = 200) -> Response:
 
 def error(problem: Exception) -> Response:
     told = as_gateway_error(problem)
-    response = json(CODECS[reading.format_of(request)].error_body(told), told.status)
+    response = json(CODECS[request_parsing.format_of(request)].error_body(told), told.status)
     if told.retry_after:
         response.headers["Retry-After"] = str(told.retry_after)
     if told.status in (401, 402):
@@ -54,9 +54,9 @@ def as_gateway_error(problem: Exception) -> GatewayError:
         if problem.code in (404, 405):
             return GatewayError(problem.code, f"This gateway has no route {request.method} {request.path[:200]}.")
         return GatewayError(problem.code or 400, problem.description or problem.name)
-    if isinstance(problem, store.TROUBLE):
+    if isinstance(problem, store.DB_ERRORS):
         log.warning("Database trouble: %r", problem)
-        return unavailable(DATABASE_TROUBLE, retry_after=2)
+        return unavailable(DATABASE_UNAVAILABLE, retry_after=2)
     log.error("A request failed.", exc_info=problem)
     return GatewayError(500, "The gateway failed. Its operator can see why in the log.")
 

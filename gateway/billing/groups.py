@@ -4,9 +4,10 @@ from typing import Any
 
 from peewee import JOIN, fn
 
-from gateway import inputs, store
-from gateway.billing import money, typed
-from gateway.inputs import InputError, NotFoundError
+from gateway import store
+from gateway.base import inputs, parsing
+from gateway.base.errors import InputError, NotFoundError
+from gateway.billing import money
 from models import Group, User
 
 
@@ -46,14 +47,14 @@ def remove(name: str) -> None:
 def assign(user: User, name: str) -> None:
     """A blank or "none" leaves the user in no group."""
     store.write(
-        lambda: User.update(group=None if typed.is_blank(name) else find(name)).where(User.id == user.id).execute()
+        lambda: User.update(group=None if parsing.is_blank(name) else find(name)).where(User.id == user.id).execute()
     )
 
 
 def _save(group: Group, name: str | None, multiplier: str | None) -> Group:
     if name is not None:
         folded = inputs.fold(inputs.name(name))
-        if typed.is_blank(name):
+        if parsing.is_blank(name):
             raise InputError("A group cannot be named `none`, which means no group.")
         if folded != group.folded and Group.select().where(Group.folded == folded).exists():
             raise InputError(f"A group named {name.strip()!r} already exists.")

@@ -11,13 +11,15 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from gateway import store
-from gateway.billing import ledger, limits, money, rates, request_log, typed
+from gateway.base import parsing
+from gateway.billing import ledger, limits, money, rate_limits
 from gateway.billing.ledger import Charge
 from gateway.billing.limits import Budget, Scope
-from gateway.billing.prices import MILLION, Prices
-from gateway.billing.request_log import Entry
+from gateway.billing.pricing.prices import MILLION, Prices
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import Usage
+from gateway.usage import request_log
+from gateway.usage.request_log import Entry
 
 MIN_ROOM = 256
 MIN_SHARE = 4096
@@ -28,11 +30,11 @@ _OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? GROUP
 _INSERT = "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
 log = logging.getLogger(__name__)
-_open: dict[str, rates.Taken | None] = {}  # this process's holds
+_open: dict[str, rate_limits.Taken | None] = {}  # this process's holds
 _unsettled: dict[str, Callable[[], object]] = {}  # settlements that the database has not yet taken
 
 
-class Need(Struct, frozen=True, kw_only=True):
+class HoldRequest(Struct, frozen=True, kw_only=True):
     request_id: str
     user_id: int
     key_id: int
@@ -45,10 +47,10 @@ class Need(Struct, frozen=True, kw_only=True):
     scopes: tuple[Scope, ...] = ()
 
 
-def place(need: Need) -> int:
+def place(need: HoldRequest) -> int:
     """Check every limit and hold credit, in one write. Returns the output limit that the hold covers."""
 
-    def job() -> tuple[int, rates.Taken | None]:
+    def job() -> tuple[int, rate_limits.Taken | None]:
         now = time.time()
         budgets = [] if need.unlimited else [Budget(*funds(need.user_id))]
         running = _running(need) if need.scopes else []
@@ -58,7 +60,7 @@ def place(need: Need) -> int:
             if (most := scope.limits.open_requests) and count >= most:
                 message = f"This {scope.kind} may have {most:,} requests open at once. {_WAIT}"
                 raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2)
-        taken = rates.take(need.scopes, need.prompt, now) if need.scopes else None
+        taken = rate_limits.take(need.scopes, need.prompt, now) if need.scopes else None
         amount = min(_cost(need, limit), money.MAX_DOLLARS * money.NANO)
         store.execute(_INSERT, (need.request_id, need.user_id, need.key_id, need.model, amount, now, _expiry(now)))
         return limit, taken
@@ -74,7 +76,7 @@ def funds(user_id: int) -> tuple[int, int]:
     raise GatewayError(401, "This account has been removed.")
 
 
-def affordable_limit(need: Need, budgets: Sequence[Budget]) -> int:
+def affordable_limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
     """A request takes at most a quarter of what is free, so that an agent's parallel requests all find room."""
     if not budgets:
         return need.asked
@@ -101,7 +103,7 @@ def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | Non
         # With the hold gone, the lease ran out and was logged as lost. A charge corrects that.
         request_log.record(entry, charge, replace=bool(charge) and not was_held)
         if (was_held or charge) and (taken := _open.get(entry.id)):
-            rates.correct(taken, charge.usage if charge else Usage())
+            rate_limits.correct(taken, charge.usage if charge else Usage())
         if also:
             also()
 
@@ -118,7 +120,7 @@ def retry_settlements() -> None:
     for request_id, attempt in list(_unsettled.items()):
         try:
             attempt()
-        except store.TROUBLE:
+        except store.DB_ERRORS:
             _unsettled[request_id] = _unsettled.pop(request_id)  # to the back, so that it holds up no other
             raise
         except Exception:
@@ -127,7 +129,7 @@ def retry_settlements() -> None:
         _unsettled.pop(request_id, None)
 
 
-def tend() -> None:
+def renew_and_expire() -> None:
     """Renew this process's leases and release everyone's expired ones. Runs each third of a lease."""
     mine = list(_open)
     if mine or store.rows("SELECT 1 FROM holds WHERE expires_at < ? LIMIT 1", (time.time(),)):
@@ -149,7 +151,7 @@ def _renew_and_release(mine: list[str]) -> None:
         request_log.record(Entry(request_id, began, user_id, key_id, model, "failed", error=lost, billed_model=model))
 
 
-def _running(need: Need) -> list[tuple[Scope, int, int]]:
+def _running(need: HoldRequest) -> list[tuple[Scope, int, int]]:
     """Each scope's open requests, and what they hold."""
     by_key, found = store.rows(_OPEN, (need.user_id,)), []
     for scope in need.scopes:
@@ -174,18 +176,18 @@ def _spent(budget: Budget, needed: int) -> GatewayError:
     if budget.resets_at is None or needed > getattr(budget.scope.limits, budget.name):
         return GatewayError(402, f"{message} Have the limit raised to go on.")
     wait = budget.resets_at - time.time()
-    return GatewayError(402, f"{message} It resets at {typed.timestamp(budget.resets_at)}.", retry_after=wait)
+    return GatewayError(402, f"{message} It resets at {parsing.timestamp(budget.resets_at)}.", retry_after=wait)
 
 
 def _expiry(now: float) -> float:
     return now + store.settings().hold_seconds
 
 
-def _cost(need: Need, limit: int) -> int:
+def _cost(need: HoldRequest, limit: int) -> int:
     return -(-(need.prompt * need.prices.input + limit * need.prices.output * need.choices) // MILLION)
 
 
-def _room(need: Need, free: int) -> int:
+def _room(need: HoldRequest, free: int) -> int:
     """Output tokens that the free credit buys once the prompt is paid for; negative if it does not cover that."""
     per_token = need.prices.output * need.choices
     left = free * MILLION - need.prompt * need.prices.input

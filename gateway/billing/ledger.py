@@ -8,10 +8,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway import inputs, store
-from gateway.billing import limits, money, prices
-from gateway.billing.prices import Prices
-from gateway.inputs import InputError
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError
+from gateway.billing import limits, money
+from gateway.billing.pricing import prices
+from gateway.billing.pricing.prices import Prices
 from gateway.protocol import wire
 from gateway.protocol.types import Usage
 

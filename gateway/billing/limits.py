@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway import inputs, store
-from gateway.billing import money, typed
-from gateway.billing.typed import DAY
-from gateway.inputs import InputError
+from gateway import store
+from gateway.base import inputs, parsing
+from gateway.base.errors import InputError
+from gateway.base.parsing import DAY
+from gateway.billing import money
 from gateway.protocol.errors import GatewayError
 from models import ApiKey, User
 
@@ -95,7 +96,7 @@ def change(row: User | ApiKey, changes: Mapping[str, str | None]) -> None:
     named = {inputs.choice(name, NAMES, "name of a limit"): text for name, text in changes.items()}
     expires = named.pop("expires", None)
     values = {name: _parse(name, text) for name, text in named.items() if text is not None}
-    columns: dict[str, Any] = {} if expires is None else {"expires_at": typed.expiry(expires)}
+    columns: dict[str, Any] = {} if expires is None else {"expires_at": parsing.expiry(expires)}
 
     def job() -> None:
         changed = msgspec.structs.replace(_load(table.get_by_id(row.id).limits), **values)
@@ -107,7 +108,7 @@ def change(row: User | ApiKey, changes: Mapping[str, str | None]) -> None:
 
 
 def parse_models(text: str) -> tuple[str, ...] | None:
-    if typed.is_blank(text):
+    if parsing.is_blank(text):
         return None
     names = dict.fromkeys(inputs.name(part, "model's name") for part in re.split("[,，、\n]", text) if part.strip())
     if not 0 < len(names) <= MAX_MODELS:
@@ -120,12 +121,12 @@ def show(row: Mapping[str, Any]) -> dict[str, Any]:
     shown = msgspec.to_builtins(_load(row["limits"]))
     shown |= {name: money.show(shown[name]) for name in SPENDS if name in shown}
     if row["expires_at"] is not None:
-        shown["expires"] = typed.timestamp(row["expires_at"])
+        shown["expires"] = parsing.timestamp(row["expires_at"])
     spent = _spent(row["spent_day"], row["spent_month"], row["spent_total"], row["charged_at"], now=time.time())
     return {
         "limits": shown,
         "spent": dict(zip(("today", "this_month", "total"), map(money.show, spent), strict=True)),
-        "last_used_at": typed.timestamp(row["charged_at"]) if row["charged_at"] else None,
+        "last_used_at": parsing.timestamp(row["charged_at"]) if row["charged_at"] else None,
     }
 
 
@@ -141,10 +142,10 @@ def _spent(day: int, month: int, total: int, charged_at: float, *, now: float) -
 
 def _parse(name: str, text: str) -> int | tuple[str, ...] | None:
     what = f"limit on {name.replace('_', ' ')}"
-    if typed.is_blank(text):
+    if parsing.is_blank(text):
         return None
     if name in COUNTS:
-        return typed.count(text, what)
+        return parsing.count(text, what)
     return money.parse(text, what) if name in SPENDS else parse_models(text)
 
 

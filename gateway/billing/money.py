@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
-from gateway import inputs
-from gateway.inputs import InputError
+from gateway.base import inputs
+from gateway.base.errors import InputError
 
 NANO = 10**9
 MAX_DOLLARS = 10**9  # keeps every balance and sum inside 64 bits

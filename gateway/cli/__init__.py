@@ -6,8 +6,8 @@ from gateway.cli import (
     accounts,
     admin,
     alerts,
-    books,
-    mappings,
+    billing,
+    models,
     operations,
     payments,
     pricing,
@@ -27,6 +27,6 @@ def main() -> None:
     """
 
 
-for _area in (serving, providers, mappings, routing, accounts, books, pricing, payments, admin, alerts, operations):
+for _area in (serving, providers, models, routing, accounts, billing, pricing, payments, admin, alerts, operations):
     for _command in _area.COMMANDS:
         main.add_command(_command)

@@ -6,11 +6,12 @@ import click
 
 from gateway import customers
 from gateway.accounts import keys, users
-from gateway.billing import limits, reports
+from gateway.billing import limits
 from gateway.cli import common
 from gateway.cli.common import Group
 from gateway.protocol.errors import GatewayError
 from gateway.routing.table import RoutingTable
+from gateway.usage import reports
 
 _limit_options = common.combine(
     click.option("--requests-per-minute", "--rpm", metavar="NUMBER", help="`none` clears this or any other limit."),

@@ -11,9 +11,10 @@ from tabulate import tabulate
 
 from gateway import settings, store
 from gateway.accounts import audit
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.protocol.errors import GatewayError
-from gateway.routing import catalog, describe
+from gateway.routing import describe
+from gateway.routing.catalog import models_dev
 from gateway.routing.table import RoutingTable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,7 +38,7 @@ class Command(click.Command):
             return result
         except (InputError, GatewayError) as error:
             raise click.ClickException(str(error)) from None
-        except store.TROUBLE as error:
+        except store.DB_ERRORS as error:
             raise click.ClickException(f"The database refused this: {error}") from None
 
 
@@ -119,7 +120,7 @@ def warn_of_models(names: Sequence[str]) -> None:
         warn(warning)
     if len(warnings) > _MAX_WARNINGS:
         warn(f"There are {len(warnings) - _MAX_WARNINGS} more such warnings. See `gateway route MODEL`.")
-    if warnings and store.settings().catalog_url and not catalog.fetched_at():
+    if warnings and store.settings().catalog_url and not models_dev.fetched_at():
         note("The catalog may fill this in. A running gateway downloads it, and so does `gateway catalog refresh`.")
 
 

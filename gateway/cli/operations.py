@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from gateway import settings, store
+from gateway.base.errors import InputError
 from gateway.cli import common
 from gateway.cli.common import Group, StorelessCommand
-from gateway.inputs import InputError
 from gateway.operations import backups, deploy
 from gateway.store import vault
 

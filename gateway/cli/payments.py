@@ -5,12 +5,13 @@ from typing import Any
 import click
 
 from gateway.accounts import users
-from gateway.billing import money, reports
+from gateway.billing import money
 from gateway.billing.payments import checkout, codes, orders, processors, stripe_checkout
 from gateway.billing.payments.processors import Processor
 from gateway.cli import common
-from gateway.cli.books import AMOUNTS
+from gateway.cli.billing import AMOUNTS
 from gateway.cli.common import Group
+from gateway.usage import reports
 
 _terms = common.combine(
     click.option("--min", "minimum", metavar="DOLLARS", help="The smallest order."),

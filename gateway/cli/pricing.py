@@ -1,40 +1,18 @@
-"""`gateway price` and `group`, and the price options that other commands share."""
+"""`gateway price` and `group`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from gateway import customers
 from gateway.accounts import users
-from gateway.billing import groups, prices, sheets
+from gateway.base.errors import NotFoundError
+from gateway.billing import groups
+from gateway.billing.pricing import price_config, prices
 from gateway.cli import common
-from gateway.cli.books import AMOUNTS
+from gateway.cli.billing import AMOUNTS
 from gateway.cli.common import Group
-from gateway.inputs import NotFoundError
 from gateway.routing import mappings
-
-
-def _price_option(name: str) -> Callable[[Any], Any]:
-    unit = "for each search" if name == "search" else "per million tokens"
-    return click.option(
-        f"--{name.replace('_', '-')}-price", metavar="DOLLARS", help=f"Dollars {unit}; `none` clears it."
-    )
-
-
-price_options = common.combine(
-    *map(_price_option, sheets.NAMES),
-    click.option("--long-context", metavar="TIERS", help="Prices above a prompt size: `200k input=6 output=22.5`."),
-    click.option("--service-tiers", metavar="TIERS", help="Multipliers of the price: `priority=2 flex=0.5`."),
-    click.option("--upstream-cost", metavar="PRICES", help="What the vendor charges you: `input=1 output=4`."),
-)
-
-
-def with_prices(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's options, with the price options gathered under `prices`."""
-    names = {f"{name}_price": name for name in sheets.NAMES} | {name: name for name in sheets.RULES}
-    rest = {option: value for option, value in given.items() if option not in names}
-    return rest | {"prices": {name: given[option] for option, name in names.items()}}
 
 
 @click.group(cls=Group)
@@ -52,7 +30,7 @@ def list_prices(user: str | None, as_json: bool) -> None:
         row |= row["prices"] or {}
         row["long_context"] = [f"above {tier['above']:,}" for tier in row.get("tiers", ())]
         row["service_tiers"] = list(row.get("service_tiers", ()))
-    common.print_rows(rows, as_json, ("model", *sheets.NAMES, "long_context", "service_tiers"))
+    common.print_rows(rows, as_json, ("model", *price_config.NAMES, "long_context", "service_tiers"))
 
 
 @price.command("show")
@@ -76,7 +54,7 @@ def show_price(model: str, user: str | None, as_json: bool) -> None:
         for service, priced in (("standard", sheet), *sheet.get("service_tiers", {}).items())
         for tier in (priced, *priced.get("tiers", ()))
     ]
-    common.print_rows(lines, False, ("for", *sheets.NAMES))
+    common.print_rows(lines, False, ("for", *price_config.NAMES))
 
 
 @price.command(context_settings=AMOUNTS)

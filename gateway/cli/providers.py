@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from gateway.cli import common, pricing
+from gateway.base.errors import InputError
+from gateway.cli import common, price_options
 from gateway.cli.common import ROW_ID, Group
-from gateway.inputs import InputError
 from gateway.relay import probe
 from gateway.routing import describe, providers, wildcards
 from models import Provider
@@ -27,7 +27,7 @@ _settings = common.combine(
     click.option("--idle-timeout", type=float, metavar="SECONDS", help="The longest silence from the upstream."),
     click.option("--catalog-entry", "catalog_pin", metavar="ID", help="Pin a catalog entry; empty to match again."),
     common.flag_option,
-    pricing.price_options,
+    price_options.options,
 )
 
 
@@ -172,7 +172,7 @@ def _options(given: dict[str, Any]) -> providers.Options:
         "proxy": given["proxy"] and common.secret(given["proxy"]),
         "headers": common.secrets(given["headers"]),
     }
-    return providers.Options(**pricing.with_prices(given) | private)
+    return providers.Options(**price_options.with_prices(given) | private)
 
 
 def _matching(listed: list[str], pattern: str) -> list[str]:

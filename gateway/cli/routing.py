@@ -4,7 +4,8 @@ import click
 
 from gateway.cli import common
 from gateway.cli.common import Command, Group
-from gateway.routing import describe, mappings, providers, refresh
+from gateway.routing import describe, mappings, providers
+from gateway.routing.catalog import refresh
 from gateway.routing.table import RoutingTable
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import click
 
 import gateway
-from gateway import client_settings, first_start, settings, store
-from gateway.cli import common, pricing
+from gateway import settings, store
+from gateway.base.errors import InputError
+from gateway.cli import common, price_options
 from gateway.cli.common import COUNT, Command, StorelessCommand
-from gateway.inputs import InputError
+from gateway.clients import client_settings
 from gateway.routing import mappings, presets, providers
 from gateway.routing.table import RoutingTable
+from gateway.services import first_start
 from gateway.store import vault
 from models import Provider
 
@@ -26,7 +28,7 @@ _first_model = common.combine(
     click.option("--model", help="The default model. A known provider suggests one."),
     click.option("--context-window", type=COUNT),
     click.option("--output-limit", type=COUNT),
-    pricing.price_options,
+    price_options.options,
 )
 
 
@@ -125,7 +127,7 @@ def _ask(question: str, default: str | None = None) -> str:
 
 
 def _add(given: dict[str, Any]) -> None:
-    given = pricing.with_prices(given)
+    given = price_options.with_prices(given)
     provider = providers.Options(base_url=given["base_url"], format=given["wire_format"])
     target = mappings.TargetOptions(
         context_window=given["context_window"], output_limit=given["output_limit"], prices=given["prices"]

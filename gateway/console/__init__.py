@@ -11,7 +11,7 @@ from typing import Any
 from flask import Flask
 from werkzeug.utils import redirect
 
-from gateway import tasks
+from gateway.base import tasks
 from gateway.settings import Settings
 
 PREFIX = "/console"

@@ -3,11 +3,11 @@
 from flask import Blueprint, current_app, g, redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
 
-from gateway import first_start
 from gateway.accounts import audit, login
 from gateway.billing.payments import codes
 from gateway.console import PREFIX, display, language, pages
 from gateway.console.pages import action, field
+from gateway.services import first_start
 from models import User
 
 routes = Blueprint("access", __name__)

@@ -6,10 +6,10 @@ from flask import Blueprint, flash, g
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from gateway.billing import reports
 from gateway.billing.payments import checkout, codes, orders, processors
 from gateway.console import display, pages
 from gateway.console.pages import action, field
+from gateway.usage import reports
 
 routes = Blueprint("credit", __name__)
 

@@ -12,7 +12,7 @@ from flask import Flask, g, request, url_for
 from markupsafe import Markup
 
 from gateway.billing import money
-from gateway.console import language, pages, words
+from gateway.console import labels, language, pages
 from gateway.store import options
 
 SITE_NAME, NOTICE = "site_name", "site_notice"
@@ -30,8 +30,8 @@ def install(site: Flask) -> None:
     environment.globals.update(
         {f.__name__: f for f in (static, theme, site_name, begin_form, typed, pages.here, pages.this_page)},
         language=language.chosen,
-        word=words.word,
-        labelled=words.labelled,
+        word=labels.word,
+        labelled=labels.labelled,
         once=lambda: secrets.token_hex(12),
     )
     for name in ("ui", "parts"):

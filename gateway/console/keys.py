@@ -6,10 +6,10 @@ from flask_babel import gettext as _
 
 from gateway import customers, store
 from gateway.accounts import keys, users
-from gateway.billing import reports
+from gateway.base.errors import InputError
 from gateway.console import pages
 from gateway.console.pages import action, field, ticked
-from gateway.inputs import InputError
+from gateway.usage import reports
 from models import ApiKey
 
 routes = Blueprint("keys", __name__)

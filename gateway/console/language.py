@@ -10,6 +10,8 @@ from babel.support import NullTranslations, Translations
 from flask import Flask, request
 from flask_babel import Babel, Domain
 
+from gateway.base.messages import Message
+
 FOLDER = Path(__file__).with_name("translations")
 NAMES = {"en": "English", "zh": "简体中文"}
 # Advice to run a command is no help on a page.
@@ -33,6 +35,13 @@ def chosen() -> str:
 
 def translate(message: str) -> str:
     """A message from the layers below, which write English for commands and the API alike."""
+    if isinstance(message, Message) and message.code in _by_code():
+        if chosen() == "en":
+            return message.without_hint
+        params = {
+            name: translate(value) if isinstance(value, Message) else value for name, value in message.params.items()
+        }
+        return _by_code()[message.code].format(**params)
     message = without_commands(message)
     return to_chinese(message) if chosen() == "zh" else message
 
@@ -59,6 +68,13 @@ def _pages_in_chinese() -> Translations:
     compiled = io.BytesIO()
     mofile.write_mo(compiled, catalog("pages"))
     return Translations(io.BytesIO(compiled.getvalue()))
+
+
+@cache
+def _by_code() -> dict[str, str]:
+    """The Chinese template for each Message's code."""
+    catalogs = (catalog(f"messages/{path.name.partition('.')[0]}") for path in (FOLDER / "messages").glob("*.zh.po"))
+    return {str(entry.id): str(entry.string) for entries in catalogs for entry in entries if entry.id}
 
 
 @cache

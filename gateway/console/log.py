@@ -9,12 +9,12 @@ from typing import Any
 from flask import Blueprint, Response, g
 from flask.typing import ResponseReturnValue
 
-from gateway import tasks
-from gateway.billing import reports, rollups, typed
+from gateway.base import parsing, tasks
+from gateway.base.errors import InputError
 from gateway.billing.ledger import COUNTS
 from gateway.console import pages
 from gateway.console.pages import argument
-from gateway.inputs import InputError
+from gateway.usage import reports, rollups
 from models import ApiKey
 
 routes = Blueprint("log", __name__)
@@ -62,7 +62,7 @@ def _request(request_id: str) -> dict[str, Any]:
 
 
 def _filters() -> dict[str, Any]:
-    since, until = typed.period(argument("since"), argument("until"))
+    since, until = parsing.period(argument("since"), argument("until"))
     return {
         "user_id": pages.scope(),
         "key_id": pages.number_argument("key_id"),

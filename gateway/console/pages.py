@@ -15,14 +15,15 @@ from peewee import Model
 from werkzeug.exceptions import NotFound
 from werkzeug.routing import BaseConverter
 
-from gateway import store, tasks
 from gateway.accounts import audit, login, users
-from gateway.billing import limits, typed
+from gateway.base import parsing, tasks
+from gateway.base.errors import InputError
+from gateway.billing import limits
 from gateway.console import language
-from gateway.inputs import InputError
 from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError
 from gateway.routing import table
+from gateway.services.actors import Actor
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Model)
@@ -74,7 +75,7 @@ def by_id(fetch: Callable[[int], list[dict[str, Any]]], cursor: str = "before") 
 
 def refuse(error: Exception) -> None:
     """The page being made shows this reason."""
-    g.problem = language.translate(str(error))
+    g.problem = language.translate(getattr(error, "message", str(error)))
 
 
 def _fetched(fetch: Callable[..., list[T]], *bounds: int) -> list[T]:
@@ -87,7 +88,7 @@ def _fetched(fetch: Callable[..., list[T]], *bounds: int) -> list[T]:
 
 
 def routing_table() -> table.RoutingTable:
-    return table.current(store.rows("SELECT config FROM versions")[0][0])
+    return table.latest()
 
 
 def off_the_loop(work: Callable[[], T]) -> T:
@@ -134,6 +135,10 @@ def go(endpoint: str, **values: Any) -> ResponseReturnValue:
     return redirect(url_for(endpoint, **values), 303)
 
 
+def actor() -> Actor:
+    return Actor(g.user.name, g.user.id)
+
+
 def done(action: str, subject: str, message: str = "", **more: object) -> None:
     """Record a change, with the form's settings, and say so on the next page."""
     given = {name: request.form.getlist(name) for name in request.form if field(name).strip()}
@@ -162,7 +167,7 @@ def ticked(name: str) -> bool:
 
 def whole(name: str, what: str) -> int | None:
     text = field(name).strip()
-    return None if not text else 0 if text == "0" else typed.count(text, what, 10**8)
+    return None if not text else 0 if text == "0" else parsing.count(text, what, 10**8)
 
 
 def lines(name: str) -> list[str]:

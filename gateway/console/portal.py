@@ -3,12 +3,13 @@
 from flask import Blueprint, g
 from flask_babel import gettext as _
 
-from gateway import client_settings, customers
+from gateway import customers
 from gateway.accounts import login
-from gateway.billing import reports
+from gateway.clients import client_settings
 from gateway.console import access, display, language, pages, usage
 from gateway.console.pages import action, field
 from gateway.store import options
+from gateway.usage import reports
 from models import ApiKey
 
 routes = Blueprint("portal", __name__)

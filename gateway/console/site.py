@@ -12,8 +12,8 @@ from werkzeug.exceptions import Forbidden, HTTPException
 
 from gateway import store
 from gateway.accounts import login
+from gateway.base.errors import InputError, NotFoundError
 from gateway.console import PREFIX, access, admin, credit, display, keys, language, log, pages, portal
-from gateway.inputs import InputError, NotFoundError
 from gateway.settings import Settings
 from gateway.store import vault
 
@@ -101,7 +101,7 @@ def _error_page(error: Exception) -> ResponseReturnValue:
     if isinstance(error, CSRFError):
         status, message = 400, _("This form is out of date, or cookies are blocked. Go back, reload and try again.")
     elif isinstance(error, InputError):
-        status, message = 404 if isinstance(error, NotFoundError) else 400, language.translate(str(error))
+        status, message = 404 if isinstance(error, NotFoundError) else 400, language.translate(error.message)
     elif isinstance(error, HTTPException):
         status = error.code or 400
         message = {
@@ -109,7 +109,7 @@ def _error_page(error: Exception) -> ResponseReturnValue:
             404: _("There is no such page."),
             413: _("That is too much to send in one form."),
         }.get(status) or _("This request is not one that the console's pages make.")
-    elif isinstance(error, store.TROUBLE):
+    elif isinstance(error, store.DB_ERRORS):
         logger.warning("The database refused %s: %s", request.endpoint, error)
         status, message = 503, _("The database is busy or away. Try again shortly.")
     else:

@@ -5,8 +5,8 @@ from typing import Any
 from flask import g
 from flask_babel import gettext as _
 
-from gateway.billing import rollups
 from gateway.console import pages
+from gateway.usage import rollups
 
 PERIODS = {"24h": ("hour", 24), "7d": ("day", 7), "30d": ("day", 30), "90d": ("day", 90)}
 TOP = 8

@@ -11,9 +11,10 @@ from typing import BinaryIO
 
 import peewee
 
-from gateway import first_start, store
+from gateway import store
+from gateway.base.errors import InputError
 from gateway.billing import ledger, money
-from gateway.inputs import InputError
+from gateway.services import first_start
 from gateway.settings import Settings
 from gateway.store import archive, connections, copies, files, opening, options, schema, vault
 
@@ -181,7 +182,7 @@ def _clear_the_way(chosen: Settings, force: bool) -> Path | None:
             opening.migrate(chosen)
         if not holds_data():
             return None
-    except store.TROUBLE as error:
+    except store.DB_ERRORS as error:
         if not connections.is_sqlite() or isinstance(error, connections.REFUSALS):
             raise InputError(opening.cannot_open(chosen, error)) from None
     if not force:

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import gateway
-from gateway import inputs
-from gateway.inputs import InputError
+from gateway.base import inputs
+from gateway.base.errors import InputError
 
 PROTOCOLS = ("auto", "quic", "http2")
 FRONTS = ("cloudflared", "nginx")

@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from difflib import get_close_matches
 
-from gateway import inputs, settings, store
-from gateway.inputs import InputError
-from gateway.operations import backups, reach
+from gateway import settings, store
+from gateway.base import inputs
+from gateway.base.errors import InputError
+from gateway.operations import backups, network_checks
 from gateway.operations.findings import Finding, fail, ok, warn
-from gateway.routing import describe, refresh
+from gateway.routing import describe
+from gateway.routing.catalog import refresh
 from gateway.routing.table import RoutingTable
 from gateway.settings import Settings
 from gateway.store import connections, opening, schema, vault
@@ -49,7 +51,7 @@ def examine(*, offline: bool = False) -> Iterator[Finding]:
     yield from _models(table)
     if not offline:
         with ThreadPoolExecutor(16) as pool:
-            yield from pool.map(lambda check: check(), reach.checks(chosen, table))
+            yield from pool.map(lambda check: check(), network_checks.checks(chosen, table))
 
 
 def _settings(chosen: Settings) -> Iterator[Finding]:
@@ -88,7 +90,7 @@ def _database(chosen: Settings) -> Finding:
         store.write(lambda: store.execute("UPDATE versions SET health = health"))
     except InputError as error:
         return fail("database", str(error), "Put that right; the gateway cannot start until then.")
-    except store.TROUBLE as error:
+    except store.DB_ERRORS as error:
         first = "it is running" if chosen.database_url else "this user can write to it and to its folder"
         advice = f"Check that {first}, that the disk has room, and that nothing else holds its write lock."
         return fail("database", opening.cannot_open(chosen, error), advice)

@@ -7,12 +7,11 @@ from typing import Any, NoReturn
 
 from msgspec import Struct
 
-from gateway.protocol import failures, wire
+from gateway.protocol import destination, failures, wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Block, Call, Citation, Event, Finish, ModelCard, Reply, Request, Seal, Stop
+from gateway.protocol.types import Block, Call, Citation, Event, Finish, ModelCard, ReasoningState, Reply, Request, Stop
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -22,22 +21,8 @@ Dropped = dict[str, None]
 Memory = Mapping[str, Any]
 
 
-class Destination(Struct, frozen=True, kw_only=True):
-    """Where one attempt goes, and on what terms."""
-
-    format: str
-    model: str
-    issuer: str
-    profile: Profile
-    credit_limit: int | None = None  # an output limit below the one asked for, because credit is short
-    may_search: bool = True
-    always_search: bool = False
-    ask_usage: bool | None = True  # None leaves `stream_options` as the client sent it
-    forget: bool = False  # the upstream refused the reasoning state, so send none
-
-
 class Reader(ABC):
-    """Reads one upstream reply into events. It also mends each payload in place, for a relay to pass on."""
+    """Reads one upstream reply into events. It also mends each payload in place, for a passthrough to pass on."""
 
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         self.blocks = Blocks()
@@ -82,8 +67,8 @@ class Reader(ABC):
             raise failures.error_in(body)
         raise failures.UpstreamError("server", "its reply holds no answer")
 
-    def seal(self, data: Json) -> Seal:
-        return Seal(self.issuer, data)
+    def seal(self, data: Json) -> ReasoningState:
+        return ReasoningState(self.issuer, data)
 
 
 class Writer(ABC):
@@ -100,7 +85,7 @@ class Writer(ABC):
     def write(self, event: Event) -> bytes: ...
 
     @abstractmethod
-    def relay(self, payload: Json) -> bytes:
+    def pass_event(self, payload: Json) -> bytes:
         """Pass a frame on. Those that would tell the client that the reply is whole wait for `finish`."""
 
     @abstractmethod
@@ -115,7 +100,7 @@ class Writer(ABC):
     @abstractmethod
     def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json: ...
 
-    def relay_whole(self, body: Json, finish: Finish) -> Json:
+    def pass_whole(self, body: Json, finish: Finish) -> Json:
         return {**body, "model": self.model}
 
     def streams_error(self, error: GatewayError) -> bool:
@@ -125,9 +110,9 @@ class Writer(ABC):
 
 class Codec(Struct, frozen=True, kw_only=True):
     decode: Callable[[Json], Request]
-    encode: Callable[[Request, Destination, Dropped], Json]
+    encode: Callable[[Request, destination.Destination, Dropped], Json]
     # Changes the client's own body, in place, from what was asked to what was fitted.
-    patch: Callable[[Json, Request, Request, Destination, Memory, Dropped], None]
+    patch: Callable[[Json, Request, Request, destination.Destination, Memory, Dropped], None]
     reader: type[Reader]
     writer: type[Writer]
     error_body: Callable[[GatewayError], Json]

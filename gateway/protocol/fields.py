@@ -4,7 +4,7 @@ import mimetypes
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
-from gateway.protocol import stored, wire
+from gateway.protocol import stored_objects, wire
 from gateway.protocol.errors import invalid
 from gateway.protocol.types import CacheMark, Media, Part, Result, Text, Tool, ToolKind
 from gateway.protocol.wire import Json
@@ -29,7 +29,7 @@ _MAX_UNREAD_BYTES = 40_000  # so that base64 inside an unknown block cannot swel
 
 
 class Notes:
-    """Collects, while a request is decoded, what only a relay would keep."""
+    """Collects, while a request is decoded, what only a passthrough would keep."""
 
     def __init__(self) -> None:
         self.dropped: dict[str, None] = {}
@@ -189,7 +189,7 @@ def result(call_id: str, parts: Iterable[Part], mark: CacheMark = "", error: boo
 def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media:
     """Media given as a data URL or an ordinary one. The gateway never fetches it."""
     if link[:5].lower() != "data:":
-        stored.refuse_link(link, where)
+        stored_objects.refuse_link(link, where)
         return Media(mimetypes.guess_type(link.partition("?")[0][-20:])[0] or default_mime, url=link, **more)
     head, _, data = link[5:].partition(",")
     if not head.lower().endswith(";base64") or not data:

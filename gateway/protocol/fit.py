@@ -1,9 +1,10 @@
-"""A request's settings, fitted to one model. Translations and relays share this step."""
+"""A request's settings, fitted to one model. Translations and passthroughs share this step."""
 
 from msgspec.structs import replace
 
 from gateway.protocol import thinking as thinking_rules
-from gateway.protocol.codec import Codec, Destination, Dropped
+from gateway.protocol.codec import Codec, Dropped
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Reasoning, Request, Result, Thinking, WebSearch
@@ -23,51 +24,56 @@ def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
     return max(DEFAULT_LIMIT, (budget or 0) + DEFAULT_LIMIT // 2)
 
 
-def fit(request: Request, to: Destination, codec: Codec, dropped: Dropped, *, relay: bool) -> Request:
+def fit_request(request: Request, to: Destination, codec: Codec, dropped: Dropped, *, passthrough: bool) -> Request:
     profile = to.profile
     limit = None
     if to.credit_limit is not None:
         limit = max(to.credit_limit, codec.min_limit)
     elif request.limit is not None or codec.needs_limit:
         limit = wanted_limit(request, profile, codec)
-    request = _fit_hosted_tools(request, to, dropped, relay)
-    thinking = _fit_thinking(request, limit, to, codec, dropped, relay)
+    request = _fit_hosted_tools(request, to, dropped, passthrough)
+    thinking = _fit_thinking(request, limit, to, codec, dropped, passthrough)
     if request.output and request.output.schema and not profile.output_schema:
         raise invalid("output schema", f"{to.model} cannot answer to a JSON schema (json_schema)")
     stop = request.stop[: profile.max_stops]
     if stop != request.stop:
         dropped["stop"] = None
     sampling = request.sampling
-    # Every model takes its default temperature, so a relay has no reason to touch that.
-    if sampling and not (relay and sampling == {"temperature": 1}):
-        carried = tuple(sampling) if relay else (*codec.sampling, *(["top_k"] if profile.top_k else []))
+    # Every model takes its default temperature, so a passthrough has no reason to touch that.
+    if sampling and not (passthrough and sampling == {"temperature": 1}):
+        carried = tuple(sampling) if passthrough else (*codec.sampling, *(["top_k"] if profile.top_k else []))
         sampling = _fit_sampling(sampling, carried, thinking_rules.is_active(thinking, profile), profile, dropped)
-    if not (relay or profile.openai_hints):
+    if not (passthrough or profile.openai_hints):
         dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
         request = replace(request, verbosity=None, cache_key=None)
     return replace(request, limit=limit, thinking=thinking, sampling=sampling, stop=stop)
 
 
-def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, relay: bool) -> Request:
+def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, passthrough: bool) -> Request:
     """A vendor-run tool that cannot run is left out beside others, since Codex offers one on every request."""
     search, choice = request.search, request.tool_choice
     able = to.profile.search == "always" or (to.profile.search == "alone" and not request.tools)
-    lost = [] if relay else list(request.hosted)
+    lost = [] if passthrough else list(request.hosted)
     why = f"{to.model} cannot run this vendor tool"
-    # Where we know of no search, a relay's client may know better, so it keeps its own if searches have a price.
-    if search and not (to.may_search and (able or (relay and to.profile.search == "never"))):
+    # Where we know of no search, a passthrough's client may know better, so it keeps its own if searches have a price.
+    if search and not (to.may_search and (able or (passthrough and to.profile.search == "never"))):
         lost, search = [*lost, "web_search"], None
         why = "searches on this model have no price" if able and not to.may_search else why
-    elif search and not (search.live or relay or to.always_search):
+    elif search and not (search.live or passthrough or to.always_search):
         # Codex's default. Other vendors have no cached index, and the client has not allowed the live web.
         lost, search = [*lost, "web_search"], None
         why = f"{to.model} searches only the live web, which external_web_access forbids"
     if lost:
         forced = choice and choice.mode == "hosted" and (not choice.names or choice.names[0] in lost)
-        if forced or not (request.tools or search or (relay and request.hosted)):
+        if forced or not (request.tools or search or (passthrough and request.hosted)):
             raise invalid("tools", f"{', '.join(lost)[:200]}: {why}")
         dropped.update((f"tools.{name}", None) for name in lost)
-    if choice and choice.mode == "hosted" and not relay and (not search or choice.names not in ((), ("web_search",))):
+    if (
+        choice
+        and choice.mode == "hosted"
+        and not passthrough
+        and (not search or choice.names not in ((), ("web_search",)))
+    ):
         raise invalid("tool_choice", "it forces a vendor tool that the request does not declare")
     if search is None and to.always_search and able and to.may_search:
         search = WebSearch()
@@ -75,10 +81,10 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, relay
 
 
 def _fit_thinking(
-    request: Request, limit: int | None, to: Destination, codec: Codec, dropped: Dropped, relay: bool
+    request: Request, limit: int | None, to: Destination, codec: Codec, dropped: Dropped, passthrough: bool
 ) -> Thinking:
     profile, asked = to.profile, request.thinking
-    as_written = relay and thinking_rules.is_accepted(asked, profile)
+    as_written = passthrough and thinking_rules.is_accepted(asked, profile)
     thinking = asked if as_written else thinking_rules.translate(asked, profile, codec)
     # Only on Anthropic is the budget bound by the output limit, and only there has it rules of its own.
     strict_budget = codec.needs_limit and thinking.budget is not None
@@ -87,16 +93,18 @@ def _fit_thinking(
         fitted = thinking_rules.within_limit(thinking, limit, profile, limit_is_ours=limit != request.limit)
 
     active = thinking_rules.is_active(thinking, profile)
-    if _tools_forbid_thinking(request, to, active, strict_budget, relay):
+    if _tools_forbid_thinking(request, to, active, strict_budget, passthrough):
         fitted = None
-    if strict_budget and not relay and not _turn_can_think(request):
+    if strict_budget and not passthrough and not _turn_can_think(request):
         fitted = None
     if fitted is None or (asked.on and not fitted.on):
         dropped["thinking"] = None
     return thinking_rules.translate(_OFF, profile, codec) if fitted is None else fitted
 
 
-def _tools_forbid_thinking(request: Request, to: Destination, active: bool, strict_budget: bool, relay: bool) -> bool:
+def _tools_forbid_thinking(
+    request: Request, to: Destination, active: bool, strict_budget: bool, passthrough: bool
+) -> bool:
     """Where the two conflict, the tools win. If thinking cannot be turned off, the request cannot be served."""
     profile = to.profile
     if request.tools and active and profile.tools == "unless_thinking":
@@ -108,7 +116,7 @@ def _tools_forbid_thinking(request: Request, to: Destination, active: bool, stri
         return False
     conflict = active and (strict_budget or profile.forced_tools == "unless_thinking")
     if profile.forced_tools == "never" or (conflict and profile.thinks == "always"):
-        if relay or not request.tools:
+        if passthrough or not request.tools:
             return False
         raise invalid("tool_choice", f"{to.model} cannot be forced to call a tool; use automatic choice")
     return conflict

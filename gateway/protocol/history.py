@@ -8,12 +8,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.protocol import marks, wire
-from gateway.protocol.codec import Codec, Destination, Dropped
+from gateway.protocol import cache_control, wire
+from gateway.protocol.codec import Codec, Dropped
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
 from gateway.protocol.names import ToolNames, UpstreamIds
-from gateway.protocol.seals import FOREIGN_REASONING
-from gateway.protocol.stored import is_web_address
+from gateway.protocol.reasoning_state import FOREIGN_REASONING
+from gateway.protocol.stored_objects import is_web_address
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Tool, ToolChoice
 
 NO_RESULT = "No result was recorded for this call."
@@ -60,7 +61,7 @@ def repair(
     )
     if any(isinstance(part, Media) for part in system):
         dropped["system attachment"] = None
-    request = marks.place(request, to.profile, dropped)
+    request = cache_control.place(request, to.profile, dropped)
     return replace(request, messages=request.messages + ours) if aside else request
 
 
@@ -98,7 +99,7 @@ def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, drop
                 else:
                     turn.parts.append(Text(f"Result of the earlier tool call {part.id}:"))
                     turn.parts += [inner for inner in part.parts if isinstance(inner, Media) or inner.text.strip()]
-            elif type(part) is not Reasoning or (part.seal and part.seal.issuer == to.issuer and not to.forget):
+            elif type(part) is not Reasoning or (part.seal and part.seal.issuer == to.issuer and not to.drop_reasoning):
                 turn.parts.append(part)
                 sealed |= type(part) is Reasoning
             elif to.profile.reasoning_field and part.text:

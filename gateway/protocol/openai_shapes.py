@@ -132,7 +132,7 @@ def read_usage(counts: Json, tier: Any, searches: Any = None) -> Reported:
 
 
 def write_usage(usage: Usage, given: Any, prompt: str, output: str) -> Json:
-    """The standard fields under a format's names, over whatever else a relayed upstream reported."""
+    """The standard fields under a format's names, over whatever else the upstream of a passthrough reported."""
     given = given if type(given) is dict else {}
     cache = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.written}
     return {

@@ -1,11 +1,12 @@
-"""Edits that every relay makes to a client's own body."""
+"""Edits that every passthrough makes to a client's own body."""
 
 import re
 from collections import deque
 from collections.abc import Iterable
 
-from gateway.protocol import schema, seals
-from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol import reasoning_state, schema
+from gateway.protocol.codec import Dropped, Memory
+from gateway.protocol.destination import Destination
 from gateway.protocol.history import LEFT_OUT
 from gateway.protocol.names import UpstreamIds, legal_name
 from gateway.protocol.types import Request
@@ -97,10 +98,10 @@ def result_media(
 
 def is_foreign(signature: str, to: Destination, memory: Memory) -> bool:
     """Whether opaque state must be kept from this upstream. State of unknown origin is let through."""
-    return to.forget or seals.is_envelope(signature) or memory.get(signature, to.issuer) != to.issuer
+    return to.drop_reasoning or reasoning_state.is_envelope(signature) or memory.get(signature, to.issuer) != to.issuer
 
 
 def own_state(signature: str, to: Destination) -> Json | None:
     """What an envelope holds, if this upstream issued it."""
-    seal = seals.unwrap(signature)
-    return seal.data if seal and seal.issuer == to.issuer and not to.forget else None
+    seal = reasoning_state.unwrap(signature)
+    return seal.data if seal and seal.issuer == to.issuer and not to.drop_reasoning else None

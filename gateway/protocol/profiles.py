@@ -16,7 +16,7 @@ Tokens = Annotated[int, Meta(ge=1, le=100_000_000)]
 
 
 class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Where None is allowed it means "not known": a relay then leaves the client's choice alone."""
+    """Where None is allowed it means "not known": a passthrough then leaves the client's choice alone."""
 
     context_window: Tokens | None = None
     output_limit: Tokens | None = None

@@ -3,8 +3,9 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.protocol import anthropic, chat, cursor, fit, gemini, history, responses, seals, wire
-from gateway.protocol.codec import Codec, Destination, Dropped, Memory, Reader
+from gateway.protocol import anthropic, chat, cursor, fit, gemini, history, reasoning_state, responses, wire
+from gateway.protocol.codec import Codec, Dropped, Memory, Reader
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.names import ClientCalls, ToolNames
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Message, Request, Text
@@ -18,10 +19,10 @@ CODECS: dict[str, Codec] = {
 }
 
 
-class Prepared(Struct, frozen=True):
+class PreparedRequest(Struct, frozen=True):
     body: Json
     reader: Reader
-    relay: bool
+    passthrough: bool
     dropped: Dropped
 
 
@@ -39,7 +40,7 @@ def parse(wire_format: str, body: Json) -> Request:
     return cursor.decode(body) if wire_format == CHAT and cursor.departs(body) else CODECS[wire_format].decode(body)
 
 
-def is_relay(request: Request, upstream_format: str) -> bool:
+def is_passthrough(request: Request, upstream_format: str) -> bool:
     return request.relayable and request.format == upstream_format
 
 
@@ -47,7 +48,7 @@ def remembered_by(request: Request, upstream_format: str) -> list[str]:
     """What to look up before `prepare`: the keys of its `memory`."""
     if not CODECS[request.format].carries_state:
         return [call.id for message in request.messages if (call := _first_call(message))]
-    return list(request.signatures) if is_relay(request, upstream_format) else []
+    return list(request.signatures) if is_passthrough(request, upstream_format) else []
 
 
 def opening(request: Request) -> str:
@@ -63,25 +64,25 @@ def opening(request: Request) -> str:
 
 def prepare(
     request: Request, body: Json, to: Destination, memory: Memory, salt: str, *, aside: bool = False
-) -> Prepared:
-    """`body` is the client's own, which a relay changes in place. `salt` makes new call ids unique. With `aside`,
+) -> PreparedRequest:
+    """`body` is the client's own, which a passthrough changes in place. `salt` makes new call ids unique. With `aside`,
     the last message is a question of the gateway's about the conversation before it."""
     codec, client = CODECS[to.format], CODECS[request.format]
-    relay = is_relay(request, to.format)
+    passthrough = is_passthrough(request, to.format)
     dropped: Dropped = {}
-    if relay:
+    if passthrough:
         names = ToolNames((tool for tool in request.tools if not tool.namespace), codec.tool_names)
-        codec.patch(body, request, fit.fit(request, to, codec, dropped, relay=True), to, memory, dropped)
+        codec.patch(body, request, fit.fit_request(request, to, codec, dropped, passthrough=True), to, memory, dropped)
     else:
         _refuse_what_would_change(request, to)
         dropped = dict.fromkeys(request.dropped)
         names = ToolNames(request.tools)
         whole = request if client.carries_state or not memory else _with_state(request, memory)
         repaired = history.repair(whole, to, codec, names, dropped, aside=aside)
-        body = codec.encode(fit.fit(repaired, to, codec, dropped, relay=False), to, dropped)
+        body = codec.encode(fit.fit_request(repaired, to, codec, dropped, passthrough=False), to, dropped)
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
     calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)
-    return Prepared(body, codec.reader(to.issuer, calls), relay, dropped)
+    return PreparedRequest(body, codec.reader(to.issuer, calls), passthrough, dropped)
 
 
 def _refuse_what_would_change(request: Request, to: Destination) -> None:
@@ -99,7 +100,7 @@ def _with_state(request: Request, memory: Memory) -> Request:
     for message in request.messages:
         call = _first_call(message)
         layout = memory.get(call.id) if call else None
-        messages.append(Message(message.role, seals.restore(layout, message.parts)) if layout else message)
+        messages.append(Message(message.role, reasoning_state.restore(layout, message.parts)) if layout else message)
     return replace(request, messages=tuple(messages))
 
 

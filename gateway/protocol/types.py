@@ -20,7 +20,7 @@ CacheMark = str
 ToolKind = Literal["function", "custom", "raw", "search"]
 
 
-class Seal(Struct, frozen=True):
+class ReasoningState(Struct, frozen=True):
     """State that only its issuer can read, as that issuer's format wrote it."""
 
     issuer: str
@@ -70,7 +70,7 @@ class Media(Struct, frozen=True):
 
 class Reasoning(Struct, frozen=True):
     text: str = ""
-    seal: Seal | None = None
+    seal: ReasoningState | None = None
 
 
 class Call(Struct, frozen=True):
@@ -174,7 +174,7 @@ class Request(Struct, frozen=True, kw_only=True):
     wants_usage: bool = True
     relayable: bool = True  # False when the body is not in the format of the route that it came to
 
-    # What the neutral form does not hold. A relay keeps all of it.
+    # What the neutral form does not hold. A passthrough keeps all of it.
     dropped: tuple[str, ...] = ()
     blockers: tuple[tuple[str, str], ...] = ()  # field, and why leaving it out would change the meaning
     signatures: tuple[str, ...] = ()  # vendors' own opaque state, as the client returned it

@@ -15,7 +15,7 @@ MAX_VALUES = 2_000_000
 _LARGE = 4096  # bytes, from which a walk through the values is quicker than a count of the brackets
 
 _decode = msgspec.json.Decoder().decode
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook takes a Message for its text
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 

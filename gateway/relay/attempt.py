@@ -4,11 +4,11 @@ import time
 
 from gateway.protocol import sse, wire
 from gateway.protocol.failures import UpstreamError
-from gateway.protocol.translate import Prepared
+from gateway.protocol.translate import PreparedRequest
 from gateway.protocol.types import Event, Unknown
 from gateway.protocol.wire import Json
 from gateway.relay.feed import Feed
-from gateway.routing.pool import Candidate
+from gateway.routing.key_pool import Candidate
 
 # Usage follows the stop reason at once. An upstream that then stays connected must not hold the reply back.
 USAGE_SECONDS = 10
@@ -18,7 +18,9 @@ _LEADING = b" \t\r\n\xef\xbb\xbf"
 
 
 class Attempt:
-    def __init__(self, candidate: Candidate, prepared: Prepared, feed: Feed, *, stream: bool, relay: bool) -> None:
+    def __init__(
+        self, candidate: Candidate, prepared: PreparedRequest, feed: Feed, *, stream: bool, relay: bool
+    ) -> None:
         self.candidate = candidate
         self.reader = prepared.reader
         self.dropped = prepared.dropped

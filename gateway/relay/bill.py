@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from gateway import monitoring, store
+from gateway import store
 from gateway.accounts.keys import Caller
-from gateway.billing import holds, limits, money, prices
+from gateway.billing import holds, limits, money
 from gateway.billing.ledger import Charge
-from gateway.billing.prices import Prices
-from gateway.billing.request_log import Entry
+from gateway.billing.pricing import prices
+from gateway.billing.pricing.prices import Prices
 from gateway.protocol import fit, translate, wire
 from gateway.protocol.errors import GatewayError, invalid, unavailable
 from gateway.protocol.types import ANTHROPIC, GEMINI, Request, Usage
@@ -18,6 +18,8 @@ from gateway.relay.orders import Order
 from gateway.routing import table
 from gateway.routing.table import Route
 from gateway.routing.targets import Target
+from gateway.usage import monitoring
+from gateway.usage.request_log import Entry
 
 MAX_DROPPED = 50
 log = logging.getLogger(__name__)
@@ -54,7 +56,7 @@ class Bill:
         prompt = order.estimate.prompt
         offers = [self._prices(target, None) for target in targets]  # a vendor may fall back to its standard tier
         offers += [self._prices(target, self._tiers[target]) for target in targets if target in self._tiers]
-        need = holds.Need(
+        need = holds.HoldRequest(
             request_id=self.id,
             user_id=caller.user_id,
             key_id=caller.key_id,
@@ -63,7 +65,7 @@ class Bill:
             prompt=prompt,
             asked=max(wanted_limit(order, target) for target in targets),
             choices=request.choices,
-            prices=prices.multiply(prices.dearest(offer.for_prompt(prompt) for offer in offers), caller.multiplier),
+            prices=prices.multiply(prices.max_prices(offer.for_prompt(prompt) for offer in offers), caller.multiplier),
             scopes=scopes,
         )
         return route, targets, holds.place(need)
@@ -97,7 +99,7 @@ class Bill:
         entry = self._entry(outcome, error)
         try:
             holds.settle(entry, charge, also)
-        except store.TROUBLE as trouble:
+        except store.DB_ERRORS as trouble:
             log.warning("Request %s is not settled yet: %r", self.id, trouble)
             if must_be_now:
                 return False
@@ -128,7 +130,7 @@ class Bill:
         tier = wire.storable((request.tier or "").strip().lower()[:40])
         if not tier or tier in prices.STANDARD_TIERS:
             return targets
-        self._tiers = {target: tier for target in targets if translate.is_relay(request, target.format)}
+        self._tiers = {target: tier for target in targets if translate.is_passthrough(request, target.format)}
         offering = [
             target
             for target in targets

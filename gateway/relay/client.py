@@ -6,7 +6,7 @@ from typing import Any
 
 import gevent
 
-from gateway import tasks
+from gateway.base import tasks
 
 _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "x-session-id")
 

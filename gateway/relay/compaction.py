@@ -8,10 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.protocol import fit, translate, wire
-from gateway.protocol.codec import Destination, Memory
+from gateway.protocol.codec import Memory
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid, unavailable
 from gateway.protocol.responses.write import OUR_ITEM, ResponsesWriter, usage_field
-from gateway.protocol.translate import Prepared
+from gateway.protocol.translate import PreparedRequest
 from gateway.protocol.types import RESPONSES, Block, Call, Citation, End, Event, Finish, Reply, Text
 from gateway.protocol.wire import Json
 from gateway.relay import orders
@@ -45,10 +46,10 @@ def order(load: Callable[[], Json], user_id: int, *, compact_route: bool = False
 
     asking = orders.generation(RESPONSES, _summary_request(body, compact_route), reload)
 
-    def prepare(to: Destination, memory: Memory, salt: str) -> Prepared:
+    def prepare(to: Destination, memory: Memory, salt: str) -> PreparedRequest:
         limit = to.credit_limit or fit.wanted_limit(asking.request, to.profile, translate.CODECS[to.format])
         bounded = replace(to, credit_limit=min(limit, MAX_SUMMARY_TOKENS))
-        own = reload() if translate.is_relay(asking.request, to.format) else {}
+        own = reload() if translate.is_passthrough(asking.request, to.format) else {}
         return translate.prepare(asking.request, own, bounded, memory, salt, aside=True)
 
     writer = partial(_CheckpointWriter, kept=kept, compact_route=compact_route)
@@ -98,7 +99,7 @@ class _CheckpointWriter(ResponsesWriter):
     def finish(self, finish: Finish) -> bytes:
         item = self._checkpoint(self._blocks, finish)
         frames = [
-            self.relay({"type": f"response.output_item.{step}", "output_index": 0, "item": item})
+            self.pass_event({"type": f"response.output_item.{step}", "output_index": 0, "item": item})
             for step in ("added", "done")
         ]
         return b"".join(frames) + super().finish(finish)

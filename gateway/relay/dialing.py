@@ -5,19 +5,20 @@ import time
 from functools import lru_cache, partial
 
 from gateway.protocol import wire
-from gateway.protocol.codec import Destination
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.types import CHAT
-from gateway.relay import failover, memos, transport
+from gateway.relay import failover, memos
 from gateway.relay.attempt import Attempt
 from gateway.relay.bill import Bill, wanted_limit
 from gateway.relay.client import Client
 from gateway.relay.feed import Feed
 from gateway.relay.orders import Order
-from gateway.routing import describe, pool
-from gateway.routing.pool import Candidate
+from gateway.routing import describe, key_pool
+from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import GUESSED, Target, Upstream
+from gateway.upstreams import transport
 
 # Models found to refuse `stream_options`. Each worker learns it for itself, at the cost of one refused call.
 _refuses_usage: set[tuple[str, str, str]] = set()
@@ -32,9 +33,9 @@ class Dialer:
         self._memos = memos.Memos(bill.caller.user_id, order.request, client.session)
         self._route, targets, self._limit = bill.admit(order)
         has_choice = len(targets) > 1 or len(targets[0].upstream.keys) > 1
-        resting = pool.rests(bill.caller.health_version)
+        resting = key_pool.rests(bill.caller.health_version)
         is_conversation = has_choice and order.kind == "chat"  # embeddings have no cache to stay with
-        found = pool.candidates(targets, resting, self._memos.conversation if is_conversation else bill.id)
+        found = key_pool.candidates(targets, resting, self._memos.conversation if is_conversation else bill.id)
         self._usual = found[0]
         self._pinned = self._memos.pinned() if is_conversation else None
         found.sort(key=lambda candidate: candidate.name != self._pinned)
@@ -82,7 +83,7 @@ class Dialer:
             failover.clean(error, target)
             noted |= {"kind": error.kind, "error": error.message[:300]}
         elif attempt.complete:
-            pool.worked(candidate)
+            key_pool.worked(candidate)
             if target in self._without_usage:
                 _refuses_usage.add(_usage_key(target.upstream, target.model))
 
@@ -106,17 +107,17 @@ class Dialer:
             may_search=bill.may_search(target),
             always_search=self._route.web_search,
             ask_usage=self._asks_usage(target),
-            forget=target in self._forgetful,
+            drop_reasoning=target in self._forgetful,
         )
         prepared = order.prepare(to, self._memos.recall(target.format), bill.id)
         bill.target, bill.dropped, self.lowered_limit = target, prepared.dropped, lowered
-        stream, forwarded = order.request.stream, self._client.headers if prepared.relay else None
+        stream, forwarded = order.request.stream, self._client.headers if prepared.passthrough else None
         headers = transport.headers_for(target.upstream, candidate.key, target.format, forwarded)
         url = describe.url_of(target, stream=stream)
         feed = Feed(
             partial(transport.send, target.upstream, url, headers, wire.dumps(prepared.body)), self._client.wake
         )
-        return Attempt(candidate, prepared, feed, stream=stream, relay=prepared.relay and not order.digests)
+        return Attempt(candidate, prepared, feed, stream=stream, relay=prepared.passthrough and not order.digests)
 
     def _asks_usage(self, target: Target) -> bool:
         if target.upstream.stream_usage != "auto":

@@ -23,12 +23,12 @@ from gateway.relay.bill import Bill
 from gateway.relay.client import Client
 from gateway.relay.dialing import Dialer
 from gateway.relay.orders import Order
-from gateway.routing import pool
+from gateway.routing import key_pool
 
 MAX_SECONDS = 4 * 3600  # a client's departure does not always cross a tunnel
 LEAVING_SECONDS = 2
 SETTLING_SECONDS = 30
-DATABASE_TROUBLE = "The gateway's database is busy or failing. Try again shortly."
+DATABASE_UNAVAILABLE = "The gateway's database is busy or failing. Try again shortly."
 _LEFT = 499
 
 log = logging.getLogger(__name__)
@@ -64,9 +64,9 @@ class Exchange:
             yield from self._serve()
         except GatewayError as error:
             yield from self._fail(error)
-        except store.TROUBLE as trouble:
+        except store.DB_ERRORS as trouble:
             log.warning("Request %s met database trouble: %r", self._bill.id, trouble)
-            yield from self._fail(unavailable(DATABASE_TROUBLE, retry_after=2))
+            yield from self._fail(unavailable(DATABASE_UNAVAILABLE, retry_after=2))
         except Exception:
             log.exception("Request %s failed.", self._bill.id)
             yield from self._fail(GatewayError(500, f"The gateway failed. Its log has more on {self._bill.id}."))
@@ -97,7 +97,7 @@ class Exchange:
             if error := attempt.error:
                 if committed:
                     dialer.record(attempt, error)
-                    pool.set_aside(attempt.candidate, error)
+                    key_pool.start_cooldown(attempt.candidate, error)
                     raise failover.for_client(error, self._bill.model)
                 self._attempt = self._bill.first_token_ms = None
                 attempt = self._attempt = dialer.after(attempt, error)
@@ -111,7 +111,7 @@ class Exchange:
         """What the attempt has read since the last time, as frames of the client's stream."""
         new, payloads, attempt.events, attempt.payloads = attempt.events, attempt.payloads, [], []
         try:
-            return b"".join(map(self._writer.relay, payloads) if attempt.relay else map(self._writer.write, new))
+            return b"".join(map(self._writer.pass_event, payloads) if attempt.relay else map(self._writer.write, new))
         except MALFORMED:
             attempt.error, attempt.complete = attempt.malformed(), False
             return b""
@@ -129,7 +129,7 @@ class Exchange:
         deadline = time.monotonic() + SETTLING_SECONDS
         while not self._bill.settle("ok", None, charge, remember, must_be_now=True):
             if time.monotonic() > deadline:
-                raise unavailable(DATABASE_TROUBLE, retry_after=2)
+                raise unavailable(DATABASE_UNAVAILABLE, retry_after=2)
             time.sleep(0.2)
             if time.monotonic() >= self._next_ping:
                 # The writer already counts the last frames as sent, so only blank lines can go before them.
@@ -147,7 +147,7 @@ class Exchange:
                 if attempt.complete:
                     return rest + self._writer.finish(finish)
             elif attempt.relay:
-                return wire.dumps(self._writer.relay_whole(attempt.payloads[0], finish))
+                return wire.dumps(self._writer.pass_whole(attempt.payloads[0], finish))
             else:
                 return wire.dumps(self._writer.whole(*events.fold(attempt.events), finish))
         except MALFORMED:

@@ -5,10 +5,10 @@ from collections import Counter
 
 from gateway.protocol.errors import OVERFLOW, OVERLOADED, GatewayError, unavailable
 from gateway.protocol.failures import UpstreamError
-from gateway.relay import transport
-from gateway.routing import pool
-from gateway.routing.pool import Candidate
+from gateway.routing import key_pool
+from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import Target
+from gateway.upstreams import transport
 
 MAX_ATTEMPTS = 8
 # An outage is seldom one key's, so a target soon goes behind the others. One that fails slowly is given up.
@@ -51,12 +51,12 @@ class Failover:
         if error.kind in _CLIENTS_FAULT:
             raise for_client(error, self._model)
         self._errors.append(error)
-        if rest := pool.set_aside(candidate, error, seconds):
+        if rest := key_pool.start_cooldown(candidate, error, seconds):
             self._rests[candidate.name] = candidate.target, rest
-            self._left = [c for c in self._left if c.key.id != candidate.key.id or not pool.covers(rest, c)]
+            self._left = [c for c in self._left if c.key.id != candidate.key.id or not key_pool.covers(rest, c)]
         target = candidate.target
         self._faults[target] += error.kind == "server"
-        self._slow_faults[target] += error.kind == "server" and seconds >= pool.SLOW_SECONDS
+        self._slow_faults[target] += error.kind == "server" and seconds >= key_pool.SLOW_SECONDS
         # A large pool must not use up the attempts that the other targets need.
         others = {other.target for other in self._left} - {target}
         spent = len(self._errors) >= max(MAX_ATTEMPTS - len(others), MAX_ATTEMPTS // 2)
@@ -99,7 +99,7 @@ def for_client(error: UpstreamError, model: str) -> GatewayError:
         case "too_large":
             return GatewayError(413, f"The request is too large for the provider of {model}.")
         case "rate_limit":
-            return _rate_limited(model, error.retry_after or pool.RESTS["rate_limit"][0])
+            return _rate_limited(model, error.retry_after or key_pool.RESTS["rate_limit"][0])
         case "no_model":
             message = f"The provider of {model} does not know it: {error.message}"
             return GatewayError(404, message, code="model_not_found", param="model")

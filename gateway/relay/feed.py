@@ -7,9 +7,9 @@ from threading import Event
 
 from requests import Response
 
-from gateway import tasks
+from gateway.base import tasks
 from gateway.protocol.failures import UpstreamError
-from gateway.relay import transport
+from gateway.upstreams import transport
 
 # The bound passes a slow client's pace back to the upstream, and makes a burst yield to other streams.
 _MAX_WAITING = 128

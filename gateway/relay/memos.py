@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gateway import store
-from gateway.protocol import seals, translate, wire
+from gateway.protocol import reasoning_state, translate, wire
 from gateway.protocol.codec import Memory, Reader
 from gateway.protocol.types import Call, Request
 from gateway.store import vault
@@ -49,8 +49,8 @@ class Memos:
         if self._carried:
             return [(self._id(signature), reader.issuer, expiry) for signature in reader.signatures if relayed]
         call = next((block for block in reader.blocks.done if isinstance(block, Call)), None)
-        layout = seals.layout_of(reader.blocks.done) if call else []
-        if call and seals.seals_in(layout):
+        layout = reasoning_state.layout_of(reader.blocks.done) if call else []
+        if call and reasoning_state.states_in(layout):
             return [(self._id(call.id), vault.encrypt(wire.dumps(layout), _PURPOSE), expiry)]
         return []
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from gateway.protocol import translate, usage
-from gateway.protocol.codec import Destination, Memory, Writer
-from gateway.protocol.translate import Prepared
+from gateway.protocol.codec import Memory, Writer
+from gateway.protocol.destination import Destination
+from gateway.protocol.translate import PreparedRequest
 from gateway.protocol.types import Reply, Request
 from gateway.protocol.usage import Estimate
 from gateway.protocol.wire import Json
@@ -15,7 +16,7 @@ from gateway.protocol.wire import Json
 class Order(Struct, frozen=True, kw_only=True):
     request: Request
     estimate: Estimate
-    prepare: Callable[[Destination, Memory, str], Prepared]
+    prepare: Callable[[Destination, Memory, str], PreparedRequest]
     writer: Callable[[Reply], Writer]
     kind: str = "chat"
     as_array: bool = False
@@ -28,8 +29,8 @@ def generation(wire_format: str, body: Json, reload: Callable[[], Json], *, as_a
     request = translate.parse(wire_format, body)
     unused = [body]
 
-    def prepare(to: Destination, memory: Memory, salt: str) -> Prepared:
-        own = {} if not translate.is_relay(request, to.format) else unused.pop() if unused else reload()
+    def prepare(to: Destination, memory: Memory, salt: str) -> PreparedRequest:
+        own = {} if not translate.is_passthrough(request, to.format) else unused.pop() if unused else reload()
         return translate.prepare(request, own, to, memory, salt)
 
     writer = translate.CODECS[wire_format].writer

@@ -8,19 +8,20 @@ from urllib.parse import quote
 
 import msgspec
 
-from gateway import inputs, tasks
-from gateway.inputs import InputError
+from gateway.base import inputs, tasks
+from gateway.base.errors import InputError
 from gateway.protocol import wire
-from gateway.protocol.codec import Destination
+from gateway.protocol.destination import Destination
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.relay import failover, orders, transport, vectors
+from gateway.relay import failover, orders, vectors
 from gateway.relay.attempt import MALFORMED, Attempt
 from gateway.relay.feed import Feed
-from gateway.routing import describe, endpoints, mappings, pool, providers, targets
-from gateway.routing.pool import Candidate
+from gateway.routing import describe, key_pool, mappings, providers, targets
+from gateway.routing.key_pool import Candidate
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
+from gateway.upstreams import transport, urls
 
 WAIT_SECONDS = 60
 _MAX_PAGES = 20
@@ -47,7 +48,7 @@ def list_models(name: str) -> list[str]:
     """The ids that the upstream itself lists."""
     upstream = _with_keys(tasks.offload(RoutingTable), name)
     wire_format = targets.choose_format(upstream, "", None, None)[0]
-    own_root = targets.choose_root(upstream, wire_format, None)[0] or endpoints.root(upstream.base_url, wire_format)
+    own_root = targets.choose_root(upstream, wire_format, None)[0] or urls.root(upstream.base_url, wire_format)
     places = {own_root: wire_format}
     # A host with several formats may list its models under only one of them.
     for other in (wire_format, CHAT):
@@ -55,7 +56,7 @@ def list_models(name: str) -> list[str]:
     places.pop("", None)
     problems: dict[str, str] = {}
     for root, wire_format in places.items():
-        url = endpoints.join(root, "/models")
+        url = urls.join(root, "/models")
         for key in upstream.keys[: failover.MAX_ATTEMPTS]:
             try:
                 if ids := _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format):
@@ -116,7 +117,7 @@ def _test_key(candidate: Candidate) -> dict[str, Any]:
     if error := attempt.error:
         advice = _ADVICE.get(error.kind, "The vendor refuses the request. Check the model's format and flags.")
         return outcome | {"problem": _problem(error, target.upstream), "advice": advice}
-    pool.restore(candidate)
+    key_pool.restore(candidate)
     counted = attempt.reader.reported().prompt_known
     return outcome | {"problem": None, "advice": None if counted else "It reports no usage, so charges are estimates."}
 
@@ -157,7 +158,7 @@ def _pages(upstream: Upstream, root: str, headers: dict[str, str], wire_format: 
     ids: list[str] = []
     query = ""
     for _ in range(_MAX_PAGES):
-        url = endpoints.join(root, "/models", query)
+        url = urls.join(root, "/models", query)
         page = wire.loads(transport.fetch(upstream, url, headers, None, WAIT_SECONDS))
         page = {"data": page} if isinstance(page, list) else page
         entries = msgspec.convert(page["data"] if "data" in page else page["models"], list)

@@ -7,10 +7,11 @@ from msgspec import Raw
 
 from gateway.protocol import failures, fields, names, patching, usage, wire
 from gateway.protocol.chat.write import ChatWriter
-from gateway.protocol.codec import Destination, Dropped, Memory, Reader
+from gateway.protocol.codec import Dropped, Memory, Reader
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.translate import Prepared
+from gateway.protocol.translate import PreparedRequest
 from gateway.protocol.types import CHAT, Finish, Request
 from gateway.protocol.usage import Estimate, Reported
 from gateway.protocol.wire import Json
@@ -27,11 +28,11 @@ def order(kind: str, body: Json) -> Order:
         documents = _required(body, "documents", (list,))
         tokens = _tokens(documents) + len(documents) * _tokens(_required(body, "query", (str, dict)))
 
-    def prepare(to: Destination, memory: Memory, salt: str) -> Prepared:
+    def prepare(to: Destination, memory: Memory, salt: str) -> PreparedRequest:
         patched: Json = dict(body)
         dropped: Dropped = {}
         patching.common(patched, to, dropped)
-        return Prepared(patched, _Reader(to.issuer, ClientCalls({}, (), names.ANY_ID, salt)), True, dropped)
+        return PreparedRequest(patched, _Reader(to.issuer, ClientCalls({}, (), names.ANY_ID, salt)), True, dropped)
 
     request = Request(format=CHAT, model=model, messages=())
     return Order(request=request, estimate=Estimate(max(tokens, 1), 0), prepare=prepare, writer=_Writer, kind=kind)
@@ -74,6 +75,6 @@ class _Reader(Reader):
 
 
 class _Writer(ChatWriter):
-    def relay_whole(self, body: Json, finish: Finish) -> Json:
+    def pass_whole(self, body: Json, finish: Finish) -> Json:
         counts = {"prompt_tokens": finish.usage.prompt, "total_tokens": finish.usage.prompt}
         return {**body, "model": self.model, "usage": body.get("usage") or counts}

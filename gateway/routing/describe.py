@@ -8,12 +8,13 @@ from typing import Any
 from msgspec.structs import asdict
 
 from gateway import store
-from gateway.billing import prices
-from gateway.billing.reports import timestamp
+from gateway.base.parsing import timestamp
+from gateway.billing.pricing import prices
 from gateway.protocol.errors import GatewayError
-from gateway.routing import endpoints, providers, targets
+from gateway.routing import providers, targets
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
+from gateway.upstreams import urls
 from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
 
 _KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
@@ -21,8 +22,8 @@ _KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
 
 def url_of(target: Target, *, stream: bool = False) -> str:
     if target.kind == "chat":
-        return endpoints.generation(target.root, target.format, target.model, stream=stream)
-    return endpoints.join(target.root, _KIND_PATHS[target.kind])
+        return urls.generation(target.root, target.format, target.model, stream=stream)
+    return urls.join(target.root, _KIND_PATHS[target.kind])
 
 
 def route(name: str, table: RoutingTable) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def warnings(name: str, table: RoutingTable) -> list[str]:
 
 def format_warnings(upstream: Upstream) -> list[str]:
     """A preset and the catalog outrank the URL's path, which may not be what its operator meant."""
-    named = endpoints.format_named_by(upstream.base_url)
+    named = urls.format_named_by(upstream.base_url)
     chosen = set(upstream.listed_formats) or {targets.choose_format(upstream, "", None, None)[0]}
     if upstream.format != "auto" or named in (None, *chosen):
         return []

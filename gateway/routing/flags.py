@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.protocol import profiles
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import CHAT

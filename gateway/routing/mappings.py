@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 from peewee import chunked
 
-from gateway import inputs, store
-from gateway.billing import prices
-from gateway.inputs import InputError, NotFoundError
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
+from gateway.billing.pricing import prices
 from gateway.protocol.fields import MAX_TOKENS
 from gateway.protocol.types import FORMATS
-from gateway.routing import flags, matching, providers, targets
+from gateway.routing import flags, providers, targets
+from gateway.routing.catalog import matching
 from gateway.routing.table import TIER_SWITCHES
 from gateway.routing.targets import KINDS
 from gateway.store import options as stored_options

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.routing import endpoints
+from gateway.upstreams import urls
 
 
 @dataclass(frozen=True)
@@ -137,4 +137,4 @@ def named(name: str) -> str | None:
 
 
 def at_host(url: str) -> str | None:
-    return next((name for name, preset in PRESETS.items() if endpoints.same_host(preset.url, url)), None)
+    return next((name for name, preset in PRESETS.items() if urls.same_host(preset.url, url)), None)

@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gateway import inputs, store
-from gateway.billing import prices
-from gateway.inputs import InputError, NotFoundError
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
+from gateway.billing.pricing import prices
 from gateway.protocol.types import FORMATS
-from gateway.routing import flags, matching, presets, targets
-from gateway.routing.catalog import Listing
+from gateway.routing import flags, presets, targets
+from gateway.routing.catalog import matching
+from gateway.routing.catalog.models_dev import Listing
 from gateway.routing.targets import Key, Upstream
 from gateway.store import vault
 from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey

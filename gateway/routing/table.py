@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from gateway import store, tasks
-from gateway.billing import prices
+from gateway import store
+from gateway.base import tasks
+from gateway.billing.pricing import prices
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.types import ModelCard
 from gateway.routing import providers, targets, wildcards
@@ -229,6 +230,11 @@ def current(version: int) -> RoutingTable:
             if table is None or not table.is_at(_stored_version()):
                 table = _current = tasks.offload(RoutingTable)
     return table
+
+
+def latest() -> RoutingTable:
+    """The table for the configuration as it is stored now."""
+    return current(_stored_version())
 
 
 def _stored_version() -> int:

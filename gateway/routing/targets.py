@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from gateway.billing.prices import Prices
+from gateway.billing.pricing.prices import Prices
 from gateway.protocol import profiles, quirks
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.routing import endpoints
-from gateway.routing.catalog import Listing
+from gateway.routing.catalog.models_dev import Listing
 from gateway.routing.presets import Preset
+from gateway.upstreams import urls
 
 KINDS = ("chat", "embedding", "rerank")
 CONNECT_SECONDS = 10.0
@@ -133,7 +133,7 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: List
     if listing:
         entry = upstream.catalog_entry
         return listing.format, f"the catalog entry {entry}" if entry else "the vendor's catalog entry"
-    by_path = endpoints.format_named_by(upstream.base_url)
+    by_path = urls.format_named_by(upstream.base_url)
     # A host alone does not outweigh a path: one who pastes DeepSeek's /anthropic URL wants that format.
     if upstream.preset and (upstream.is_named_vendor or by_path in (None, upstream.preset.format)):
         return upstream.preset.format, "the vendor's preset"
@@ -149,17 +149,17 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: List
 def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -> tuple[str, str]:
     """A key goes only to a host that the operator entered."""
     if url := upstream.urls.get(wire_format):
-        return endpoints.root(url, wire_format), f"the provider's URL for {wire_format}"
+        return urls.root(url, wire_format), f"the provider's URL for {wire_format}"
     listed = listing.endpoint if listing and listing.format == wire_format else None
-    if listed and endpoints.same_host(listed, upstream.base_url):
-        url = endpoints.with_path_of(upstream.base_url, listed)
-        return endpoints.root(url, wire_format, exact=True), "the catalog's endpoint, on the same host"
+    if listed and urls.same_host(listed, upstream.base_url):
+        url = urls.with_path_of(upstream.base_url, listed)
+        return urls.root(url, wire_format, exact=True), "the catalog's endpoint, on the same host"
     preset = upstream.preset
     if preset and wire_format in (preset.format, *preset.urls) and _is_url_of(preset, upstream.base_url):
         return preset.urls.get(wire_format, preset.url), "the vendor's preset"
-    named = endpoints.format_named_by(upstream.base_url)
+    named = urls.format_named_by(upstream.base_url)
     if named in (None, wire_format):
-        return endpoints.root(upstream.base_url, wire_format), "the base URL"
+        return urls.root(upstream.base_url, wire_format), "the base URL"
     return "", (
         f"the provider {upstream.name} has no {wire_format} endpoint: its base URL is for {named}. Set one with "
         f"`gateway provider set {shlex.quote(upstream.name)} --url {wire_format}=URL`, or set --format {named}"
@@ -169,8 +169,8 @@ def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -
 def _is_url_of(preset: Preset, url: str) -> bool:
     """One of the vendor's URLs in any spelling, the bare host included."""
     own = {preset.format: preset.url, **preset.urls}
-    same_path = any(endpoints.root(url, named) == endpoints.root(known, named) for named, known in own.items())
-    return same_path or (endpoints.same_host(url, preset.url) and not urlsplit(url).path)
+    same_path = any(urls.root(url, named) == urls.root(known, named) for named, known in own.items())
+    return same_path or (urls.same_host(url, preset.url) and not urlsplit(url).path)
 
 
 def build_profile(

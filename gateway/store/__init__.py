@@ -1,12 +1,12 @@
 """The database, its one writer for each process, and the secret that encrypts what is private."""
 
-from gateway import tasks
+from gateway.base import tasks
 from gateway.settings import Settings
 from gateway.store import opening
-from gateway.store.connections import TROUBLE, dicts, execute, rows
+from gateway.store.connections import DB_ERRORS, dicts, execute, rows
 from gateway.store.writer import configure, write
 
-__all__ = ["TROUBLE", "configure", "dicts", "execute", "open_store", "rows", "settings", "write"]
+__all__ = ["DB_ERRORS", "configure", "dicts", "execute", "open_store", "rows", "settings", "write"]
 
 _settings: Settings | None = None
 

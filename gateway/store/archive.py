@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import peewee
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.store import connections, copies
 
 _TRAILER = re.compile(rb"\ngateway backup, secret ([0-9a-f]*), sha256 ([0-9a-f]{64})\n\Z")

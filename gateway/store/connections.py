@@ -14,7 +14,7 @@ from typing import Any
 import gevent.monkey
 import peewee
 
-from gateway import tasks
+from gateway.base import tasks
 from gateway.settings import Settings
 from models import database
 
@@ -24,7 +24,7 @@ WAL_BYTES = 16 * 2**20
 # SQLite waits for a lock in C, which would freeze every stream, so the event loop's connection hardly waits.
 _LOOP_BUSY_SECONDS = 0.005
 # What the database raises when it is locked, full, damaged or away.
-TROUBLE = (peewee.DatabaseError, peewee.InterfaceError, sqlite3.Error)
+DB_ERRORS = (peewee.DatabaseError, peewee.InterfaceError, sqlite3.Error)
 REFUSALS = (peewee.OperationalError, sqlite3.OperationalError)  # those that are no fault of the statement's
 
 _native_local = gevent.monkey.get_original("_thread", "_local")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import peewee
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.store import connections, schema
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.settings import Settings
 from gateway.store import archive, connections, files, schema, vault
 
@@ -31,7 +31,7 @@ def prepare(settings: Settings) -> None:
     with folder_errors(settings), alone(settings):
         try:
             migrate(settings)
-        except connections.TROUBLE as error:
+        except connections.DB_ERRORS as error:
             raise InputError(cannot_open(settings, error)) from None
         vault.open_vault(settings)
 

@@ -10,7 +10,7 @@ import gevent
 import peewee
 from gevent.queue import LifoQueue
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 
 try:
     import psycopg

@@ -5,7 +5,7 @@ from pathlib import Path
 import peewee
 from playhouse.migrations import Runner
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 HISTORY = "schema_migration"

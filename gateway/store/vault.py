@@ -7,7 +7,7 @@ from functools import cache
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from gateway.inputs import InputError
+from gateway.base.errors import InputError
 from gateway.settings import Settings
 from gateway.store import connections, files, options, writer
 

@@ -9,7 +9,7 @@ import peewee
 from gevent.event import AsyncResult
 from gevent.threadpool import ThreadPool
 
-from gateway import tasks
+from gateway.base import tasks
 from gateway.store import connections
 
 T = TypeVar("T")

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from gateway import customers
 from gateway.accounts import keys
-from gateway.billing import holds, money, request_log
+from gateway.billing import holds, money
 from gateway.billing.ledger import Charge
-from gateway.billing.prices import Prices
-from gateway.billing.request_log import Entry
+from gateway.billing.pricing.prices import Prices
 from gateway.protocol.types import Usage
 from gateway.relay.bill import scopes_of
+from gateway.usage import request_log
+from gateway.usage.request_log import Entry
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Turn, wait_until
 
 # A dollar for a thousand output tokens, and the prompt is free, so that no test depends on its estimate.
@@ -68,7 +69,7 @@ class Account:
         caller, request_id = keys.authenticate([self.key]), request_log.new_id()
         need = {"model": model, "prompt": prompt, "asked": asked, "choices": 1, "prices": PRICES}
         who = {"user_id": caller.user_id, "key_id": caller.key_id, "unlimited": caller.unlimited}
-        holds.place(holds.Need(request_id=request_id, scopes=scopes_of(caller), **who, **need))
+        holds.place(holds.HoldRequest(request_id=request_id, scopes=scopes_of(caller), **who, **need))
         return Entry(request_id, time.time(), caller.user_id, caller.key_id, model, "ok", billed_model=model)
 
     def request(self, prompt=100, model="m", **counts):

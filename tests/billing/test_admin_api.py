@@ -112,7 +112,7 @@ def test_a_script_sets_up_a_customer_and_reads_the_bill_through_two_servers(gate
     assert route.post(CHAT).status_code == 401
 
 
-def test_f58_credit_takes_only_a_sound_amount_and_a_reference_only_once(stocked):
+def test_credit_takes_only_a_sound_amount_and_a_reference_only_once(stocked):
     for amount in (-5, "-5", "NaN", 2**63, 1e30, 0, True, [], None, 1e-10):
         assert "amount" in stocked(400, "POST /credit", {"user": "x", "amount": amount})
     assert stocked(201, "POST /credit", {"user": "X ", "amount": 0.1, "reference": 7})["balance"] == "5.1"

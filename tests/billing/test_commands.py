@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.accounts import audit
-from gateway.billing import money, sheets, typed
-from gateway.inputs import InputError
+from gateway.base import parsing
+from gateway.base.errors import InputError
+from gateway.billing import money
+from gateway.billing.pricing import price_config
 from tests.support import CHAT
 
 from .kit import Account
@@ -34,7 +36,7 @@ def test_an_amount_is_read_as_people_write_it(text):
         ("0.0000000001", "nine decimal places"),
     ],
 )
-def test_f58_a_bad_amount_gets_its_cause(text, cause):
+def test_a_bad_amount_gets_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         money.parse(text)
 
@@ -46,8 +48,13 @@ def test_an_amount_survives_being_shown(nanos):
 
 @given(st.lists(st.sampled_from([*"0123456789.,;:=-+e$kxd T/\n٣", "input", "output", "2026-01-01"])).map("".join))
 def test_any_text_is_read_or_refused_with_a_message(text):
-    readers = [money.parse, typed.expiry, lambda text: typed.count(text, ""), lambda text: money.parse_factor(text, "")]
-    for read in (*readers, *sheets.RULES.values()):
+    readers = [
+        money.parse,
+        parsing.expiry,
+        lambda text: parsing.count(text, ""),
+        lambda text: money.parse_factor(text, ""),
+    ]
+    for read in (*readers, *price_config.RULES.values()):
         try:
             read(text)
         except InputError as error:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from gateway import customers
 from gateway.billing import holds
 from gateway.billing.limits import Budget
-from gateway.billing.prices import Prices
+from gateway.billing.pricing.prices import Prices
 from gateway.protocol.errors import GatewayError
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Turn, Usage, cost, wait_until
 
@@ -37,7 +37,7 @@ def test_the_limit_follows_the_formula_and_the_hold_fits_the_free_credit(
 ):
     prices = Prices(fresh * 10**6, 0, 0, 0, output * 10**6)
     who = {"request_id": "", "user_id": 1, "key_id": 1, "unlimited": False, "model": "m"}
-    need = holds.Need(**who, prompt=prompt, asked=asked, choices=n, prices=prices)
+    need = holds.HoldRequest(**who, prompt=prompt, asked=asked, choices=n, prices=prices)
     room, room_alone = (Fraction(balance - other - prompt * fresh, output * n) for other in (held, 0))
     if room < min(256, asked):
         with pytest.raises(GatewayError) as refused:
@@ -92,7 +92,7 @@ def test_a_thinking_budget_is_lowered_with_the_limit_in_powers_of_two(gateway, v
 
 
 @pytest.mark.parametrize("scope", ["balance", "user", "key"])
-def test_f55_parallel_requests_cannot_overdraw(gateway, twin, vendor, scope):
+def test_parallel_requests_cannot_overdraw(gateway, twin, vendor, scope):
     route = gateway.route(vendor, CHAT, prices=OUTPUT_ONLY, credit="3.5" if scope == "balance" else "100")
     if scope != "balance":
         gateway.run(scope, "set", getattr(route, scope), "--total-spend", "3.5")
@@ -111,7 +111,7 @@ def test_f55_parallel_requests_cannot_overdraw(gateway, twin, vendor, scope):
         assert "Retry-After" not in reply.headers
 
 
-def test_f55_six_agents_that_ask_for_128000_tokens_are_all_served_on_a_dollar(gateway, twin, vendor):
+def test_six_agents_that_ask_for_128000_tokens_are_all_served_on_a_dollar(gateway, twin, vendor):
     route = gateway.route(vendor, CHAT, credit="1")
     assert [reply.status_code for _, reply in crowd(route, twin, vendor, 6, 128_000)] == [200] * 6
 
@@ -132,7 +132,7 @@ def test_an_unlimited_account_is_metered_but_never_refused(gateway, vendor):
     assert route.balance() == -2 * cost(Turn().usage)
 
 
-def test_f58_absurd_numbers_in_a_request_move_no_money(gateway, vendor):
+def test_absurd_numbers_in_a_request_move_no_money(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     for format, body in (
         *((format, limited(format, tokens)) for format in FORMATS for tokens in (-1, 1e30, 2.5)),
@@ -144,7 +144,7 @@ def test_f58_absurd_numbers_in_a_request_move_no_money(gateway, vendor):
     assert (route.balance(), route.held(), vendor.requests) == (100, 0, [])
 
 
-def test_f58_impossible_counts_are_charged_as_a_marked_estimate(gateway, vendor):
+def test_impossible_counts_are_charged_as_a_marked_estimate(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     choice = {"index": 0, "message": {"role": "assistant", "content": "Hello."}, "finish_reason": "stop"}
     for wrong in (
@@ -158,7 +158,7 @@ def test_f58_impossible_counts_are_charged_as_a_marked_estimate(gateway, vendor)
         assert entry["estimated"] and 0 < Decimal(entry["cost"]) < Decimal("0.001"), wrong
 
 
-def test_f58_a_tiny_priced_request_is_not_free(gateway, vendor):
+def test_a_tiny_priced_request_is_not_free(gateway, vendor):
     route = gateway.route(vendor, CHAT, prices={"input": "0.000000001", "output": "0.000000001"})
     assert route.log(route.post(CHAT))["cost"] == "0.000000001"
 
@@ -179,5 +179,5 @@ def test_a_request_whose_account_is_removed_under_it_leaves_nothing_to_retry(cli
     holds.settle(entry, None)
     who = {"request_id": "late", "user_id": entry.user_id, "key_id": 1, "unlimited": False, "model": "m"}
     with pytest.raises(GatewayError, match="removed"):
-        holds.place(holds.Need(**who, prompt=1, asked=1, choices=1, prices=Prices(0, 0, 0, 0, 0)))
+        holds.place(holds.HoldRequest(**who, prompt=1, asked=1, choices=1, prices=Prices(0, 0, 0, 0, 0)))
     assert cli.json("log", "list") == []

@@ -9,11 +9,12 @@ import peewee
 import pytest
 from msgspec.structs import replace
 
-from gateway.billing import holds, ledger, money, reports, request_log, rollups
+from gateway.base.errors import InputError
+from gateway.base.parsing import DAY
+from gateway.billing import holds, ledger, money
 from gateway.billing.ledger import COUNTS
-from gateway.billing.typed import DAY
-from gateway.inputs import InputError
 from gateway.protocol.errors import GatewayError
+from gateway.usage import reports, request_log, rollups
 
 from .kit import Account, end
 
@@ -54,7 +55,7 @@ def live(accounts, clock, seed):
 def crash(clock, seconds):
     holds._open.clear()
     clock.now += seconds
-    holds.tend()
+    holds.renew_and_expire()
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def accounts(cli, clock):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_f56_every_balance_is_its_entries_and_each_request_is_charged_once(cli, accounts, clock, seed):
+def test_every_balance_is_its_entries_and_each_request_is_charged_once(cli, accounts, clock, seed):
     for account, balance in live(accounts, clock, seed).items():
         assert account.funds() == (balance, 0)
         entries, logged = reports.entries(account.user.id, 1000), reports.requests(account.user.id, 1000)
@@ -141,7 +142,7 @@ def test_verify_names_a_balance_that_was_changed_behind_the_ledger(cli):
     assert "5.000000001" in result.stdout
 
 
-def test_f58_a_balance_stays_within_its_bounds(cli):
+def test_a_balance_stays_within_its_bounds(cli):
     account = Account(credit="1,000,000,000")
     for _ in range(3):
         ledger.adjust(account.user.id, 10**18)
@@ -150,7 +151,7 @@ def test_f58_a_balance_stays_within_its_bounds(cli):
     assert (account.funds()[0], ledger.verify()) == (4 * 10**18, [])
 
 
-def test_f59_a_settlement_that_keeps_failing_holds_up_no_other(cli, monkeypatch):
+def test_a_settlement_that_keeps_failing_holds_up_no_other(cli, monkeypatch):
     def fail():
         raise peewee.IntegrityError
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import requests
 
+from gateway.base.parsing import DAY
 from gateway.billing import holds
-from gateway.billing.typed import DAY
 from gateway.protocol.errors import GatewayError
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, Turn, Usage
 
@@ -130,7 +130,7 @@ def test_days_and_months_end_at_midnight_utc(cli, clock):
     account.begin()
 
 
-def test_f64_allowed_models_are_judged_on_what_would_serve_and_are_all_that_is_listed(gateway, vendor, scope):
+def test_allowed_models_are_judged_on_what_would_serve_and_are_all_that_is_listed(gateway, vendor, scope):
     route, other = gateway.route(vendor, CHAT), gateway.route(vendor, CHAT)
     good, bad = f"to-{route.model}", f"{route.model}-in-name-only"
     gateway.run("model", "alias", good, route.model)
@@ -155,7 +155,7 @@ def test_f64_allowed_models_are_judged_on_what_would_serve_and_are_all_that_is_l
 
 
 @pytest.mark.parametrize("upstream", [CHAT, MESSAGES])
-def test_f64_counting_tokens_needs_no_credit_and_starts_nothing(gateway, vendor, upstream):
+def test_counting_tokens_needs_no_credit_and_starts_nothing(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream, credit="0")
     asked = {"model": route.model, "messages": [{"role": "user", "content": "Hi"}]}
     assert route.conversation(MESSAGES).sdk.beta.messages.count_tokens(**asked).input_tokens > 0

@@ -60,7 +60,7 @@ def lines(entry):
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f54_each_bucket_has_its_price_and_every_format_pays_the_same_through_an_alias(gateway, vendor, upstream):
+def test_each_bucket_has_its_price_and_every_format_pays_the_same_through_an_alias(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     gateway.run("model", "alias", f"to-{route.model}", route.model)
     usage = Usage(1000, 200, cache_read=5000, cache_write=300 if upstream == MESSAGES else 0, reasoning=50)
@@ -71,7 +71,7 @@ def test_f54_each_bucket_has_its_price_and_every_format_pays_the_same_through_an
         assert (entry["billed_model"], entry["estimated"]) == (route.model, False)
 
 
-def test_f54_a_model_with_no_price_is_refused_and_a_zero_price_must_be_set(gateway, vendor):
+def test_a_model_with_no_price_is_refused_and_a_zero_price_must_be_set(gateway, vendor):
     route = gateway.route(vendor, CHAT, prices={}, credit="0")
     assert "has no price" in gateway.invoke("model", "set", route.model, "--input-price", "1").stderr
     for format in FORMATS:
@@ -99,7 +99,7 @@ def test_the_target_that_served_decides_the_price(gateway, vendor, new_vendor):
     assert billed(route)["cost"] == "3"
 
 
-def test_f44_cache_writes_are_priced_by_lifetime(gateway, vendor):
+def test_cache_writes_are_priced_by_lifetime(gateway, vendor):
     route = gateway.route(vendor, MESSAGES, model=["--cache-write-long-price", "6"])
     vendor.always(WRITES)
     for entry in (billed(route, format) for format in FORMATS):
@@ -110,14 +110,14 @@ def test_f44_cache_writes_are_priced_by_lifetime(gateway, vendor):
 @pytest.mark.parametrize(
     ("fresh", "prices"), [(5000, ("3", "0.3", "15")), (5001, ("6", "0.6", "22.5")), (400_000, ("9", "1", "30"))]
 )
-def test_f44_the_whole_prompt_chooses_the_tier_of_the_whole_request(gateway, vendor, fresh, prices):
+def test_the_whole_prompt_chooses_the_tier_of_the_whole_request(gateway, vendor, fresh, prices):
     tiers = "500k input=9 cache_read=1 output=30; 200,000: input=$6, output=22.5"
     route = gateway.route(vendor, MESSAGES, model=["--long-context", tiers])
     vendor.always(Turn("Hi", usage=Usage(fresh, 1000, cache_read=195_000)))
     assert list(lines(billed(route)).values()) == list(zip((fresh, 195_000, 1000), prices, strict=True))
 
 
-def test_f44_a_request_keeps_the_prices_and_multiplier_of_its_start(gateway, vendor):
+def test_a_request_keeps_the_prices_and_multiplier_of_its_start(gateway, vendor):
     route, may_end = gateway.route(vendor, CHAT), threading.Event()
     gateway.run("group", "add", route.user, "--multiplier", "0.5")
     gateway.run("user", "set", route.user, "--group", route.user)
@@ -239,7 +239,7 @@ def test_the_price_list_shows_what_each_customer_pays(listed):
     assert last.split() == ["fast,", "above", "1,000,000", "18", "1.8", "22.5", "36", "45"]
 
 
-def test_f54_names_that_only_a_prefix_or_the_default_serves_pay_that_routes_price(private, vendor):
+def test_names_that_only_a_prefix_or_the_default_serves_pay_that_routes_price(private, vendor):
     route = private.route(vendor, CHAT, model=["--default"])
     private.run("rule", "add", "gpt-", "--provider", route.provider)
     vendor.always(MILLION_EACH)

@@ -9,7 +9,7 @@ import gevent
 import gevent.monkey
 
 from app import app
-from gateway import tasks
+from gateway.base import tasks
 
 hold_thread = gevent.monkey.get_original("time", "sleep")
 

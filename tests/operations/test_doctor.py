@@ -4,7 +4,7 @@ import os
 import pytest
 from werkzeug import Response
 
-from gateway.operations import reach
+from gateway.operations import network_checks
 from tests.support import CHAT, Gateway, free_port
 from tests.support.processors import Epay, Webhook
 
@@ -47,7 +47,7 @@ def test_a_sound_installation_passes_every_check_and_spends_nothing(start_gatewa
 
     site.run("payment", "set", "epay", "--callback-origin", stand_in.url)
     assert "other than this gateway" in examine(site)["epay callback"]
-    assert "other than this gateway" in reach.public_url(site.url, "another installation's token").detail
+    assert "other than this gateway" in network_checks.public_url(site.url, "another installation's token").detail
 
 
 def test_faults_on_this_machine_are_all_found_in_one_run(site, vendor):
@@ -127,12 +127,12 @@ def test_providers_that_cannot_be_reached_or_refuse_the_key_fail(site, stand_in)
 )
 def test_what_answers_at_the_public_url_is_recognised(stand_in, answer, said):
     stand_in.broken = answer
-    found = reach.public_url(stand_in.url, "token")
+    found = network_checks.public_url(stand_in.url, "token")
     assert found.state == "fail" and said in found.detail and found.advice
 
 
 def test_a_cloudflared_without_connections_is_told_from_one_that_is_not_running(stand_in):
     stand_in.broken = Response('{"status": 503, "readyConnections": 0}', 503)
-    assert "7844" in reach.cloudflared(stand_in.url).advice
+    assert "7844" in network_checks.cloudflared(stand_in.url).advice
     assert stand_in.requests[0].path == "/ready"
-    assert "systemctl start" in reach.cloudflared(f"http://127.0.0.1:{free_port()}").advice
+    assert "systemctl start" in network_checks.cloudflared(f"http://127.0.0.1:{free_port()}").advice

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import requests
 
-from gateway.api import watching
+from gateway.api import health
 from gateway.billing.payments import processors
-from gateway.operations import reach
+from gateway.operations import network_checks
 from tests.operations.programs import commands, free_ports, listens, nginx, program, running
 from tests.support import CHAT, ROOT, STALL, Turn, events, free_port, post, wait_until
 from tests.support.processors import Epay
@@ -36,10 +36,10 @@ def test_doctor_tells_an_nginx_that_buffers_from_one_that_does_not(deployed, tmp
     deployed.open()
     server = (deployed.folder / "nginx.conf").read_text()
     with nginx(tmp_path, server) as url:
-        assert reach.public_url(url, watching.probe_token()).state == "ok"
+        assert network_checks.public_url(url, health.probe_token()).state == "ok"
     deaf = "proxy_ignore_headers X-Accel-Buffering; gzip on; gzip_types *; proxy_pass"
     with nginx(tmp_path, server.replace("proxy_pass", deaf)) as url:
-        assert "holds streams back" in reach.public_url(url, watching.probe_token()).detail
+        assert "holds streams back" in network_checks.public_url(url, health.probe_token()).detail
 
 
 class Relay:
@@ -84,7 +84,7 @@ class Relay:
 
 
 @pytest.fixture
-def relay(deployed, open_folder):
+def pass_event(deployed, open_folder):
     made = Relay(deployed, open_folder)
     with running(made.sshd, made.ssh_port, **made.account):
         yield made
@@ -101,7 +101,7 @@ def test_a_payment_notice_crosses_the_tunnel_also_after_it_is_killed_and_nothing
             return epay.pay(deployed.run("order", "add", user, "10", "--via", "epay"))
 
         def doctor():
-            return reach.callback(processors.find("epay")).state
+            return network_checks.callback(processors.find("epay")).state
 
         with running(relay.ssh, relay.port, **relay.account) as tunnel:
             assert epay.notify(pay()).text == "success"

@@ -110,7 +110,7 @@ def test_an_install_serves_unprivileged_and_an_upgrade_cuts_no_stream(server, ve
         vendor.reply(Turn("Hel", finish, "lo"))
         stream = post(CHAT, server.url, key, "m", stream=True, headers=ONCE)
 
-        old, source = server.release(), server.clone / "gateway/api/watching.py"
+        old, source = server.release(), server.clone / "gateway/api/health.py"
         upgraded = source.read_text().replace('"ready"', '"upgraded"')
         source.write_text("raise SystemExit('broken')")
         assert "cannot start" in server.install().stderr

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from gateway import settings
-from gateway.billing import request_log
+from gateway.usage import request_log
 from tests.operations.programs import commands, environment, program, values
 from tests.support import CHAT, ROOT, Gateway
 

@@ -7,9 +7,10 @@ from werkzeug import Response
 
 from gateway import alerts, store
 from gateway.accounts import users
-from gateway.alerts import rounds, webhook
-from gateway.billing import ledger, payments, request_log
+from gateway.alerts import dispatcher, webhook
+from gateway.billing import ledger, payments
 from gateway.store import connections
+from gateway.usage import request_log
 from models import KeyRest, ProviderKey, RequestLog, Setting, User, Version
 from tests.support import Gateway
 from tests.support.processors import Webhook
@@ -128,9 +129,9 @@ def test_the_ledger_is_verified_seldom_and_a_mismatch_is_told_once(watch):
     assert watch.after() == []
     User.update(balance=7 * DOLLAR).where(User.id == watch.user).execute()
     assert watch.after(3600) == []
-    (alert,) = watch.after(rounds.VERIFY_SECONDS)
+    (alert,) = watch.after(dispatcher.VERIFY_SECONDS)
     assert alert["kind"] == "ledger_mismatch" and "ann" in alert["message"]
-    assert watch.after(3600) == watch.after(rounds.VERIFY_SECONDS) == []
+    assert watch.after(3600) == watch.after(dispatcher.VERIFY_SECONDS) == []
 
 
 def test_a_ledger_that_cannot_be_read_is_an_alert_too(watch, monkeypatch):
@@ -155,12 +156,14 @@ def test_of_two_workers_that_look_at_the_same_moment_one_sends(watch, monkeypatc
     def meanwhile(hook, batch):
         with monkeypatch.context() as patch:
             patch.setattr(webhook, "deliver", deliver)
-            patch.setattr(store, "rows", lambda sql, *values: glance if sql == rounds._GLANCE else read(sql, *values))
+            patch.setattr(
+                store, "rows", lambda sql, *values: glance if sql == dispatcher._GLANCE else read(sql, *values)
+            )
             alerts.check()
         deliver(hook, batch)
 
     watch.rest(0)
-    deliver, read, glance = webhook.deliver, store.rows, store.rows(rounds._GLANCE)
+    deliver, read, glance = webhook.deliver, store.rows, store.rows(dispatcher._GLANCE)
     monkeypatch.setattr(webhook, "deliver", meanwhile)
     assert watch.kinds() == ["key_set_aside"]
 
@@ -169,7 +172,7 @@ def test_another_worker_sends_nothing_until_the_first_ones_lease_runs_out(watch,
     def meanwhile(hook, batch):
         monkeypatch.setattr(webhook, "deliver", deliver)
         assert watch.after(60) == []
-        assert watch.after(rounds.LEASE_SECONDS) == batch
+        assert watch.after(dispatcher.LEASE_SECONDS) == batch
 
     deliver = webhook.deliver
     monkeypatch.setattr(webhook, "deliver", meanwhile)

@@ -4,8 +4,8 @@ import pytest
 
 from gateway import store
 from gateway.accounts import users
+from gateway.base.errors import InputError, NotFoundError
 from gateway.billing.payments import codes
-from gateway.inputs import InputError, NotFoundError
 
 
 def test_a_code_works_once_however_it_is_typed(shop):

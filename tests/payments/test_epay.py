@@ -56,7 +56,7 @@ def test_notices_are_credited_in_the_shapes_that_servers_send(shop, epay):
     assert shop.balance() == "70"
 
 
-def test_f60_no_bad_notice_adds_credit_although_the_order_is_paid_at_epay(shop, epay):
+def test_no_bad_notice_adds_credit_although_the_order_is_paid_at_epay(shop, epay):
     order = shop.order("epay")
     good = epay.pay(order.link)
 
@@ -98,7 +98,7 @@ def test_f60_no_bad_notice_adds_credit_although_the_order_is_paid_at_epay(shop, 
     assert shop.balance() == "10"
 
 
-def test_f60_a_notice_cannot_pay_a_stripe_order_even_if_all_else_matches(shop, epay):
+def test_a_notice_cannot_pay_a_stripe_order_even_if_all_else_matches(shop, epay):
     order = shop.order("stripe", "72")
     notice = epay.pay(shop.order("epay").link) | {"out_trade_no": order.id, "pid": order.merchant}
     processors.set_epay(merchant=order.merchant, confirm=False)
@@ -106,7 +106,7 @@ def test_f60_a_notice_cannot_pay_a_stripe_order_even_if_all_else_matches(shop, e
     assert shop.balance() == "0"
 
 
-def test_f60_without_a_key_no_notice_works(shop, epay):
+def test_without_a_key_no_notice_works(shop, epay):
     notice = epay.pay(shop.order("epay").link)
     processors.remove("epay")
     assert refused(shop.notify(notice)) and refused(shop.notify(epay.signed(notice, key="")))
@@ -116,14 +116,14 @@ def test_f60_without_a_key_no_notice_works(shop, epay):
     assert (processors.get("epay"), shop.balance()) == (None, "0")
 
 
-def test_f60_an_order_is_not_paid_by_a_later_merchants_notice(shop, epay):
+def test_an_order_is_not_paid_by_a_later_merchants_notice(shop, epay):
     notice = epay.pay(shop.order("epay").link)
     processors.set_epay(merchant="2002", confirm=False)
     assert refused(shop.notify(notice)) and refused(shop.notify(epay.signed(notice | {"pid": "2002"})))
     assert shop.balance() == "0"
 
 
-def test_f60_the_return_page_adds_no_credit(shop, epay):
+def test_the_return_page_adds_no_credit(shop, epay):
     order = shop.order("epay")
     shop.client.get(urlsplit(fields_of(order.link)["return_url"]).path, query_string=epay.pay(order.link))
     assert shop.balance() == "0"
@@ -181,7 +181,7 @@ def test_a_site_without_the_query_works_once_confirming_is_switched_off(shop, ep
 
 
 @pytest.mark.parametrize("trouble", [peewee.OperationalError("disk full"), RuntimeError("TRADE_SUCCESS")])
-def test_f61_success_is_not_answered_unless_the_credit_is_committed(shop, epay, monkeypatch, trouble):
+def test_success_is_not_answered_unless_the_credit_is_committed(shop, epay, monkeypatch, trouble):
     def fail(*_):
         raise trouble
 

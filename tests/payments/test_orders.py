@@ -5,8 +5,8 @@ from werkzeug import Response
 
 from gateway import store
 from gateway.accounts import users
+from gateway.base.errors import InputError, NotFoundError
 from gateway.billing.payments import checkout, orders, processors
-from gateway.inputs import InputError, NotFoundError
 from models import Order, Setting
 
 
@@ -15,7 +15,7 @@ def later(monkeypatch, seconds):
     monkeypatch.setattr(time, "time", lambda: now)
 
 
-def test_f62_polling_makes_good_a_lost_notice_whose_arrival_then_adds_nothing(shop, epay, stripe):
+def test_polling_makes_good_a_lost_notice_whose_arrival_then_adds_nothing(shop, epay, stripe):
     notice, session = epay.pay(shop.order("epay").link), stripe.pay(shop.order("stripe", "5").link)
     shop.poll()
     assert shop.balance() == "15"
@@ -24,7 +24,7 @@ def test_f62_polling_makes_good_a_lost_notice_whose_arrival_then_adds_nothing(sh
     assert [order["next_check_at"] for order in orders.listing()] == [None, None]
 
 
-def test_f62_a_payment_after_local_expiry_is_credited_by_its_notice_or_by_polling(shop, epay, monkeypatch):
+def test_a_payment_after_local_expiry_is_credited_by_its_notice_or_by_polling(shop, epay, monkeypatch):
     noticed, lost = shop.order("epay"), shop.order("epay")
     later(monkeypatch, 2 * 86_400)
     checkout.poll()
@@ -36,7 +36,7 @@ def test_f62_a_payment_after_local_expiry_is_credited_by_its_notice_or_by_pollin
     assert shop.balance() == "20"
 
 
-def test_f62_the_operator_marks_an_order_paid_once(shop, epay):
+def test_the_operator_marks_an_order_paid_once(shop, epay):
     order = shop.order("epay")
     shop.gateway.run("order", "mark-paid", f" {order.id.upper()} ", "--note", "saw the receipt")
     assert "paid already" in shop.gateway.invoke("order", "mark-paid", order.id).stderr

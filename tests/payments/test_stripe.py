@@ -6,9 +6,9 @@ import sys
 import pytest
 from werkzeug import Response
 
+from gateway.base.errors import InputError
 from gateway.billing import ledger
 from gateway.billing.payments import checkout, orders, processors
-from gateway.inputs import InputError
 from tests.support import ROOT
 
 COMPLETED = "checkout.session.completed"
@@ -38,7 +38,7 @@ def test_the_package_is_not_loaded_until_it_is_needed():
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
-def test_f60_no_badly_signed_event_adds_credit(shop, stripe):
+def test_no_badly_signed_event_adds_credit(shop, stripe):
     order, session, _ = paid(shop)
     body = stripe.event(COMPLETED, session)
     good = stripe.headers(body)["Stripe-Signature"]
@@ -62,7 +62,7 @@ def test_f60_no_badly_signed_event_adds_credit(shop, stripe):
     assert shop.balance() == "10"
 
 
-def test_f60_a_well_signed_event_must_match_its_order(shop):
+def test_a_well_signed_event_must_match_its_order(shop):
     _, session, _ = paid(shop)
     changes = [
         {"amount_total": 999},
@@ -79,7 +79,7 @@ def test_f60_a_well_signed_event_must_match_its_order(shop):
     assert shop.balance() == "0"
 
 
-def test_f60_without_a_webhook_secret_no_event_works(shop, stripe):
+def test_without_a_webhook_secret_no_event_works(shop, stripe):
     body = stripe.event(COMPLETED, paid(shop)[1])
     processors.remove("stripe")
     assert shop.post(body, stripe.headers(body, secret="")).status_code == 400
@@ -112,7 +112,7 @@ def test_a_slow_payment_method_is_credited_only_when_it_succeeds(shop):
         assert (shop.shown(order)["state"], shop.balance()) == (state, balance)
 
 
-def test_f62_expiry_before_or_after_the_payment_leaves_it_paid_once(shop):
+def test_expiry_before_or_after_the_payment_leaves_it_paid_once(shop):
     for step in (1, -1):
         order, session, _ = paid(shop)
         expired = ("checkout.session.expired", session | {"status": "expired", "payment_status": "unpaid"})

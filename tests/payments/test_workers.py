@@ -10,8 +10,8 @@ import requests
 from werkzeug import Response
 
 from gateway.accounts import users
+from gateway.base.errors import InputError
 from gateway.billing.payments import codes, processors
-from gateway.inputs import InputError
 from tests.support import CHAT, Error, Gateway, Turn, wait_until
 from tests.support.processors import Webhook
 
@@ -33,7 +33,7 @@ def balance(gateway, user):
     return gateway.json("user", "show", user)["balance"]
 
 
-def test_f61_twenty_notices_at_once_and_more_after_a_crash_credit_once(running, epay, stripe):
+def test_twenty_notices_at_once_and_more_after_a_crash_credit_once(running, epay, stripe):
     epay.set_up(running)
     stripe.set_up(running)
     user, _ = running.customer("0")
@@ -50,7 +50,7 @@ def test_f61_twenty_notices_at_once_and_more_after_a_crash_credit_once(running, 
     assert epay.key not in running.log()
 
 
-def test_f61_of_many_customers_with_one_code_one_is_credited(tmp_path):
+def test_of_many_customers_with_one_code_one_is_credited(tmp_path):
     def redeem(user):
         try:
             return codes.redeem(user.id, code)
@@ -82,7 +82,7 @@ def test_the_probe_tells_this_gateway_from_anything_else(running, tmp_path):
     assert "something other" in processors.probe(urls[0])
 
 
-def test_f62_workers_find_a_lost_payment_and_send_one_alert_that_delays_no_request(running, epay, vendor):
+def test_workers_find_a_lost_payment_and_send_one_alert_that_delays_no_request(running, epay, vendor):
     """One test, because each half waits for the workers' timers."""
     epay.set_up(running)
     route = running.route(vendor, CHAT, keys=["first-vendor-key", "second-vendor-key"])

@@ -84,7 +84,7 @@ def test_a_client_that_sends_half_a_body_loses_its_slot(hasty, vendor):
 
 
 @pytest.mark.parametrize("coding", CODINGS)
-def test_f65_a_compressed_request_is_decoded_under_the_limit(gateway, vendor, coding):
+def test_a_compressed_request_is_decoded_under_the_limit(gateway, vendor, coding):
     route, compress = gateway.route(vendor, CHAT), CODINGS[coding]
     good, bomb = compress(body_of(route, RESPONSES)), compress(bytes(LIMIT + 1))
     headers = {"Content-Encoding": coding.upper()}
@@ -93,14 +93,14 @@ def test_f65_a_compressed_request_is_decoded_under_the_limit(gateway, vendor, co
     assert "Content-Encoding" not in vendor.last.headers
 
 
-def test_f65_an_unknown_coding_is_a_415(gateway, vendor):
+def test_an_unknown_coding_is_a_415(gateway, vendor):
     response = gateway.route(vendor, CHAT).post(MESSAGES, headers={"Content-Encoding": "br"})
     assert (response.status_code, "br" in message_of(response, MESSAGES)) == (415, True)
 
 
 @pytest.mark.parametrize("chunked", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
-def test_f65_a_gzipped_reply_is_decoded_and_metered(gateway, vendor, stream, chunked):
+def test_a_gzipped_reply_is_decoded_and_metered(gateway, vendor, stream, chunked):
     route, gzipped = gateway.route(vendor, CHAT), {"Content-Encoding": "gzip"}
     vendor.reply(lambda r: Raw(gzip.compress(b"".join(r.frames(Turn("Hi.")))), headers=gzipped, chunked=chunked))
     result = route.conversation(CHAT, stream=stream).say("Hi")
@@ -108,7 +108,7 @@ def test_f65_a_gzipped_reply_is_decoded_and_metered(gateway, vendor, stream, chu
     assert route.balance() == 100 - cost(Turn().usage)
 
 
-def test_f66_a_websocket_upgrade_is_a_426(gateway):
+def test_a_websocket_upgrade_is_a_426(gateway):
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
     assert requests.get(gateway.url + "/v1/responses", headers=upgrade).status_code == 426
 

@@ -62,7 +62,7 @@ def test_a_dropped_field_with_a_hostile_name_stays_inside_its_header(gateway, ve
     assert "Set-Cookie" not in response.headers
 
 
-def test_f10_a_gemini_stream_without_alt_sse_is_one_array(gateway, vendor):
+def test_a_gemini_stream_without_alt_sse_is_one_array(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     vendor.reply(Turn("a", "b"))
     url = f"{gateway.url}/v1/models/{route.model}:streamGenerateContent?key={route.key}"

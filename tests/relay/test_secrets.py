@@ -14,7 +14,7 @@ def everything_kept(route):
 
 
 @pytest.mark.parametrize("status", [400, 401, 404, 429, 500])
-def test_f63_a_key_that_the_upstream_echoes_goes_nowhere(gateway, vendor, status):
+def test_a_key_that_the_upstream_echoes_goes_nowhere(gateway, vendor, status):
     route = gateway.route(vendor, CHAT, keys=[SECRET])
     echo = Error(status, f"Something about {SECRET}.", code=SECRET)
     vendor.reply(echo, Turn("Hel", echo))
@@ -23,7 +23,7 @@ def test_f63_a_key_that_the_upstream_echoes_goes_nowhere(gateway, vendor, status
     assert SECRET not in replies + everything_kept(route)
 
 
-def test_f63_a_connection_error_does_not_quote_the_url(gateway, vendor):
+def test_a_connection_error_does_not_quote_the_url(gateway, vendor):
     route, port = gateway.route(vendor, CHAT), free_port()
     gateway.run("provider", "set", route.provider, "--base-url", f"http://127.0.0.1:{port}/private-path/v1")
     response = route.post(CHAT)
@@ -32,7 +32,7 @@ def test_f63_a_connection_error_does_not_quote_the_url(gateway, vendor):
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f63_a_customers_key_and_cookies_are_not_forwarded_nor_the_upstreams_returned(hasty, vendor, upstream):
+def test_a_customers_key_and_cookies_are_not_forwarded_nor_the_upstreams_returned(hasty, vendor, upstream):
     route = hasty.route(vendor, upstream, keys=[SECRET])
     vendor.always(Turn("Hi", headers={"Set-Cookie": "vendor=1", "OpenAI-Organization": "ours"}))
     url = f"{hasty.url}/v1beta/models/{route.model}:generateContent?key={route.key}"
@@ -51,7 +51,7 @@ def test_a_redirect_is_not_followed(gateway, new_vendor):
     assert (response.status_code, "redirect" in response.text, elsewhere.requests) == (503, True, [])
 
 
-def test_f35_only_a_relay_forwards_anthropics_headers_and_adds_the_configured_betas(gateway, vendor):
+def test_only_a_relay_forwards_anthropics_headers_and_adds_the_configured_betas(gateway, vendor):
     headers = {"anthropic-beta": "x-new,y-new", "anthropic-version": "2027-01-01"}
     gateway.route(vendor, MESSAGES, provider=["--header", "anthropic-beta: ours,x-new"]).post(MESSAGES, headers=headers)
     gateway.route(vendor, CHAT).post(MESSAGES, headers=headers)

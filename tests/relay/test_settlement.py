@@ -18,7 +18,7 @@ def charges(route):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_f56_a_request_that_produced_nothing_costs_nothing(gateway, vendor, stream):
+def test_a_request_that_produced_nothing_costs_nothing(gateway, vendor, stream):
     route = gateway.route(vendor, MESSAGES, keys=["first-key", "second-key"])
     vendor.always(Error(500))
     assert [route.post(client, stream=stream).status_code for client in FORMATS] == [503] * 4
@@ -27,14 +27,14 @@ def test_f56_a_request_that_produced_nothing_costs_nothing(gateway, vendor, stre
     assert (route.balance(), route.held(), charges(route)) == (100, 0, [])
 
 
-def test_f56_the_third_attempt_is_charged_once(gateway, vendor):
+def test_the_third_attempt_is_charged_once(gateway, vendor):
     route = gateway.route(vendor, CHAT, keys=["first-key", "second-key", "third-key"])
     vendor.reply(Error(500), Error(503))
     assert [attempt["status"] for attempt in route.log(route.post(MESSAGES))["attempts"]] == [500, 503, 200]
     assert [Decimal(entry["amount"]) for entry in charges(route)] == [-cost(Turn().usage)]
 
 
-def test_f56_a_hold_is_renewed_while_its_worker_lives_and_released_after_a_crash(start_gateway, vendor):
+def test_a_hold_is_renewed_while_its_worker_lives_and_released_after_a_crash(start_gateway, vendor):
     gateway = start_gateway(GATEWAY_HOLD_SECONDS=1.5, GATEWAY_WORKERS=1)
     route = gateway.route(vendor, CHAT)
     vendor.reply(Turn("Hel", STALL))
@@ -50,7 +50,7 @@ def test_f56_a_hold_is_renewed_while_its_worker_lives_and_released_after_a_crash
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_f57_leaving_before_the_upstream_accepts_cancels_it_at_no_charge(gateway, vendor, stream):
+def test_leaving_before_the_upstream_accepts_cancels_it_at_no_charge(gateway, vendor, stream):
     route = gateway.route(vendor, CHAT, keys=["first-key", "second-key"])
     vendor.reply(Turn("Never", before=[STALL]))
     with open_request(route, {"stream": stream}):
@@ -60,7 +60,7 @@ def test_f57_leaving_before_the_upstream_accepts_cancels_it_at_no_charge(gateway
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f57_leaving_in_mid_stream_is_charged_for_what_came(gateway, vendor, upstream):
+def test_leaving_in_mid_stream_is_charged_for_what_came(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     vendor.reply(Turn("word " * 400, STALL))
     with open_request(route, {"stream": True}) as connection:
@@ -72,7 +72,7 @@ def test_f57_leaving_in_mid_stream_is_charged_for_what_came(gateway, vendor, ups
     assert (route.balance(), route.held()) == (100 - Decimal(entry["cost"]), 0)
 
 
-def test_f57_leaving_after_acceptance_but_before_output_is_charged_for_the_input(hasty, vendor):
+def test_leaving_after_acceptance_but_before_output_is_charged_for_the_input(hasty, vendor):
     route, accepted = hasty.route(vendor, MESSAGES), threading.Event()
     vendor.reply(lambda request: accepted.set() or Turn(STALL))
     with open_request(route, {"stream": True}) as connection:
@@ -84,7 +84,7 @@ def test_f57_leaving_after_acceptance_but_before_output_is_charged_for_the_input
 
 
 @pytest.mark.parametrize("usage_comes", [True, False])
-def test_f57_leaving_after_the_finish_reason_waits_briefly_for_the_usage(gateway, vendor, usage_comes):
+def test_leaving_after_the_finish_reason_waits_briefly_for_the_usage(gateway, vendor, usage_comes):
     route, left = gateway.route(vendor, CHAT), threading.Event()
 
     def reply(request):
@@ -101,7 +101,7 @@ def test_f57_leaving_after_the_finish_reason_waits_briefly_for_the_usage(gateway
     assert route.balance() < 100
 
 
-def test_f59_a_held_write_lock_delays_endings_but_loses_no_charge_and_stalls_no_stream(hasty, vendor):
+def test_a_held_write_lock_delays_endings_but_loses_no_charge_and_stalls_no_stream(hasty, vendor):
     route, may_end, may_go_on = hasty.route(vendor, CHAT), threading.Event(), threading.Event()
     vendor.reply(Turn("first", may_go_on, "second", STALL))
     vendor.always(Turn("Hel", may_end, "lo"))
@@ -121,7 +121,7 @@ def test_f59_a_held_write_lock_delays_endings_but_loses_no_charge_and_stalls_no_
     hasty.run("ledger", "verify")
 
 
-def test_f59_a_broken_database_gives_503_and_no_free_service(start_gateway, vendor):
+def test_a_broken_database_gives_503_and_no_free_service(start_gateway, vendor):
     route = start_gateway(GATEWAY_WORKERS=1).route(vendor, CHAT)
     for table in ("holds", "api_keys"):
         route.gateway.sql(f"ALTER TABLE {table} RENAME TO away")
@@ -131,7 +131,7 @@ def test_f59_a_broken_database_gives_503_and_no_free_service(start_gateway, vend
     assert route.post(CHAT).ok
 
 
-def test_f59_a_settlement_that_the_database_refuses_is_tried_until_it_is_taken(start_gateway, vendor):
+def test_a_settlement_that_the_database_refuses_is_tried_until_it_is_taken(start_gateway, vendor):
     route, may_end = start_gateway(GATEWAY_WORKERS=1).route(vendor, CHAT), threading.Event()
     vendor.reply(Turn("Hel", may_end, "lo"), Turn("word " * 400, STALL))
     with open_request(route, {"stream": True}) as staying:

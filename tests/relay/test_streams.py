@@ -31,7 +31,7 @@ NORMAL_ENDINGS = ("[DONE]", "message_stop", "response.completed", "finishReason"
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f46_an_error_before_content_fails_over_to_one_clean_stream(gateway, vendor, upstream):
+def test_an_error_before_content_fails_over_to_one_clean_stream(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream, keys=["first-key", "second-key"])
     for client in FORMATS:
         vendor.reply(Turn(Error(529)), Turn("Fine."))
@@ -55,7 +55,7 @@ def test_a_failure_after_content_is_an_error_and_is_not_retried(gateway, vendor,
 
 
 @pytest.mark.parametrize("client", FORMATS)
-def test_f46_no_normal_ending_follows_the_error(gateway, vendor, client):
+def test_no_normal_ending_follows_the_error(gateway, vendor, client):
     vendor.always(Turn("Hel", Error(529)))
     received, aborted = [], False
     try:
@@ -69,7 +69,7 @@ def test_f46_no_normal_ending_follows_the_error(gateway, vendor, client):
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f47_a_whole_reply_that_is_cut_costs_nothing(gateway, vendor, upstream):
+def test_a_whole_reply_that_is_cut_costs_nothing(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     vendor.reply(lambda request: Raw(request.frames(Turn("Hello."))[0][:-9]), Raw("<html>Hi</html>"), Raw({}), Raw())
     assert [route.post(client).status_code for client in FORMATS] == [503] * 4
@@ -77,7 +77,7 @@ def test_f47_a_whole_reply_that_is_cut_costs_nothing(gateway, vendor, upstream):
 
 
 @pytest.mark.parametrize("ending", [END, ABORT])
-def test_f47_a_missing_done_after_the_finish_reason_is_a_success(gateway, vendor, ending):
+def test_a_missing_done_after_the_finish_reason_is_a_success(gateway, vendor, ending):
     route = gateway.route(vendor, CHAT)
     vendor.always(lambda request: Raw(*request.frames(Turn("Hello."))[:-1], ending))
     for client in FORMATS:
@@ -93,7 +93,7 @@ def test_garbage_in_the_middle_of_a_stream_is_an_error_and_not_a_hole(gateway, v
 
 
 @pytest.mark.parametrize("client", FORMATS)
-def test_f48_silence_is_filled_with_the_pings_that_the_format_tolerates(hasty, vendor, client):
+def test_silence_is_filled_with_the_pings_that_the_format_tolerates(hasty, vendor, client):
     route, headers_may_go, rest_may_go = hasty.route(vendor, CHAT), threading.Event(), threading.Event()
     vendor.reply(Turn("Hel", rest_may_go, "lo", before=[headers_may_go]))
     response = route.post(client, stream=True)
@@ -115,14 +115,14 @@ def test_f48_silence_is_filled_with_the_pings_that_the_format_tolerates(hasty, v
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f48_the_sdks_read_through_pings_and_a_failover(hasty, vendor, upstream):
+def test_the_sdks_read_through_pings_and_a_failover(hasty, vendor, upstream):
     route = hasty.route(vendor, upstream, keys=["first-key", "second-key"])
     vendor.reply(Turn(Pause(0.15), Error(500)), Turn("Hel", Pause(0.15), "lo"))
     result = route.conversation(upstream, stream=True).say("Hi")
     assert (result.text, result.stop) == ("Hello", "end")
 
 
-def test_f48_a_slow_whole_reply_is_preceded_by_whitespace(hasty, vendor):
+def test_a_slow_whole_reply_is_preceded_by_whitespace(hasty, vendor):
     route, may_go = hasty.route(vendor, MESSAGES), threading.Event()
     vendor.reply(Turn("Late.", before=[may_go]))
     with open_request(route) as connection:
@@ -131,7 +131,7 @@ def test_f48_a_slow_whole_reply_is_preceded_by_whitespace(hasty, vendor):
         assert b"Late." in read_until(connection, b"\r\n0\r\n\r\n")
 
 
-def test_f48_a_whole_reply_that_fails_after_its_status_is_aborted(hasty, vendor):
+def test_a_whole_reply_that_fails_after_its_status_is_aborted(hasty, vendor):
     route, may_go = hasty.route(vendor, MESSAGES), threading.Event()
     vendor.reply(Raw({"error": "no"}, status=500, before=[may_go]))
     with open_request(route) as connection:
@@ -141,7 +141,7 @@ def test_f48_a_whole_reply_that_fails_after_its_status_is_aborted(hasty, vendor)
     assert (only_log(route)["outcome"], route.balance()) == ("failed", 100)
 
 
-def test_f49_a_stalled_upstream_is_ended_by_its_idle_limit_despite_our_pings(hasty, vendor):
+def test_a_stalled_upstream_is_ended_by_its_idle_limit_despite_our_pings(hasty, vendor):
     route = hasty.route(vendor, CHAT, provider=["--idle-timeout", "0.4"])
     vendor.reply(Turn("Hel", STALL))
     result = route.conversation(MESSAGES, stream=True, check=False).say("Hi")
@@ -149,13 +149,13 @@ def test_f49_a_stalled_upstream_is_ended_by_its_idle_limit_despite_our_pings(has
     assert vendor.last.hung_up.wait(30)
 
 
-def test_f49_a_stream_that_keeps_producing_outlives_the_idle_limit(hasty, vendor):
+def test_a_stream_that_keeps_producing_outlives_the_idle_limit(hasty, vendor):
     route = hasty.route(vendor, CHAT, provider=["--idle-timeout", "1.5"])
     vendor.reply(Turn(*["a", Pause(0.1)] * 20))
     assert route.conversation(MESSAGES, stream=True).say("Hi").text == "a" * 20
 
 
-def test_f49_refused_and_abandoned_streams_leave_nothing_open(hasty, vendor):
+def test_refused_and_abandoned_streams_leave_nothing_open(hasty, vendor):
     route = hasty.route(vendor, CHAT)
     for _ in range(100):
         vendor.reply(Error(429), Turn("Hel", STALL))

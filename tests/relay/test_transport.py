@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gateway.protocol.failures import UpstreamError
-from gateway.relay import transport
+from gateway.upstreams import transport
 from tests.support import CHAT, Vendor
 
 UPSTREAM = SimpleNamespace(timeouts=(1, 1), proxy=None)

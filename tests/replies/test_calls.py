@@ -16,7 +16,7 @@ CUT = '{"path":"a","text":"hel'
 
 @every_client
 @pytest.mark.parametrize("index", [0, 7, None])
-def test_f01_a_new_id_opens_a_new_call_whatever_its_index(client, index):
+def test_a_new_id_opens_a_new_call_whatever_its_index(client, index):
     first, second = piece(index, "a", "ls", '{"p":'), piece(index, "b", "ls", '{"q":')
     seen = from_chat(client, first, piece(index, arguments="1}"), second, piece(arguments="2}")).seen
     assert seen.calls == TWO
@@ -24,7 +24,7 @@ def test_f01_a_new_id_opens_a_new_call_whatever_its_index(client, index):
 
 
 @every_client
-def test_f01_gemini_calls_of_one_name_stay_two(client):
+def test_gemini_calls_of_one_name_stay_two(client):
     parts = [candidate({"functionCall": {"name": "ls", "args": call.arguments}}) for call in TWO]
     seen = both_ways(GEMINI, client, stream_of(*parts, candidate(finishReason="STOP"))).seen
     assert seen.calls == TWO
@@ -32,7 +32,7 @@ def test_f01_gemini_calls_of_one_name_stay_two(client):
 
 
 @every_client
-def test_f01_calls_are_counted_without_the_text_before_them(client):
+def test_calls_are_counted_without_the_text_before_them(client):
     seen = both_ways(MESSAGES, client, frames(MESSAGES, Turn("Looking.", *TWO))).seen
     assert (seen.text, seen.calls) == ("Looking.", TWO)
 
@@ -49,26 +49,26 @@ def test_f01_calls_are_counted_without_the_text_before_them(client):
     ],
     ids=["late and blank", "repeated", "arguments first", "no id", "an id for every piece"],
 )
-def test_f02_one_call_is_announced_once_when_its_name_is_known(client, pieces):
+def test_one_call_is_announced_once_when_its_name_is_known(client, pieces):
     (call,) = from_chat(client, *pieces).seen.calls
     assert call == Call("ls", {"p": 1})
     assert call.id
 
 
 @every_client
-def test_f02_a_call_that_never_gets_a_name_is_an_error(client):
+def test_a_call_that_never_gets_a_name_is_an_error(client):
     sent = pipe(CHAT, client, stream_of(piece(0, "a", arguments="{}"), chunk("tool_calls"), "[DONE]"))
     assert "without a name" in sent.error.message
 
 
 @every_client
-def test_f03_interleaved_calls_keep_their_own_arguments(client):
+def test_interleaved_calls_keep_their_own_arguments(client):
     pieces = piece(0, "a", "ls", '{"p":'), piece(1, "b", "ls", '{"q":'), piece(0, arguments="1}")
     assert from_chat(client, *pieces, piece(1, arguments="2}")).seen.calls == TWO
 
 
 @pytest.mark.parametrize("client", [CHAT, RESPONSES, GEMINI])
-def test_f03_interleaved_messages_blocks_keep_their_own_arguments(client):
+def test_interleaved_messages_blocks_keep_their_own_arguments(client):
     opened = [start(index, "tool_use", id=id, name="ls", input={}) for index, id in enumerate("ab")]
     texts = ['{"p":', '{"q":', "1}", "2}"]
     pieces = [delta(position % 2, "input_json_delta", partial_json=text) for position, text in enumerate(texts)]
@@ -77,7 +77,7 @@ def test_f03_interleaved_messages_blocks_keep_their_own_arguments(client):
 
 @pytest.mark.parametrize(("upstream", "client"), PAIRS)
 @pytest.mark.parametrize("stream", [True, False])
-def test_f04_no_arguments_are_an_empty_object_and_nothing_precedes_real_ones(upstream, client, stream):
+def test_no_arguments_are_an_empty_object_and_nothing_precedes_real_ones(upstream, client, stream):
     turn = Turn(Call("now", ""), Call("ls", {"n": 1}), Call("now", ""))
     sent = pipe(upstream, client, frames(upstream, turn, stream), stream=stream)
     assert sent.seen.calls == sent.by_sdk().calls == [Call("now", {}), Call("ls", {"n": 1}), Call("now", {})]
@@ -86,27 +86,27 @@ def test_f04_no_arguments_are_an_empty_object_and_nothing_precedes_real_ones(ups
 @every_client
 @pytest.mark.parametrize("arguments", ["null", " ", None, {}])
 @pytest.mark.parametrize("finish", ["tool_calls", None])
-def test_f04_other_ways_to_send_no_arguments(client, arguments, finish):
+def test_other_ways_to_send_no_arguments(client, arguments, finish):
     assert from_chat(client, piece(0, "a", "now", arguments), finish=finish).seen.calls == [Call("now", {})]
 
 
 @every_client
 @pytest.mark.parametrize("finish", ["stop", "eos", None])
-def test_f05_a_chat_call_ends_as_a_call_whatever_the_reason(client, finish):
+def test_a_chat_call_ends_as_a_call_whatever_the_reason(client, finish):
     pieces = [chunk("", content="On it."), piece(0, "a", "ls", "{}")]
     pieces[1]["choices"][0]["finish_reason"] = ""
     assert from_chat(client, *pieces, finish=finish).seen.stop == "tool"
 
 
 @every_client
-def test_f05_a_call_may_follow_an_early_stop(client):
+def test_a_call_may_follow_an_early_stop(client):
     seen = from_chat(client, chunk("stop", content="On it."), piece(0, "a", "ls", "{}"), finish=None).seen
     assert (seen.text, seen.calls, seen.stop) == ("On it.", [Call("ls")], "tool")
 
 
 @pytest.mark.parametrize(("upstream", "client"), PAIRS)
 @pytest.mark.parametrize("stream", [True, False])
-def test_f05_a_call_with_a_plain_stop_ends_as_a_call(upstream, client, stream):
+def test_a_call_with_a_plain_stop_ends_as_a_call(upstream, client, stream):
     sent = pipe(upstream, client, frames(upstream, Turn(Call("ls"), stop="end"), stream), stream=stream)
     assert sent.seen.stop == "tool"
 
@@ -114,7 +114,7 @@ def test_f05_a_call_with_a_plain_stop_ends_as_a_call(upstream, client, stream):
 @pytest.mark.parametrize("upstream", [CHAT, RESPONSES, MESSAGES])
 @every_client
 @pytest.mark.parametrize("stream", [True, False])
-def test_f06_a_cut_call_is_never_made_runnable(upstream, client, stream):
+def test_a_cut_call_is_never_made_runnable(upstream, client, stream):
     turn = Turn(Call("ls", {"p": 1}), Call("write", CUT), stop="length")
     seen = pipe(upstream, client, frames(upstream, turn), stream=stream).seen
     assert seen.stop == "length"
@@ -124,20 +124,20 @@ def test_f06_a_cut_call_is_never_made_runnable(upstream, client, stream):
 
 @pytest.mark.parametrize("upstream", [CHAT, MESSAGES])
 @pytest.mark.parametrize("client", [CHAT, RESPONSES, GEMINI])
-def test_f06_a_call_cut_before_its_arguments_gets_none(upstream, client):
+def test_a_call_cut_before_its_arguments_gets_none(upstream, client):
     seen = pipe(upstream, client, frames(upstream, Turn(Call("now", ""), Call("rm", ""), stop="length"))).seen
     assert seen.calls == [Call("now", {})] + [Call("rm", "")] * (client != GEMINI)
 
 
 @every_client
-def test_f06_the_vendors_own_word_for_the_limit_beats_the_aggregators(client):
+def test_the_vendors_own_word_for_the_limit_beats_the_aggregators(client):
     ending = chunk("tool_calls")
     ending["choices"][0]["native_finish_reason"] = "max_output_tokens"
     assert pipe(CHAT, client, stream_of(piece(0, "a", "write", CUT), ending, chunk("stop"))).seen.stop == "length"
 
 
 @pytest.mark.parametrize("upstream", [MESSAGES, GEMINI])
-def test_f06_a_cut_call_can_be_replayed(gateway, vendor, upstream):
+def test_a_cut_call_can_be_replayed(gateway, vendor, upstream):
     first = gateway.route(vendor, CHAT)
     vendor.reply(Turn(Call("weather", CUT), stop="length"))
     talk = first.conversation(CHAT, tools=[WEATHER], stream=True)
@@ -151,7 +151,7 @@ def test_f06_a_cut_call_can_be_replayed(gateway, vendor, upstream):
 
 @pytest.mark.parametrize("client", [CHAT, RESPONSES, MESSAGES])
 @pytest.mark.parametrize("stream", [True, False])
-def test_f07_a_failed_generation_is_an_error_that_names_its_reason(client, stream):
+def test_a_failed_generation_is_an_error_that_names_its_reason(client, stream):
     failed = {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]}
     sent = pipe(GEMINI, client, stream_of(failed) if stream else whole(failed), stream=stream)
     assert (sent.error.status, sent.body) == (503, b"")
@@ -168,20 +168,20 @@ def test_f07_a_failed_generation_is_an_error_that_names_its_reason(client, strea
         {"finish_reason": "stop", "native_finish_reason": "MALFORMED_FUNCTION_CALL"},
     ],
 )
-def test_f07_geminis_failure_is_known_through_a_chat_host(client, reasons):
+def test_geminis_failure_is_known_through_a_chat_host(client, reasons):
     sent = pipe(CHAT, client, stream_of({"choices": [{"delta": {"role": "assistant"}, **reasons}]}, "[DONE]"))
     assert (sent.error.status, sent.body) == (503, b"")
     assert "MALFORMED_FUNCTION_CALL" in sent.error.message
 
 
 @pytest.mark.parametrize("client", [CHAT, RESPONSES, MESSAGES])
-def test_f07_an_answer_that_ends_for_an_unknown_reason_is_kept_as_unfinished(client):
+def test_an_answer_that_ends_for_an_unknown_reason_is_kept_as_unfinished(client):
     seen = both_ways(GEMINI, client, stream_of(candidate({"text": "So"}, finishReason="OTHER"))).seen
     assert (seen.text, seen.stop) == ("So", "length")
     assert "OTHER" in pipe(GEMINI, client, stream_of(candidate(finishReason="OTHER"))).error.message
 
 
-def test_f07_a_failed_generation_is_tried_again_and_charged_once(gateway, vendor):
+def test_a_failed_generation_is_tried_again_and_charged_once(gateway, vendor):
     route = gateway.route(vendor, GEMINI, keys=["key-one-0123456789", "key-two-0123456789"])
     vendor.reply(Raw(*stream_of({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]})))
     assert route.conversation(MESSAGES, stream=True).say("Hi").text == "Hello."
@@ -190,7 +190,7 @@ def test_f07_a_failed_generation_is_tried_again_and_charged_once(gateway, vendor
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f08_messages_blocks_follow_one_another(upstream):
+def test_messages_blocks_follow_one_another(upstream):
     sent = pipe(upstream, MESSAGES, frames(upstream, Turn(Thought("a"), "b", Call("ls"), Thought("c"), "d")))
     kinds = [block.type for block in sent.by_sdk().native.content]
     if upstream == GEMINI:  # its signatures stand apart from the thoughts, as blocks with no text
@@ -200,7 +200,7 @@ def test_f08_messages_blocks_follow_one_another(upstream):
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f09_responses_items_have_all_their_events(upstream):
+def test_responses_items_have_all_their_events(upstream):
     sent = pipe(upstream, RESPONSES, frames(upstream, Turn("Hi", Call("ls", {"p": 1}), usage=Usage(70, 9))))
     names = [event["type"].removeprefix("response.") for event in sent.seen.events]
     text = "output_item.added content_part.added output_text.delta output_text.done content_part.done output_item.done"
@@ -215,14 +215,14 @@ def test_f09_responses_items_have_all_their_events(upstream):
 
 @pytest.mark.parametrize("upstream", FORMATS)
 @pytest.mark.parametrize("as_array", [False, True])
-def test_f10_gemini_gets_whole_calls_and_no_sentinel(upstream, as_array):
+def test_gemini_gets_whole_calls_and_no_sentinel(upstream, as_array):
     sent = pipe(upstream, GEMINI, frames(upstream, Turn("a", "b", Call("ls", {"p": 1}))), as_array=as_array)
     assert (sent.seen.text, sent.seen.calls, sent.seen.usage) == ("ab", [Call("ls", {"p": 1})], Usage(100, 20))
     assert sent.seen.events[-1]["candidates"][0]["finishReason"] == "STOP"
     assert sent.body.endswith(b"]" if as_array else b"}\n\n")
 
 
-def test_f10_a_stream_without_alt_sse_is_one_array(gateway, vendor):
+def test_a_stream_without_alt_sse_is_one_array(gateway, vendor):
 
     route = gateway.route(vendor, CHAT)
     vendor.always(Turn("a", Call("ls", {"p": 1})))

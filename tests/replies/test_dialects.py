@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gateway.protocol import seals
+from gateway.protocol import reasoning_state
 from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES, Call
 from tests.support.pipe import pipe, stream_of, whole
 
@@ -60,7 +60,7 @@ def test_reasoning_details_are_sealed_whole():
     chunks = [chunk(reasoning=one.get("text"), reasoning_details=[one]) for one in pieces]
     thinking, _ = from_chat(MESSAGES, *chunks, piece(0, "a", "ls", "{}")).by_sdk().native.content
     details = [{"type": "reasoning.text", "index": 0, "text": "ab", "signature": "S"}]
-    assert seals.unwrap(thinking.signature).data == {"reasoning": "ab", "reasoning_details": details}
+    assert reasoning_state.unwrap(thinking.signature).data == {"reasoning": "ab", "reasoning_details": details}
 
 
 @every_client

@@ -33,18 +33,18 @@ def kind_of(status, message, /, **more):
         (500, "the request exceeds the available context size"),
     ],
 )
-def test_f50_overflow_is_known_in_each_vendors_words(status, message):
+def test_overflow_is_known_in_each_vendors_words(status, message):
     assert kind_of(status, message) == "overflow"
 
 
-def test_f50_overflow_is_known_inside_an_aggregators_envelope():
+def test_overflow_is_known_inside_an_aggregators_envelope():
     raw = json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long"}})
     assert kind_of(400, "Provider returned error", code=400, metadata={"raw": raw}) == "overflow"
     assert kind_of(400, raw) == "overflow"
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f50_overflow_reaches_each_client_in_the_form_on_which_it_compacts(gateway, vendor, upstream):
+def test_overflow_reaches_each_client_in_the_form_on_which_it_compacts(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream, keys=["key-one-0123456789", "key-two-0123456789"])
     refusal = Error(400, "The maximum context length is 5 tokens.")
     for client in FORMATS:

@@ -12,7 +12,7 @@ import sys
 
 import pytest
 
-from gateway.protocol import seals, wire
+from gateway.protocol import reasoning_state, wire
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, ROOT, Error, Turn
 from tests.support.memory import capped
 from tests.support.pipe import frames, pipe, stream_of, whole
@@ -114,7 +114,7 @@ def check(sent, relayed):
     # What the exchange goes on to store.
     assert all(type(signature) is str for signature in sent.reader.signatures)
     assert all(name.isascii() and name.isprintable() and len(name) < 100 for name in sent.dropped)
-    wire.dumps(seals.layout_of(sent.reader.blocks.done))
+    wire.dumps(reasoning_state.layout_of(sent.reader.blocks.done))
     if sent.error:
         assert sent.error.status in (400, 404, 413, 429, 503)
     else:

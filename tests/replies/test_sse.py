@@ -29,7 +29,7 @@ def awkward_stream(upstream):
 
 
 @pytest.mark.parametrize(("upstream", "client"), PAIRS)
-def test_f45_a_stream_that_comes_byte_by_byte_gives_the_same_reply(upstream, client):
+def test_a_stream_that_comes_byte_by_byte_gives_the_same_reply(upstream, client):
     body = awkward_stream(upstream)
     sent = pipe(upstream, client, [body])
     assert sent.seen.text == sent.by_sdk().text == AWKWARD + "!"
@@ -42,7 +42,7 @@ def parse(chunks, **options):
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f45_one_cut_at_any_byte_changes_nothing(upstream):
+def test_one_cut_at_any_byte_changes_nothing(upstream):
     body = awkward_stream(upstream)
     expected = parse([body])
     assert all(parse([body[:cut], body[cut:]]) == expected for cut in range(len(body)))
@@ -80,7 +80,7 @@ def test_the_parser_agrees_with_the_standard_on_generated_input():
         assert parse([body[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]) == by_the_standard(body), body
 
 
-def test_f45_a_large_event_passes_whole(gateway, vendor):
+def test_a_large_event_passes_whole(gateway, vendor):
     text = "0123456789" * 1_000_000
     vendor.reply(Turn(text))
     assert gateway.route(vendor, CHAT).conversation(GEMINI, stream=True).say("Hi").text == text
@@ -88,16 +88,16 @@ def test_f45_a_large_event_passes_whole(gateway, vendor):
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
 @pytest.mark.parametrize("body", [b"data: " + b"x" * 200 + b"\n\n", b"x" * 200, b"data: x\n" * 30])
-def test_f45_an_event_over_the_ceiling_is_refused_however_it_is_cut(body, size):
+def test_an_event_over_the_ceiling_is_refused_however_it_is_cut(body, size):
     with pytest.raises(UpstreamError, match="larger than 100 bytes"):
         parse([body[start : start + size] for start in range(0, len(body), size)], limit=100)
 
 
-def test_f45_the_ceiling_is_for_one_event_and_not_for_the_stream():
+def test_the_ceiling_is_for_one_event_and_not_for_the_stream():
     assert len(parse([b"data: x\n\n" * 100], limit=100)) == 100
 
 
-def test_f45_the_client_is_told_of_an_event_over_the_ceiling(gateway, vendor):
+def test_the_client_is_told_of_an_event_over_the_ceiling(gateway, vendor):
     vendor.reply(Raw(*stream_of(chunk(content="So")), b"data: " + b"x" * sse.MAX_EVENT_BYTES))
     result = gateway.route(vendor, CHAT).conversation(CHAT, stream=True, check=False).say("Hi")
     assert "larger than" in result.error

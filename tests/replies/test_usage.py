@@ -17,7 +17,7 @@ either_way = pytest.mark.parametrize("stream", [True, False])
 
 @every_pair
 @either_way
-def test_f39_cached_tokens_are_counted_once(upstream, client, stream):
+def test_cached_tokens_are_counted_once(upstream, client, stream):
     written = 0 if upstream == GEMINI else 50
     sent = pipe(
         upstream, client, frames(upstream, Turn("Hi", usage=Usage(200, 9, 800, written)), stream), stream=stream
@@ -29,19 +29,19 @@ def test_f39_cached_tokens_are_counted_once(upstream, client, stream):
 
 @every_client
 @pytest.mark.parametrize("name", ["prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"])
-def test_f39_other_names_for_cached_tokens(client, name):
+def test_other_names_for_cached_tokens(client, name):
     counts = {"prompt_tokens": 1000, "completion_tokens": 9, "prompt_tokens_details": None, name: 800}
     assert from_chat(client, chunk(content="Hi", usage=counts), finish="stop").seen.usage == Usage(200, 9, 800)
 
 
-def test_f39_subsets_that_exceed_their_total_are_clamped_and_flagged():
+def test_subsets_that_exceed_their_total_are_clamped_and_flagged():
     counts = {"prompt_tokens": 10, "completion_tokens": 9, "prompt_tokens_details": {"cached_tokens": 161}}
     sent = from_chat(MESSAGES, chunk(content="Hi", usage=counts), finish="stop")
     assert (sent.usage, sent.estimated) == (Billed(0, 10, output=9), True)
 
 
 @every_client
-def test_f40_usage_after_the_finish_is_billed_unasked(gateway, vendor, client):
+def test_usage_after_the_finish_is_billed_unasked(gateway, vendor, client):
     route = gateway.route(vendor, CHAT)
     vendor.reply(Turn("Hi", usage=Usage(70, 9)))
     sent = [event.data for event in events(route.post(client, stream=True))]
@@ -64,13 +64,13 @@ def test_f40_usage_after_the_finish_is_billed_unasked(gateway, vendor, client):
         {"output_tokens": 20},
     ],
 )
-def test_f41_messages_totals_are_not_added_up(client, last):
+def test_messages_totals_are_not_added_up(client, last):
     sent = both_ways(MESSAGES, client, message(first={"input_tokens": 50, "output_tokens": 1}, last=last))
     assert (sent.usage, sent.seen.usage) == (Billed(50, output=20), Usage(50, 20))
 
 
 @every_client
-def test_f41_chat_totals_on_every_chunk_are_not_added_up(client):
+def test_chat_totals_on_every_chunk_are_not_added_up(client):
     totals = [{"prompt_tokens": 50, "completion_tokens": 5}, {"prompt_tokens": None, "completion_tokens": 20}]
     zeros = dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], 0)
     sent = from_chat(client, *(chunk(content="a", usage=counts) for counts in [zeros, *totals, zeros]), finish="stop")
@@ -79,7 +79,7 @@ def test_f41_chat_totals_on_every_chunk_are_not_added_up(client):
 
 @every_client
 @pytest.mark.parametrize("last", [{"promptTokenCount": 50, "candidatesTokenCount": 20}, {"candidatesTokenCount": 20}])
-def test_f41_gemini_totals_on_every_chunk_are_not_added_up(client, last):
+def test_gemini_totals_on_every_chunk_are_not_added_up(client, last):
     first = candidate({"text": "a"}, usage={"promptTokenCount": 50, "candidatesTokenCount": 5})
     sent = both_ways(GEMINI, client, stream_of(first, candidate({"text": "b"}, usage=last, finishReason="STOP")))
     assert (sent.usage, sent.seen.usage) == (Billed(50, output=20), Usage(50, 20))
@@ -94,7 +94,7 @@ def test_gemini_usage_may_follow_the_finish(client):
 
 @every_pair
 @either_way
-def test_f42_reasoning_is_output_once(upstream, client, stream):
+def test_reasoning_is_output_once(upstream, client, stream):
     used = Usage(7, 100, reasoning=90)
     sent = pipe(upstream, client, frames(upstream, Turn("Hi", usage=used), stream), stream=stream)
     assert (sent.usage, sent.by_sdk().usage) == (Billed(7, output=100, reasoning=90), used)
@@ -102,14 +102,14 @@ def test_f42_reasoning_is_output_once(upstream, client, stream):
 
 @every_client
 @pytest.mark.parametrize("details", [{"reasoning_tokens": 90}, None])
-def test_f42_reasoning_that_shows_only_in_the_total(client, details):
+def test_reasoning_that_shows_only_in_the_total(client, details):
     counts = {"prompt_tokens": 7, "completion_tokens": 10, "total_tokens": 107, "completion_tokens_details": details}
     assert from_chat(client, chunk(content="Hi", usage=counts), finish="stop").seen.usage == Usage(7, 100, reasoning=90)
 
 
 @every_pair
 @either_way
-def test_f43_no_usage_gives_an_estimate_that_covers_reasoning_and_calls(upstream, client, stream):
+def test_no_usage_gives_an_estimate_that_covers_reasoning_and_calls(upstream, client, stream):
     turn = Turn(Thought("t" * 400), "x" * 400, Call("ls", {"p": "a" * 400}), usage=None)
     sent = pipe(upstream, client, frames(upstream, turn, stream), stream=stream)
     assert sent.estimated
@@ -119,7 +119,7 @@ def test_f43_no_usage_gives_an_estimate_that_covers_reasoning_and_calls(upstream
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_f43_an_image_is_not_estimated_by_its_length(gateway, vendor, upstream):
+def test_an_image_is_not_estimated_by_its_length(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream, credit="0.2")  # by its length, the hold alone would be $1.50
     vendor.reply(Turn("A cat.", usage=None))
     source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(bytes(1_500_000)).decode()}
@@ -154,7 +154,7 @@ def test_the_tier_that_served_is_reported(upstream, chunks):
     assert pipe(upstream, CHAT, chunks).tier == "fast"
 
 
-def test_f40_usage_inside_the_finishing_choice_is_read():
+def test_usage_inside_the_finishing_choice_is_read():
     last = {"choices": [{"delta": {}, "finish_reason": "stop", "usage": {"prompt_tokens": 70, "completion_tokens": 9}}]}
     sent = pipe(CHAT, MESSAGES, stream_of(chunk(content="Hi"), last, "[DONE]"))
     assert (sent.usage.input, sent.usage.output, sent.estimated) == (70, 9, False)

@@ -12,9 +12,10 @@ import requests
 import responses
 
 from gateway import store
-from gateway.billing import prices
+from gateway.billing.pricing import prices
 from gateway.protocol.types import Usage
-from gateway.routing import catalog, presets, refresh
+from gateway.routing import presets
+from gateway.routing.catalog import models_dev, refresh
 from gateway.routing.table import RoutingTable
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Gateway, Raw, Route, wait_until
 
@@ -92,7 +93,7 @@ def test_a_model_that_a_later_catalog_lists_for_embeddings_is_not_the_default(cl
 
 
 def test_suggested_models_are_current_and_within_their_real_limits(real_catalog):
-    entries = catalog.parse(gzip.decompress(real_catalog.read_bytes()))
+    entries = models_dev.parse(gzip.decompress(real_catalog.read_bytes()))
     for preset in presets.PRESETS.values():
         model = json.loads(bytes(entries[preset.catalog_id].models[preset.suggestion.model]))
         assert model.get("status") != "deprecated" and model["tool_call"]
@@ -135,7 +136,7 @@ def test_an_entry_must_list_a_model_and_a_pin_skips_scoring(cli):
 def test_a_corrupt_oversized_or_unreachable_catalog_changes_nothing(cli):
     add(cli, "relay", HOST, "m")
     load_catalog(cli, **json.loads(document()))
-    before = cli.json("route", "m"), catalog.path().read_bytes()
+    before = cli.json("route", "m"), models_dev.path().read_bytes()
     padded = document(5).encode().ljust(refresh.MAX_BYTES + 1)
     for reply, cause in [
         *(({"body": body}, "not a models.dev") for body in (document(5)[:-9], "<html>", "", "{}", "[" * 9999)),
@@ -148,7 +149,7 @@ def test_a_corrupt_oversized_or_unreachable_catalog_changes_nothing(cli):
         responses.upsert(responses.GET, URL, **reply)
         assert cause in refusal(cli, "catalog", "refresh", "--from", URL)
         assert cause in cli.json("catalog", "status")["last_error"]
-        assert (cli.json("route", "m"), catalog.path().read_bytes()) == before
+        assert (cli.json("route", "m"), models_dev.path().read_bytes()) == before
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -170,13 +171,13 @@ def test_one_worker_at_a_time_refreshes_once_a_day(tmp_path):
     refresh.refresh_if_stale()
     refresh.refresh_if_stale()
     assert download.call_count == 1
-    os.utime(catalog.path(), (1, catalog.fetched_at() - refresh.FRESH_SECONDS - 1))
+    os.utime(models_dev.path(), (1, models_dev.fetched_at() - refresh.FRESH_SECONDS - 1))
     refresh.refresh_if_stale()
     assert download.call_count == 2
-    catalog.path().write_text("{damaged")
-    os.utime(catalog.path(), (1, catalog.fetched_at() + 1))
+    models_dev.path().write_text("{damaged")
+    os.utime(models_dev.path(), (1, models_dev.fetched_at() + 1))
     refresh.refresh_if_stale()
-    assert (download.call_count, catalog.path().read_text()) == (3, document())
+    assert (download.call_count, models_dev.path().read_text()) == (3, document())
 
 
 @responses.activate
@@ -184,7 +185,7 @@ def test_with_no_catalog_url_the_timer_downloads_nothing(cli):
     cli.open()
     refresh.refresh_if_stale()
     load_catalog(cli, **json.loads(document()))
-    os.utime(catalog.path(), (1, 1))
+    os.utime(models_dev.path(), (1, 1))
     refresh.refresh_if_stale()
     assert not responses.calls
 
@@ -193,12 +194,12 @@ def test_a_machine_without_the_file_keeps_the_routes_and_another_catches_up(cli)
     add(cli, "relay", HOST, "m")
     load_catalog(cli, relay=entry(HOST + "/v1", {"m": listed(), "n": listed(2)}))
     cli.run("catalog", "pin", "relay", "relay")
-    elsewhere = catalog.path().rename(cli.folder / "elsewhere.json")
+    elsewhere = models_dev.path().rename(cli.folder / "elsewhere.json")
     cli.run("provider", "set", "relay", "--catalog-entry", "relay", "--idle-timeout", "5")
     add(cli, "second", HOST, "n")
     refresh.refresh_if_stale()
     assert (price_of(cli, "m"), price_of(cli, "n"), cli.json("catalog", "status")["entries"]) == ("1", None, 0)
-    elsewhere.rename(catalog.path())
+    elsewhere.rename(models_dev.path())
     refresh.refresh_if_stale()
     assert price_of(cli, "n") == "2"
 
@@ -206,9 +207,9 @@ def test_a_machine_without_the_file_keeps_the_routes_and_another_catches_up(cli)
 def test_a_change_reads_the_catalog_once_and_not_under_the_write_lock(cli, monkeypatch):
     load_catalog(cli, **json.loads(document()))
     add(cli, "relay", HOST)
-    read, locked = catalog.cached, []
+    read, locked = models_dev.cached, []
     monkeypatch.setattr(
-        catalog, "cached", lambda: locked.append(store.connections.current().in_transaction()) or read()
+        models_dev, "cached", lambda: locked.append(store.connections.current().in_transaction()) or read()
     )
     cli.run("model", "add", "m", "--provider", "relay", "--default")
     cli.run("setup", "--provider", "other", "--base-url", HOST, "--key", "k", "--model", "n")

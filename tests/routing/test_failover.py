@@ -7,7 +7,7 @@ import pytest
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.relay import failover
-from gateway.routing import pool
+from gateway.routing import key_pool
 from gateway.routing.table import RoutingTable
 from tests.support import ABORT, CHAT, GEMINI, MESSAGES, RESPONSES, STALL, Error, Raw, Turn, cost, free_port, wait_until
 from tests.support.deployment import MODELS, PRICES
@@ -66,7 +66,7 @@ def test_a_failing_target_gives_way_and_gets_the_attempts_that_are_left(cli):
     cli.run("provider", "add", "q", "--base-url", "https://other.example", "--key", "k")
     cli.run("model", "target", "add", "m", "--provider", "q")
     for seconds, order in ((0, "ppqpppp"), (10, "ppqp")):
-        tries, tried = failover.Failover(pool.candidates(RoutingTable().route("m").targets, {}, ""), "m"), ""
+        tries, tried = failover.Failover(key_pool.candidates(RoutingTable().route("m").targets, {}, ""), "m"), ""
         with pytest.raises(GatewayError, match="failed"):
             while candidate := tries.next():
                 tried += candidate.target.upstream.name
@@ -74,7 +74,7 @@ def test_a_failing_target_gives_way_and_gets_the_attempts_that_are_left(cli):
         assert tried == order
 
 
-def test_f38_a_conversation_keeps_its_key_and_stays_on_the_one_it_moves_to(gateway, vendor):
+def test_a_conversation_keeps_its_key_and_stays_on_the_one_it_moves_to(gateway, vendor):
     route, used, history = gateway.route(vendor, CHAT, keys=KEYS), [], ["Start"]
     for turn in range(10):
         ask(route, *history)
@@ -101,7 +101,7 @@ def test_f38_a_conversation_keeps_its_key_and_stays_on_the_one_it_moves_to(gatew
         (MESSAGES, Error(400, "Your credit balance is too low: $0.01.")),
     ],
 )
-def test_f51_a_bad_key_is_set_aside_for_every_worker(gateway, vendor, format, error):
+def test_a_bad_key_is_set_aside_for_every_worker(gateway, vendor, format, error):
     route = gateway.route(vendor, format, keys=KEYS[:2])
     vendor.reply(error)
     for _ in range(6):
@@ -117,7 +117,7 @@ def test_f51_a_bad_key_is_set_aside_for_every_worker(gateway, vendor, format, er
     assert sorted(states(route)) == ["ready", "resting"]
 
 
-def test_f52_a_bad_request_a_500_and_a_404_leave_the_key_in_use(gateway, vendor):
+def test_a_bad_request_a_500_and_a_404_leave_the_key_in_use(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     vendor.reply(Error(400, "Bad tool."), Error(500), Turn("Hi"), Error(404))
     assert "Bad tool." in route.post(CHAT).text
@@ -128,7 +128,7 @@ def test_f52_a_bad_request_a_500_and_a_404_leave_the_key_in_use(gateway, vendor)
     assert len(vendor.requests) == 5
 
 
-def test_f52_rate_limits_give_the_shortest_wait_and_end_unaided(gateway, vendor):
+def test_rate_limits_give_the_shortest_wait_and_end_unaided(gateway, vendor):
     route = gateway.route(vendor, CHAT, keys=KEYS[:2])
     vendor.reply(*(Error(429, headers={"Retry-After": wait}) for wait in ("900", "70")))
     for reply in (route.post(CHAT), route.post(MESSAGES)):
@@ -140,8 +140,8 @@ def test_f52_rate_limits_give_the_shortest_wait_and_end_unaided(gateway, vendor)
     wait_until(lambda: brief.post(CHAT).ok)
 
 
-def test_f53_slashes_colons_and_suffixes_survive_a_gemini_url(gateway, vendor):
-    route = gateway.route(vendor, CHAT, "org/real:free", name="f53/m:free")
+def test_slashes_colons_and_suffixes_survive_a_gemini_url(gateway, vendor):
+    route = gateway.route(vendor, CHAT, "org/real:free", name="team/m:free")
     suffixed = type(route)(gateway, route.provider, route.model + "[1M]", route.user, route.key)
     logged = route.log(suffixed.post(GEMINI))
     assert (logged["model"], logged["served_model"], vendor.last.model) == (suffixed.model, *["org/real:free"] * 2)
@@ -152,7 +152,7 @@ def test_weights_share_out_conversations_within_a_priority(cli):
     for model, options in (("heavy", ["--priority", 1, "--weight", 3]), ("spare", ["--weight", 99])):
         cli.run("model", "target", "add", "m", "--provider", "p", "--upstream-model", model, *options)
     targets = RoutingTable().route("m").targets
-    orders = Counter(tuple(c.target.model for c in pool.candidates(targets, {}, str(n))) for n in range(2000))
+    orders = Counter(tuple(c.target.model for c in key_pool.candidates(targets, {}, str(n))) for n in range(2000))
     assert orders.keys() == {("heavy", "m", "spare"), ("m", "heavy", "spare")}
     assert 1350 < orders["heavy", "m", "spare"] < 1650
 
@@ -163,24 +163,26 @@ def test_a_target_that_keeps_timing_out_goes_last_for_a_while(cli):
     targets = RoutingTable().route("slow").targets
 
     def plan():
-        found = pool.candidates(targets, pool.rests(cli.sql("SELECT health FROM versions")[0][0]), "")
+        found = key_pool.candidates(targets, key_pool.rests(cli.sql("SELECT health FROM versions")[0][0]), "")
         tries = failover.Failover(found, "slow")
         return tries, tries.next(), tries.next()
 
-    for _ in range(pool.SLOW_FAULTS):
+    for _ in range(key_pool.SLOW_FAULTS):
         tries, first, _ = plan()
         assert first.target.model == "slow"
         tries.failed(first, UpstreamError("server", "it timed out"), 10)
     _, first, second = plan()
     assert (first.target.model, second.target.model) == ("spare", "slow")
-    pool.worked(second)
+    key_pool.worked(second)
     assert plan()[1].target.model == "slow"
 
 
 def test_a_resting_key_does_not_hide_that_a_request_is_untranslatable(cli):
     add(cli, "p", "https://relay.example", "m", options=["--key", "second"])
     targets = RoutingTable().route("m").targets
-    tries = failover.Failover(pool.candidates(targets, {(1, ""): pool.Rest("bad_key", 2e10, False)}, ""), "m")
+    tries = failover.Failover(
+        key_pool.candidates(targets, {(1, ""): key_pool.Cooldown("bad_key", 2e10, False)}, ""), "m"
+    )
     tries.unfit(tries.next().target, GatewayError(400, "untranslatable"))
     with pytest.raises(GatewayError, match="untranslatable"):
         tries.next()

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.routing import endpoints, wildcards
+from gateway.routing import wildcards
+from gateway.upstreams import urls
 from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES
 
 from .conftest import add, entry, listed, load_catalog, picked, refusal
@@ -60,14 +61,14 @@ def test_rules_are_editable_and_tiers_switch_off(cli):
     assert "no model named" in refusal(cli, "route", "llama-4")
 
 
-def test_f53_an_exact_name_wins_and_otherwise_the_context_suffix_goes(cli):
+def test_an_exact_name_wins_and_otherwise_the_context_suffix_goes(cli):
     add(cli, "relay", HOST, "m", "m-max", "m[2m]", "org/m:free")
     for asked, model in {"m[1m]": "m", "m[1M]": "m", "m-max": "m-max", "m[2m]": "m[2m]"}.items():
         assert served(cli, asked) == ("exact", "relay", model)
     assert served(cli, "org/m:free[1m]")[2] == "org/m:free"
 
 
-def test_f53_alias_loops_are_refused(cli):
+def test_alias_loops_are_refused(cli):
     add(cli, "relay", HOST, "m", "n", "all-*")
     cli.run("model", "alias", "a", "m")
     cli.run("model", "alias", "b", "a")
@@ -104,7 +105,7 @@ def test_stars_match_as_in_a_shell(pattern, name):
 )
 def test_urls_work_as_people_paste_them(format, pasted, path):
     for typed in pasted:
-        assert endpoints.generation(endpoints.root(HOST + typed, format), format, "m") == HOST + path, typed
+        assert urls.generation(urls.root(HOST + typed, format), format, "m") == HOST + path, typed
 
 
 def test_each_rung_of_the_format_ladder_beats_those_below(cli):

@@ -110,10 +110,10 @@ def test_a_job_that_swallows_a_failed_statement_does_not_pass_for_committed(tmp_
 
     def careless():
         options.put("paid", True)
-        with pytest.raises(store.TROUBLE):
+        with pytest.raises(store.DB_ERRORS):
             store.rows("SELECT missing FROM users")
 
-    with pytest.raises(store.TROUBLE):
+    with pytest.raises(store.DB_ERRORS):
         store.write(careless)
     assert options.get("paid") is None
 

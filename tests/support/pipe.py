@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import httpx2
 
 from gateway.protocol import events, translate, usage, wire
-from gateway.protocol.codec import Destination
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Finish, Reply
@@ -95,13 +95,13 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
     to = Destination(format=upstream, model="served", issuer="issuer", profile=Profile())
     prepared = translate.prepare(request, asked, to, {}, "salt")
     feed, candidate = _Feed(), SimpleNamespace(target=SimpleNamespace(format=upstream))
-    attempt = Attempt(candidate, prepared, feed, stream=stream, relay=prepared.relay)
+    attempt = Attempt(candidate, prepared, feed, stream=stream, relay=prepared.passthrough)
     writer = translate.CODECS[client].writer(Reply("0a1b", 1, request, as_array))
     sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped, reader=attempt.reader), []
 
     def render_new():
         new, payloads, attempt.events, attempt.payloads = attempt.events, attempt.payloads, [], []
-        out.append(b"".join(map(writer.relay, payloads) if attempt.relay else map(writer.write, new)))
+        out.append(b"".join(map(writer.pass_event, payloads) if attempt.relay else map(writer.write, new)))
 
     try:
         for chunk in [*chunks, None]:
@@ -117,7 +117,7 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
         if stream:
             out.append(writer.finish(finish))
         elif attempt.relay:
-            out.append(wire.dumps(writer.relay_whole(attempt.payloads[0], finish)))
+            out.append(wire.dumps(writer.pass_whole(attempt.payloads[0], finish)))
         else:
             out.append(wire.dumps(writer.whole(*events.fold(attempt.events), finish)))
     except GatewayError as error:

@@ -14,7 +14,7 @@ from email.message import Message
 import pytest
 
 from gateway.protocol import profiles, quirks, translate, wire
-from gateway.protocol.codec import Destination
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, WEATHER, Request, Tool
 from tests.support.deployment import MODELS

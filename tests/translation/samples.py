@@ -1,6 +1,6 @@
 """Request bodies that between them reach every branch of the decoders. The fuzzer starts from these."""
 
-from gateway.protocol import seals
+from gateway.protocol import reasoning_state
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Tool
 
 from .kit import PNG, Answered, Asked, Said, System, User, write
@@ -29,7 +29,7 @@ STATES = {
     ],
 }
 SEALS = [[f"issuer:{format}", state] for format in FORMATS for state in STATES[format]]
-ENVELOPES = [seals.pack([seal]) for seal in SEALS]
+ENVELOPES = [reasoning_state.pack([seal]) for seal in SEALS]
 LAYOUT = [*SEALS, 2, "call", 3]
 LOOP = [User("Go"), Said("Hello"), Asked(("a", "read", {"n": 1}), ("b.1", "9x")), Answered(("b.1", "B"), ("a", "A"))]
 TOOLS = [Tool("read", SCHEMA), "9x"]
@@ -116,7 +116,7 @@ _MESSAGES = _sample(
             *({"type": "thinking", "thinking": "R", "signature": state} for state in ["S", "", *ENVELOPES]),
             {"type": "redacted_thinking", "data": "D"},
             {"type": "server_tool_use", "id": "srvtoolu_gateway_1", "name": "web_search", "input": {}},
-            {"type": "text", "text": "x", "citations": [{"encrypted_index": seals.pack([])}]},
+            {"type": "text", "text": "x", "citations": [{"encrypted_index": reasoning_state.pack([])}]},
             {"type": "tool_use", "id": "c", "name": "late", "input": {}},
         ],
     },
@@ -147,7 +147,7 @@ _GEMINI = _sample(
             {"text": "R", "thought": True, "thoughtSignature": ENVELOPES[0]},
             {"text": "Hello", "thought_signature": "R0c="},
             {"executableCode": {"code": "x"}},
-            {"function_call": {"name": "read", "args": {}}, "thoughtSignature": seals.pack(LAYOUT)},
+            {"function_call": {"name": "read", "args": {}}, "thoughtSignature": reasoning_state.pack(LAYOUT)},
         ],
     },
     {"parts": {"function_response": {"name": "read", "response": {"error": {"a": 1}}, "parts": [_BLOB]}}},

@@ -24,7 +24,7 @@ def compact(route, body):
 
 @each_upstream
 @pytest.mark.parametrize("turns", [LOOP, [*LOOP, Said("Done.")], [*LOOP, Said("Done."), User("More")]], ids=len)
-def test_f66_the_summary_request_repeats_the_conversation_and_forbids_tools(gateway, vendor, upstream, turns):
+def test_the_summary_request_repeats_the_conversation_and_forbids_tools(gateway, vendor, upstream, turns):
     route = gateway.route(vendor, upstream, prices={"input": "3", "output": "15", "search": "0.01"})
     body = conversation(*turns)
     body["tools"].append({"type": "web_search"})
@@ -39,7 +39,7 @@ def test_f66_the_summary_request_repeats_the_conversation_and_forbids_tools(gate
 
 
 @each_upstream
-def test_f66_a_checkpoint_is_encrypted_charged_and_expands_on_any_upstream(gateway, vendor, upstream):
+def test_a_checkpoint_is_encrypted_charged_and_expands_on_any_upstream(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     vendor.reply(Turn(SUMMARY))
     result = compact(route, conversation(*LOOP))
@@ -57,7 +57,7 @@ def test_f66_a_checkpoint_is_encrypted_charged_and_expands_on_any_upstream(gatew
 
 
 @each_upstream
-def test_f66_a_trigger_is_answered_with_exactly_one_compaction_item(gateway, vendor, upstream):
+def test_a_trigger_is_answered_with_exactly_one_compaction_item(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     vendor.reply(Turn(SUMMARY[:5], SUMMARY[5:]))
     stream = list(events(route.post(RESPONSES, conversation(*LOOP, TRIGGER), stream=True)))
@@ -77,7 +77,7 @@ def test_f66_a_trigger_is_answered_with_exactly_one_compaction_item(gateway, ven
     [Turn("The user wan", stop="length"), Turn("Let me look.", Call("read", {"n": 1})), Turn(" ")],
     ids=["cut", "call", "blank"],
 )
-def test_f66_anything_short_of_a_whole_summary_is_an_error(gateway, vendor, upstream, reply):
+def test_anything_short_of_a_whole_summary_is_an_error(gateway, vendor, upstream, reply):
     route = gateway.route(vendor, upstream)
     vendor.always(reply)
     with pytest.raises(openai.APIStatusError, match="nothing was compacted"):
@@ -88,7 +88,7 @@ def test_f66_anything_short_of_a_whole_summary_is_an_error(gateway, vendor, upst
     assert (route.balance(), route.held()) == (100 - 2 * cost(reply.usage), 0)
 
 
-def test_f66_a_checkpoint_opens_only_whole_and_only_for_its_account(gateway, vendor):
+def test_a_checkpoint_opens_only_whole_and_only_for_its_account(gateway, vendor):
     route, stranger = gateway.route(vendor, MESSAGES), gateway.route(vendor, MESSAGES)
     [item] = compact(route, conversation(*LOOP)).to_dict()["output"]
     for who, content in ((stranger, item["encrypted_content"]), (route, item["encrypted_content"][:-9] + "\ud83d")):
@@ -97,11 +97,11 @@ def test_f66_a_checkpoint_opens_only_whole_and_only_for_its_account(gateway, ven
     assert len(vendor.requests) == 1
 
 
-def test_f66_an_empty_conversation_is_not_compacted(gateway, vendor):
+def test_an_empty_conversation_is_not_compacted(gateway, vendor):
     response = gateway.route(vendor, MESSAGES).post(RESPONSES, {"input": [TRIGGER]})
     assert (response.status_code, vendor.requests) == (400, [])
 
 
-def test_f66_a_websocket_upgrade_gets_426(gateway):
+def test_a_websocket_upgrade_gets_426(gateway):
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
     assert requests.get(gateway.url + "/v1/responses", headers=upgrade, timeout=60).status_code == 426

@@ -20,7 +20,7 @@ def as_cursor(route, body, **options):
 
 
 @each_upstream
-def test_f67_a_responses_body_on_the_chat_route_is_answered_as_chat(gateway, vendor, upstream):
+def test_a_responses_body_on_the_chat_route_is_answered_as_chat(gateway, vendor, upstream):
     vendor.reply(Turn(Call("weather", {"city": "Oslo"})))
     tools = [FLAT, {"type": "function", "function": {"name": "nested"}}]
     body = {"input": [{"role": "user", "content": "Hi"}], "tools": tools, "stream": True}
@@ -30,7 +30,7 @@ def test_f67_a_responses_body_on_the_chat_route_is_answered_as_chat(gateway, ven
 
 
 @each_upstream
-def test_f67_a_flat_free_text_tool_returns_raw_and_replays(gateway, vendor, upstream):
+def test_a_flat_free_text_tool_returns_raw_and_replays(gateway, vendor, upstream):
     patch = '*** Begin "Patch"\n'
     vendor.reply(Turn(Call("ApplyPatch", {"input": patch})))
     route, body = gateway.route(vendor, upstream), write(CHAT, tools=["nested"])
@@ -45,7 +45,7 @@ def test_f67_a_flat_free_text_tool_returns_raw_and_replays(gateway, vendor, upst
 
 
 @each_upstream
-def test_f67_anthropic_content_on_the_chat_route_is_understood(gateway, vendor, upstream):
+def test_anthropic_content_on_the_chat_route_is_understood(gateway, vendor, upstream):
     turns = User("Go"), Asked(("a", "read")), Answered(("a", "text"))
     body = write(MESSAGES, *turns, system="Rules.", tools=["read"], tool_choice={"type": "auto"})
     assert as_cursor(gateway.route(vendor, upstream), body).json()["choices"][0]["message"]["content"] == "Hello."
@@ -58,7 +58,7 @@ def test_f67_anthropic_content_on_the_chat_route_is_understood(gateway, vendor, 
 
 
 @each_upstream
-def test_f67_gemini_is_read_in_snake_case_under_both_versions(gateway, vendor, upstream):
+def test_gemini_is_read_in_snake_case_under_both_versions(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     body = write(GEMINI) | {
         "system_instruction": {"parts": [{"text": "Rules."}]},
@@ -72,7 +72,7 @@ def test_f67_gemini_is_read_in_snake_case_under_both_versions(gateway, vendor, u
         assert all(word in vendor.last.body for word in (b"Rules.", b":777", b'"city"'))
 
 
-def test_f35_claude_codes_safeguards_betas_and_verdicts_pass_through_to_anthropic(gateway, vendor):
+def test_claude_codes_safeguards_betas_and_verdicts_pass_through_to_anthropic(gateway, vendor):
     call, novelty = Call("Bash", id="toolu_01"), {"type": "novelty", "data": 1}
     verdicts = [{"type": "dangerous_tool_use", "tool_use_id": call.id, "outcome": "flagged"}]
 
@@ -96,7 +96,7 @@ def test_f35_claude_codes_safeguards_betas_and_verdicts_pass_through_to_anthropi
 
 
 @pytest.mark.parametrize("upstream", but(MESSAGES))
-def test_f35_other_vendors_get_no_safeguards_or_betas_and_no_verdict_is_invented(gateway, vendor, upstream):
+def test_other_vendors_get_no_safeguards_or_betas_and_no_verdict_is_invented(gateway, vendor, upstream):
     vendor.reply(Turn(Call("Bash")))
     response = gateway.route(vendor, upstream).post(MESSAGES, {"safeguards": SAFEGUARDS}, headers=BETAS)
     assert b"/home/user" not in vendor.last.body

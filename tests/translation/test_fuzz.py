@@ -7,7 +7,7 @@ import random
 import pytest
 import requests
 
-from gateway.protocol import seals, translate, usage, wire
+from gateway.protocol import reasoning_state, translate, usage, wire
 from gateway.protocol.errors import GatewayError
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Tool
 from tests.support.memory import capped
@@ -24,7 +24,7 @@ ATOMS = [
 FUSSY = {"late_system": False, "attribution": False, "deferred_tools": False, "cache_marks": False, "inputs": []}
 DESTINATIONS = [
     *(destination(format) for format in FORMATS),
-    *(destination(format, may_search=False, forget=True, credit_limit=1500, flags=FUSSY) for format in FORMATS),
+    *(destination(format, may_search=False, drop_reasoning=True, credit_limit=1500, flags=FUSSY) for format in FORMATS),
     *(destination(format, "unknown", always_search=True, flags={"schemas": "openapi"}) for format in FORMATS),
     destination(CHAT, "claude-sonnet-5", "openrouter"),
     destination(CHAT, "gemini-3-flash", "google"),
@@ -64,8 +64,8 @@ def mutated(value, rng):
         if key not in (holder if isinstance(holder, dict) else range(len(holder))):
             continue
         old, roll = holder[key], rng.random()
-        if isinstance(old, str) and seals.is_envelope(old) and roll < 0.8:
-            holder[key] = seals.pack(mutated(seals.unpack(old), rng))
+        if isinstance(old, str) and reasoning_state.is_envelope(old) and roll < 0.8:
+            holder[key] = reasoning_state.pack(mutated(reasoning_state.unpack(old), rng))
         elif key in ("type", "role") and roll < 0.6:
             holder[key] = rng.choice(TAGS)
         elif roll < 0.3:

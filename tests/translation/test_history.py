@@ -45,7 +45,7 @@ def assert_results_follow_calls(sent, given_ids):
 
 
 @each_pair
-def test_f11_ids_become_legal_and_stay_distinct(client, upstream):
+def test_ids_become_legal_and_stay_distinct(client, upstream):
     body = write(client, *loop(ODD_IDS), tools=["read"])
     sent = send(client, upstream, body)
     assert_results_follow_calls(sent, ODD_IDS)
@@ -60,26 +60,26 @@ def test_the_scripted_vendor_would_refuse_those_ids_unmended(upstream):
 
 
 @each_client
-def test_f11_mistral_gets_nine_letters_or_digits(client):
+def test_mistral_gets_nine_letters_or_digits(client):
     sent = send(client, CHAT, write(client, *loop(ODD_IDS), tools=["read"]), "mistral-large-4")
     assert_results_follow_calls(sent, ODD_IDS)
     assert all(re.fullmatch("[A-Za-z0-9]{9}", id) for id, _, _ in sent.only("call"))
 
 
 @each_pair
-def test_f12_a_repeated_id_is_made_unique_and_pairs_with_the_nearest_call(client, upstream):
+def test_a_repeated_id_is_made_unique_and_pairs_with_the_nearest_call(client, upstream):
     turns = [turn for n in "123" for turn in (Asked(("call_0", "read", {"n": n})), Answered(("call_0", f"of {n}")))]
     assert_results_follow_calls(send(client, upstream, write(client, User("Go"), *turns, tools=["read"])), "123")
 
 
 @each_pair
-def test_f12_the_client_never_sees_an_id_twice(client, upstream):
+def test_the_client_never_sees_an_id_twice(client, upstream):
     back = send(client, upstream, write(client, *loop(["call_0"]), tools=["read"])).calls_back
     assert len({"call_0", back.admit("call_0", "read").id, back.admit("call_0", "read").id}) == 3
 
 
 @each_pair
-def test_f13_names_are_made_legal_everywhere_and_come_back(client, upstream):
+def test_names_are_made_legal_everywhere_and_come_back(client, upstream):
     size = 80 if client != upstream else 140  # some vendors take 128 characters
     names = ["n" * size + "1", "n" * size + "2", "9fs.read", "legal_name"]
     turns = User("Go"), Asked(("a", names[1])), Answered(("a", "ok"), name=names[1])
@@ -93,7 +93,7 @@ def test_f13_names_are_made_legal_everywhere_and_come_back(client, upstream):
 
 @pytest.mark.parametrize("upstream", but(RESPONSES))
 @pytest.mark.parametrize("in_item", [False, True], ids=["tools", "additional_tools"])
-def test_f14_free_text_and_grouped_tools_become_functions_and_replay(upstream, in_item):
+def test_free_text_and_grouped_tools_become_functions_and_replay(upstream, in_item):
     grammar = {"type": "grammar", "syntax": "lark", "definition": "start: PATCH"}
     tools = [
         {"type": "custom", "name": "apply_patch", "format": grammar},
@@ -119,7 +119,7 @@ def test_f14_free_text_and_grouped_tools_become_functions_and_replay(upstream, i
     assert (patch.kind, query.name, query.namespace) == ("custom", "query", "mcp__db")
 
 
-def test_f14_a_flattened_name_does_not_displace_a_plain_one():
+def test_a_flattened_name_does_not_displace_a_plain_one():
     group = {"type": "namespace", "name": "db", "tools": [{"type": "function", "name": "query"}]}
     sent = send(RESPONSES, CHAT, {"input": "Go", "tools": [group, {"type": "function", "name": "db__query"}]})
     back = [sent.calls_back.admit(None, name) for name in sent.tools]
@@ -127,7 +127,7 @@ def test_f14_a_flattened_name_does_not_displace_a_plain_one():
 
 
 @pytest.mark.parametrize("upstream", but(RESPONSES))
-def test_f14_a_tool_that_codex_found_by_search_is_declared(upstream):
+def test_a_tool_that_codex_found_by_search_is_declared(upstream):
     search = {"type": "tool_search", "execution": "client", "description": "Finds.", "parameters": {"type": "object"}}
     found = {"type": "function", "name": "spawn", "defer_loading": True}
     history = [
@@ -178,7 +178,7 @@ def image_result(client):
 
 
 @pytest.mark.parametrize(("client", "upstream"), [(c, u) for c in but(CHAT) for u in but(c)])
-def test_f16_an_image_in_a_result_stays_an_image(client, upstream):
+def test_an_image_in_a_result_stays_an_image(client, upstream):
     sent = send(client, upstream, image_result(client))
     after_results = ["result", "result", "user", "media"]
     assert [step[0] for step in sent.steps[3:]] == (
@@ -188,20 +188,20 @@ def test_f16_an_image_in_a_result_stays_an_image(client, upstream):
     assert sent.body.count(PNG.encode()) == 1
 
 
-def test_f16_an_older_gemini_gets_the_image_in_a_following_turn():
+def test_an_older_gemini_gets_the_image_in_a_following_turn():
     sent = send(MESSAGES, GEMINI, image_result(MESSAGES), "gemini-2.5-flash")
     assert [step[0] for step in sent.steps[3:]] == ["result", "result", "user", "media"]
     assert len(sent.json["contents"]) == 4
 
 
-def test_f16_a_text_only_model_gets_a_note():
+def test_a_text_only_model_gets_a_note():
     sent = send(MESSAGES, CHAT, image_result(MESSAGES), "deepseek-v4-pro", "deepseek")
     assert "image left out" in sent.only("result")[0][1]
     assert (sent.only("media"), sent.dropped) == ([], ["image"])
 
 
 @pytest.mark.parametrize("model", ["deepseek-flash", "deepseek-v4-flash"])
-def test_f16_deepseek_flash_takes_images(model):
+def test_deepseek_flash_takes_images(model):
     assert send(MESSAGES, CHAT, image_result(MESSAGES), model, "deepseek").only("media") == [(PNG,)]
 
 
@@ -212,7 +212,7 @@ def test_media_that_the_model_cannot_take_is_refused_only_in_the_newest_question
 
 
 @each_translation
-def test_f17_an_unanswered_call_gets_a_stand_in_and_a_stray_result_becomes_text(client, upstream):
+def test_an_unanswered_call_gets_a_stand_in_and_a_stray_result_becomes_text(client, upstream):
     turns = Answered(("x", "stray")), Asked(("y", "read")), User("Stop."), *loop(["z"])[1:]
     assert send(client, upstream, write(client, *turns, tools=["read"])).steps[1:] == [
         ("user", "stray"),
@@ -225,7 +225,7 @@ def test_f17_an_unanswered_call_gets_a_stand_in_and_a_stray_result_becomes_text(
 
 
 @each_translation
-def test_f18_parallel_calls_share_a_turn_and_results_follow_in_call_order(client, upstream):
+def test_parallel_calls_share_a_turn_and_results_follow_in_call_order(client, upstream):
     turns = User("Go"), Asked(("a", "read")), Asked(("b", "read")), Answered(("b", "B")), Answered(("a", "A"))
     sent = send(client, upstream, write(client, *turns, tools=["read"]))
     assert sent.only("result") == [("a", "A"), ("b", "B")]
@@ -233,7 +233,7 @@ def test_f18_parallel_calls_share_a_turn_and_results_follow_in_call_order(client
 
 
 @pytest.mark.parametrize("upstream", but(GEMINI))
-def test_f19_gemini_calls_without_ids_pair_by_name_and_order(upstream):
+def test_gemini_calls_without_ids_pair_by_name_and_order(upstream):
     calls = [("", "read", {"n": "1"}), ("", "list", {"n": "2"}), ("", "read", {"n": "3"})]
     step = Asked(*calls), Answered(("", "of 2"), name="list"), Answered(("", "of 1"), ("", "of 3"))
     first, second = (send(GEMINI, upstream, write(GEMINI, User("Go"), *step * n)) for n in (1, 2))
@@ -242,19 +242,19 @@ def test_f19_gemini_calls_without_ids_pair_by_name_and_order(upstream):
 
 
 @pytest.mark.parametrize("upstream", but(GEMINI))
-def test_f19_given_ids_decide_the_pairing(upstream):
+def test_given_ids_decide_the_pairing(upstream):
     turns = *loop("ab")[:2], Answered(("b", "of b"), ("a", "of a"))
     assert_results_follow_calls(send(GEMINI, upstream, write(GEMINI, *turns)), "ab")
 
 
 @each_translation
-def test_f20_blank_text_and_empty_turns_are_not_sent(client, upstream):
+def test_blank_text_and_empty_turns_are_not_sent(client, upstream):
     turns = User(""), Said("Well?"), User("Go"), Said(" \n"), Asked(("a", "read")), Answered(("a", "")), Said("")
     sent = send(client, upstream, write(client, *turns, system=" "))
     assert (sent.only("assistant"), sent.only("system"), len(sent.only("call"))) == ([("Well?",)], [], 1)
 
 
-def test_f20_a_relay_removes_the_blank_text_that_another_model_left():
+def test_a_relay_removes_the_blank_text_that_another_model_left():
     body = write(MESSAGES, *loop("a"))
     body["messages"][1]["content"].insert(0, {"type": "text", "text": "\n\n"})
     assert [block["type"] for block in send(MESSAGES, MESSAGES, body).json["messages"][1]["content"]] == ["tool_use"]
@@ -263,13 +263,13 @@ def test_f20_a_relay_removes_the_blank_text_that_another_model_left():
 @pytest.mark.parametrize("client", but(GEMINI))
 @each_upstream
 @pytest.mark.parametrize("tools", [{}, {"tools": []}])
-def test_f20_without_tools_there_is_no_tool_choice(client, upstream, tools):
+def test_without_tools_there_is_no_tool_choice(client, upstream, tools):
     body = write(client) | tools | {"tool_choice": {"type": "auto"} if client == MESSAGES else "auto"}
     assert not send(client, upstream, body).json.keys() & {"tools", "tool_choice", "toolConfig"}
 
 
 @each_translation
-def test_f21_leading_instructions_lead_and_a_later_one_stays_in_place(client, upstream):
+def test_leading_instructions_lead_and_a_later_one_stays_in_place(client, upstream):
     turns = System("Two."), User("Go"), Said("Done."), User("More"), System("900 tokens left")
     assert send(client, upstream, write(client, *turns, system="One.")).steps == [
         ("system", "One."),
@@ -284,31 +284,31 @@ def test_f21_leading_instructions_lead_and_a_later_one_stays_in_place(client, up
 @each_client
 @pytest.mark.parametrize("upstream", [CHAT, MESSAGES])
 @pytest.mark.parametrize("takes_it", [False, True])
-def test_f21_a_later_instruction_has_the_system_role_only_where_that_is_taken(client, upstream, takes_it):
+def test_a_later_instruction_has_the_system_role_only_where_that_is_taken(client, upstream, takes_it):
     sent = send(client, upstream, write(client, User("Go"), System("Hurry.")), flags={"late_system": takes_it})
     assert sent.steps == [("user", "Go"), ("system" if takes_it else "user", "Hurry.")]
 
 
-def test_f21_an_instruction_between_a_call_and_its_result_follows_the_result():
+def test_an_instruction_between_a_call_and_its_result_follows_the_result():
     go, call, result = loop("a")
     sent = send(CHAT, RESPONSES, write(CHAT, go, call, System("Hurry."), result))
     assert [step[0] for step in sent.steps] == ["user", "call", "result", "system"]
 
 
 @pytest.mark.parametrize("client", [CHAT, RESPONSES])
-def test_f21_a_vendor_without_the_developer_role_never_gets_it(client):
+def test_a_vendor_without_the_developer_role_never_gets_it(client):
     sent = send(client, CHAT, write(client, {"role": "developer", "content": "Rules."}, User("Go")))
     assert sent.json["messages"][0] == {"role": "system", "content": "Rules."}
 
 
 @each_client
-def test_f24_only_the_first_foreign_call_of_a_step_gets_the_stand_in_signature(client):
+def test_only_the_first_foreign_call_of_a_step_gets_the_stand_in_signature(client):
     parts = send(client, GEMINI, write(client, *loop("ab"))).json["contents"][1]["parts"]
     assert [part.get("thoughtSignature") for part in parts] == ["skip_thought_signature_validator", None]
 
 
 @each_upstream
-def test_f23_thinking_without_a_signature_is_removed_and_the_rest_stays(upstream):
+def test_thinking_without_a_signature_is_removed_and_the_rest_stays(upstream):
     body = write(MESSAGES, *loop("a"))
     body["messages"][1]["content"].insert(0, {"type": "thinking", "thinking": "Unsigned.", "signature": ""})
     sent = send(MESSAGES, upstream, body, "gpt-4.1" if upstream == CHAT else None)
@@ -316,20 +316,20 @@ def test_f23_thinking_without_a_signature_is_removed_and_the_rest_stays(upstream
     assert_results_follow_calls(sent, "a")
 
 
-def test_f26_reasoning_without_content_is_removed_with_the_ids_tied_to_it():
+def test_reasoning_without_content_is_removed_with_the_ids_tied_to_it():
     go, call, result = write(RESPONSES, *loop("a"))["input"]
     body = {"input": [go, {"type": "reasoning", "id": "rs_1", "summary": []}, call | {"id": "fc_1"}, result]}
     assert send(RESPONSES, RESPONSES, body).json["input"] == [go, call, result]
 
 
 @each_client
-def test_f27_a_vendor_that_demands_reasoning_gets_a_stand_in_where_it_is_gone(client):
+def test_a_vendor_that_demands_reasoning_gets_a_stand_in_where_it_is_gone(client):
     sent = send(client, CHAT, write(client, *loop("a"), tools=["read"]), "kimi-k2.6")
     assert sent.json["messages"][1]["reasoning_content"] == " "
 
 
 @each_pair
-def test_f36_each_turn_repeats_the_bytes_of_the_last(client, upstream):
+def test_each_turn_repeats_the_bytes_of_the_last(client, upstream):
     growth = [
         [User("Go")] + ([] if client == upstream == GEMINI else [System("900 left")]),
         loop(ODD_IDS)[1:],
@@ -344,7 +344,7 @@ def test_f36_each_turn_repeats_the_bytes_of_the_last(client, upstream):
 
 @each_upstream
 @pytest.mark.parametrize("as_one_string", [False, True])
-def test_f36_claude_codes_attribution_line_is_kept_from_other_vendors(upstream, as_one_string):
+def test_claude_codes_attribution_line_is_kept_from_other_vendors(upstream, as_one_string):
     lines = ["x-anthropic-billing-header: cc_version=2; cch=11111;", "Rules."]
     system = "\n".join(lines) if as_one_string else [{"type": "text", "text": line} for line in lines]
     body = write(MESSAGES, system=system)
@@ -358,7 +358,7 @@ def marked(text, **mark):
 
 @pytest.mark.parametrize("client", [CHAT, MESSAGES])
 @pytest.mark.parametrize("to", [(MESSAGES,), (CHAT, "anthropic/claude-sonnet-5", "openrouter")])
-def test_f37_given_marks_stay_where_they_are(client, to):
+def test_given_marks_stay_where_they_are(client, to):
     turns = {"role": "user", "content": [marked("Go")]}, Said("Done."), User("More")
     body = write(client, *turns, system=[marked("Rules.", ttl="1h")])
     sent = send(client, to[0], body, *to[1:], overlook=["fields"] if to[0] == CHAT else [])
@@ -368,7 +368,7 @@ def test_f37_given_marks_stay_where_they_are(client, to):
 
 
 @pytest.mark.parametrize("client", but(MESSAGES))
-def test_f37_claude_gets_marks_when_the_client_sets_none(client):
+def test_claude_gets_marks_when_the_client_sets_none(client):
     body = write(client, User("Go"), Said("Done."), User("More"), system="Rules.")
     sent = send(client, MESSAGES, body).json
     assert (sent["system"], sent["messages"][-1]["content"]) == ([marked("Rules.")], [marked("More")])
@@ -377,7 +377,7 @@ def test_f37_claude_gets_marks_when_the_client_sets_none(client):
     assert (routed[0]["content"], routed[-1]["content"]) == ([marked("Rules.")], [marked("More")])
 
 
-def test_f37_only_the_last_four_marks_are_kept():
+def test_only_the_last_four_marks_are_kept():
     sent = send(CHAT, MESSAGES, write(CHAT, {"role": "user", "content": [marked(str(n)) for n in range(6)]}))
     assert ["cache_control" in block for block in sent.json["messages"][0]["content"]] == [False] * 2 + [True] * 4
     assert sent.dropped == ["cache_control"]
@@ -385,7 +385,7 @@ def test_f37_only_the_last_four_marks_are_kept():
 
 @pytest.mark.parametrize("client", [CHAT, MESSAGES])
 @each_upstream
-def test_f37_a_vendor_that_refuses_marks_gets_none(client, upstream):
+def test_a_vendor_that_refuses_marks_gets_none(client, upstream):
     body = write(client, {"role": "user", "content": [marked("Go")]}, system=[marked("Rules.")], tools=["read"])
     body["tools"][0]["cache_control"] = {"type": "ephemeral"}
     sent = send(client, upstream, body, flags={"cache_marks": False})

@@ -40,9 +40,7 @@ def talk_on(route, client, **options):
 
 @each_pair
 @both_ways
-def test_f22_f24_f25_f27_f36_state_returns_unchanged_and_each_turn_extends_the_last(
-    gateway, vendor, client, upstream, stream
-):
+def test_state_returns_unchanged_and_each_turn_extends_the_last(gateway, vendor, client, upstream, stream):
     thoughts = [Thought("First."), Thought("Second."), Thought("Third.")]
     vendor.reply(
         Turn(thoughts[0], "Let me see.", weather("Oslo"), weather("北京")),
@@ -69,7 +67,7 @@ def test_f22_f24_f25_f27_f36_state_returns_unchanged_and_each_turn_extends_the_l
 
 @each_client
 @both_ways
-def test_f22_empty_and_redacted_thinking_keep_their_order(gateway, vendor, client, stream):
+def test_empty_and_redacted_thinking_keep_their_order(gateway, vendor, client, stream):
     hidden, redacted, later = Thought(""), Thought(redacted=True), Thought("More.")
     vendor.reply(Turn(hidden, redacted, "Well.", later, weather("Oslo")))
     talk = talk_on(gateway.route(vendor, MESSAGES), client, stream=stream)
@@ -84,7 +82,7 @@ def test_f22_empty_and_redacted_thinking_keep_their_order(gateway, vendor, clien
 
 
 @pytest.mark.parametrize("client", but(GEMINI))
-def test_f24_each_signature_returns_on_its_own_part(gateway, vendor, client):
+def test_each_signature_returns_on_its_own_part(gateway, vendor, client):
     thought, answer = Thought("Hmm."), Text("Cold.")
     vendor.reply(Turn(thought, weather("Oslo"), weather("Rome")), Turn(answer))
     talk = talk_on(gateway.route(vendor, GEMINI), client, stream=True)
@@ -98,7 +96,7 @@ def test_f24_each_signature_returns_on_its_own_part(gateway, vendor, client):
 
 
 @each_client
-def test_f23_f24_f26_f27_a_tool_loop_survives_every_switch_of_model(gateway, vendor, client):
+def test_a_tool_loop_survives_every_switch_of_model(gateway, vendor, client):
     """The order holds each of the twelve switches, and returns to each issuer with others' state in between."""
     order = [FORMATS[int(n)] for n in "0102031213230"]
     assert set(pairwise(order)) == set(permutations(FORMATS, 2))
@@ -124,7 +122,7 @@ def test_f23_f24_f26_f27_a_tool_loop_survives_every_switch_of_model(gateway, ven
 
 @pytest.mark.parametrize("upstream", but(CHAT))
 @each_client
-def test_f25_state_never_goes_to_another_vendor_of_the_same_format(gateway, new_vendor, client, upstream):
+def test_state_never_goes_to_another_vendor_of_the_same_format(gateway, new_vendor, client, upstream):
     first, second, thought = new_vendor(), new_vendor(), Thought("Hmm.")
     first.reply(Turn(thought, weather("Oslo")))
     talk = talk_on(gateway.route(first, upstream), client)
@@ -143,7 +141,7 @@ def test_f25_state_never_goes_to_another_vendor_of_the_same_format(gateway, new_
     ],
 )
 @each_client
-def test_f23_f25_refused_state_is_left_out_on_one_retry(gateway, vendor, client, upstream, refusal):
+def test_refused_state_is_left_out_on_one_retry(gateway, vendor, client, upstream, refusal):
     thought = Thought("Hmm.", "c2lnbmF0dXJl")
     vendor.overlook("lost-state")
     vendor.reply(Turn(thought, weather("Oslo")), refusal, Turn("Cold."))
@@ -197,7 +195,7 @@ def test_one_customers_call_id_does_not_fetch_anothers_state(gateway, vendor):
 
 
 @pytest.mark.parametrize("client", but(CHAT))
-def test_f27_a_vendor_that_does_not_know_the_field_never_gets_it(gateway, new_vendor, client):
+def test_a_vendor_that_does_not_know_the_field_never_gets_it(gateway, new_vendor, client):
     first, second = new_vendor(), new_vendor()
     first.reply(Turn(Thought("Hmm."), weather("Oslo")))
     talk = talk_on(gateway.route(first, CHAT), client)

@@ -89,7 +89,7 @@ def thinking_of(sent):
 
 
 @pytest.mark.parametrize(("upstream", "model", "vendor", "high", "off"), THINKING, ids=[row[1] for row in THINKING])
-def test_f28_each_model_gets_the_one_form_of_thinking_that_it_takes(upstream, model, vendor, high, off):
+def test_each_model_gets_the_one_form_of_thinking_that_it_takes(upstream, model, vendor, high, off):
     for client in HIGH:
         for asked, expected in ((HIGH[client], high), (OFF[client], off), ({}, {})):
             found = thinking_of(send(client, upstream, write(client, **asked), model, vendor))
@@ -106,40 +106,40 @@ def test_f28_each_model_gets_the_one_form_of_thinking_that_it_takes(upstream, mo
         {"reasoning": {"max_tokens": 3000}},
     ],
 )
-def test_f28_a_chat_clients_own_dialect_is_understood(dialect):
+def test_a_chat_clients_own_dialect_is_understood(dialect):
     assert send(CHAT, MESSAGES, write(CHAT, **dialect)).json["thinking"] == {"type": "enabled", "budget_tokens": 3000}
 
 
 @each_client
-def test_f28_a_budget_stays_below_the_limit_or_thinking_goes(client):
+def test_a_budget_stays_below_the_limit_or_thinking_goes(client):
     assert send(client, MESSAGES, write(client, limit=2000, **HIGH[client])).json["thinking"]["budget_tokens"] == 1024
     sent = send(client, MESSAGES, write(client, limit=1024, **HIGH[client]))
     assert (thinking_of(sent), sent.json["max_tokens"], sent.dropped) == ({}, 1024, ["thinking"])
 
 
 @pytest.mark.parametrize("terms", [{}, {"flags": {"output_limit": 8192}}, {"credit_limit": 5000}])
-def test_f28_a_limit_of_our_choosing_leaves_room_after_the_budget(terms):
+def test_a_limit_of_our_choosing_leaves_room_after_the_budget(terms):
     sent = send(CHAT, MESSAGES, write(CHAT, reasoning_effort="max"), **terms).json
     assert sent["max_tokens"] >= sent["thinking"]["budget_tokens"] + 1024
 
 
 @each_client
 @pytest.mark.parametrize(("to", "off"), [((MESSAGES,), {}), ((CHAT, "deepseek-v4-pro", "deepseek"), DISABLED)])
-def test_f28_a_forced_tool_wins_over_thinking(client, to, off):
+def test_a_forced_tool_wins_over_thinking(client, to, off):
     sent = send(client, to[0], write(client, tools=["read"], force="read", **HIGH[client]), *to[1:])
     assert (sent.forced, thinking_of(sent), sent.dropped) == ("read", off, ["thinking"])
 
 
-def test_f28_a_model_that_can_be_neither_forced_nor_stopped_from_thinking_refuses():
+def test_a_model_that_can_be_neither_forced_nor_stopped_from_thinking_refuses():
     assert "tool_choice" in refusal(CHAT, MESSAGES, write(CHAT, tools=["read"], force="read"), "claude-opus-5-6")
 
 
-def test_f28_gemini_never_gets_both_a_level_and_a_budget():
+def test_gemini_never_gets_both_a_level_and_a_budget():
     sent = send(GEMINI, GEMINI, write(GEMINI, **gemini(thinkingLevel="LOW", thinkingBudget=500)))
     assert thinking_of(sent) == gemini(thinkingLevel="LOW")
 
 
-def test_f28_effort_alone_does_not_make_claude_think():
+def test_effort_alone_does_not_make_claude_think():
     body = write(MESSAGES, output_config={"effort": "xhigh"})
     assert thinking_of(send(MESSAGES, MESSAGES, body, "claude-sonnet-4-5")) == {}
     assert thinking_of(send(MESSAGES, MESSAGES, body, "claude-opus-4-6")) == {"output_config": {"effort": "max"}}
@@ -151,7 +151,7 @@ def test_the_operators_flags_override_the_built_in_rules():
 
 
 @each_client
-def test_f23_an_open_loop_without_claudes_thinking_goes_on_without_a_budget(client):
+def test_an_open_loop_without_claudes_thinking_goes_on_without_a_budget(client):
     turns = User("Go"), Asked(("a", "read")), Answered(("a", "text"))
     sent = send(client, MESSAGES, write(client, *turns, tools=["read"], **HIGH[client]))
     assert (thinking_of(sent), sent.dropped) == ({}, ["thinking"])
@@ -172,12 +172,12 @@ RICH = {
 
 
 @each_pair
-def test_f29_a_schema_keeps_its_constraints(client, upstream):
+def test_a_schema_keeps_its_constraints(client, upstream):
     assert send(client, upstream, write(client, tools=[Tool("f", RICH)])).schema("f") == RICH
 
 
 @each_client
-def test_f29_a_host_limited_to_openapi_gets_that_subset(client):
+def test_a_host_limited_to_openapi_gets_that_subset(client):
     sent = send(client, GEMINI, write(client, tools=[Tool("f", RICH)]), flags={"schemas": "openapi"})
     properties = sent.tools["f"]["parameters"]["properties"]
     assert properties["const"] == {"type": "string", "enum": ["fixed"]}
@@ -196,7 +196,7 @@ EITHER = {
 
 @each_client
 @pytest.mark.parametrize("upstream", but(GEMINI))
-def test_f30_root_alternatives_are_merged(client, upstream):
+def test_root_alternatives_are_merged(client, upstream):
     assert send(client, upstream, write(client, tools=[Tool("f", EITHER)])).schema("f") == {
         "type": "object",
         "properties": {name: {"type": "string"} for name in ("id", "a", "b")},
@@ -204,20 +204,20 @@ def test_f30_root_alternatives_are_merged(client, upstream):
     }
 
 
-def test_f29_gemini_keeps_root_alternatives():
+def test_gemini_keeps_root_alternatives():
     schema = {"type": "object", **EITHER}
     assert send(CHAT, GEMINI, write(CHAT, tools=[Tool("f", schema)])).schema("f") == schema
 
 
 @pytest.mark.parametrize(("client", "upstream"), [(c, u) for u in but(GEMINI) for c in but(u)])
 @pytest.mark.parametrize("schema", [None, {"type": "object"}])
-def test_f30_a_bare_schema_gets_an_object_root(client, upstream, schema):
+def test_a_bare_schema_gets_an_object_root(client, upstream, schema):
     sent = send(client, upstream, write(client, tools=[Tool("f", schema)]))
     assert sent.schema("f") == {"type": "object", "properties": {}}
 
 
 @pytest.mark.parametrize("upstream", but(GEMINI))
-def test_f30_geminis_own_dialect_becomes_json_schema(upstream):
+def test_geminis_own_dialect_becomes_json_schema(upstream):
     items = {"type": "ARRAY", "min_items": "1", "items": {"ref": "#/defs/n"}}
     schema = {"type": "OBJECT", "properties": {"ref": items}, "defs": {"n": {"type": "INTEGER", "nullable": True}}}
     body = write(GEMINI) | {"tools": [{"function_declarations": [{"name": "f", "parameters": schema}]}]}
@@ -229,7 +229,7 @@ def test_f30_geminis_own_dialect_becomes_json_schema(upstream):
 
 
 @pytest.mark.parametrize("client", but(RESPONSES))
-def test_f31_optional_arguments_stay_optional_on_responses(client):
+def test_optional_arguments_stay_optional_on_responses(client):
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in "abc"}, "required": ["a"]}
     body = write(client, tools=[Tool("f", schema)])
     tool = send(client, RESPONSES, body).tools["f"]
@@ -250,19 +250,19 @@ OUTPUT = {
 
 
 @each_pair
-def test_f32_an_output_schema_arrives_in_the_targets_own_field(client, upstream):
+def test_an_output_schema_arrives_in_the_targets_own_field(client, upstream):
     assert send(client, upstream, write(client, **OUTPUT[client])).settings.items() >= OUTPUT[upstream].items()
 
 
 @pytest.mark.parametrize("upstream", [CHAT, RESPONSES])
-def test_f32_openai_is_given_the_word_json_that_its_json_mode_demands(upstream):
+def test_openai_is_given_the_word_json_that_its_json_mode_demands(upstream):
     assert send(GEMINI, upstream, write(GEMINI, responseMimeType="application/json")).steps[0][1] == "Answer in JSON."
     body = write(GEMINI, User("As JSON, please."), responseMimeType="application/json")
     assert send(GEMINI, upstream, body).steps == [("user", "As JSON, please.")]
 
 
 @each_upstream
-def test_f36_json_mode_leaves_the_users_words_and_the_prefix_alone(upstream):
+def test_json_mode_leaves_the_users_words_and_the_prefix_alone(upstream):
     turns = User("Hi"), Said("{}"), User("More JSON.")
     first, second = (
         send(GEMINI, upstream, write(GEMINI, *turns[:n], responseMimeType="application/json")) for n in (1, 3)
@@ -271,13 +271,13 @@ def test_f36_json_mode_leaves_the_users_words_and_the_prefix_alone(upstream):
     assert_extends(first, second)
 
 
-def test_f32_a_json_schema_without_its_schema_is_named_as_dropped():
+def test_a_json_schema_without_its_schema_is_named_as_dropped():
     misplaced = {"type": "json_schema", "json_schema": {"name": "r", "type": "object"}}
     assert send(CHAT, GEMINI, write(CHAT, response_format=misplaced)).dropped == ["response_format.json_schema"]
 
 
 @each_client
-def test_f32_a_model_that_cannot_follow_a_schema_refuses(client):
+def test_a_model_that_cannot_follow_a_schema_refuses(client):
     assert "schema" in refusal(client, CHAT, write(client, **OUTPUT[client]), "deepseek-v4-pro", "deepseek")
 
 
@@ -292,13 +292,13 @@ def test_f32_a_model_that_cannot_follow_a_schema_refuses(client):
         ((GEMINI,), 64_000, "maxOutputTokens", 8192),
     ],
 )
-def test_f33_one_limit_is_sent_in_the_models_field_and_range(client, to, asked, field, expected):
+def test_one_limit_is_sent_in_the_models_field_and_range(client, to, asked, field, expected):
     settings = send(client, to[0], write(client, limit=asked), *to[1:], flags={"output_limit": 8192}).settings
     assert {name: value for name, value in settings.items() if name.startswith("max")} == {field: expected}
 
 
 @pytest.mark.parametrize("client", but(MESSAGES))
-def test_f33_only_messages_gets_a_limit_that_was_not_asked_for(client):
+def test_only_messages_gets_a_limit_that_was_not_asked_for(client):
     assert send(client, MESSAGES, write(client)).json["max_tokens"] == 8192
     assert send(client, MESSAGES, write(client), flags={"output_limit": 64_000}).json["max_tokens"] == 64_000
     assert all(b'"max' not in send(client, upstream, write(client)).body for upstream in but(MESSAGES))
@@ -318,7 +318,7 @@ def test_f33_only_messages_gets_a_limit_that_was_not_asked_for(client):
         (GEMINI, "gemini-2.5-flash", True, [0.2, 0.5]),
     ],
 )
-def test_f34_sampling_that_a_model_refuses_is_left_out_and_named(client, upstream, model, thinks, kept):
+def test_sampling_that_a_model_refuses_is_left_out_and_named(client, upstream, model, thinks, kept):
     asked = {"temperature": 0.2, "topP" if client == GEMINI else "top_p": 0.5, **(HIGH[client] if thinks else {})}
     sent = send(client, upstream, write(client, **asked), model)
     assert [sent.settings[name] for name in ("temperature", "top_p", "topP") if name in sent.settings] == kept
@@ -326,18 +326,18 @@ def test_f34_sampling_that_a_model_refuses_is_left_out_and_named(client, upstrea
 
 
 @each_client
-def test_f34_temperature_is_capped_for_messages(client):
+def test_temperature_is_capped_for_messages(client):
     assert send(client, MESSAGES, write(client, temperature=1.6)).json["temperature"] == 1
 
 
 @each_translation
-def test_f35_a_field_of_one_format_is_not_sent_to_another(client, upstream):
+def test_a_field_of_one_format_is_not_sent_to_another(client, upstream):
     sent = send(client, upstream, write(client) | {"novelty": {"a": 1}})
     assert (b"novelty" in sent.body, sent.dropped) == (False, ["novelty"])
 
 
 @each_client
-def test_f35_a_relay_keeps_what_it_does_not_know(client):
+def test_a_relay_keeps_what_it_does_not_know(client):
     body = write(client, User("Go"), system="Rules.", tools=["read"]) | {"novelty": {"a": 1}}
     body["tools"][0]["novelty"] = 2
     sent = send(client, client, body, overlook=["fields"])
@@ -363,7 +363,7 @@ def searching(client, *tools):
 
 @each_searcher
 @pytest.mark.parametrize("upstream", SEARCH)
-def test_f15_search_becomes_the_vendors_own_tool(client, upstream):
+def test_search_becomes_the_vendors_own_tool(client, upstream):
     sent = send(client, upstream, searching(client, "read"))
     default_uses = {"max_uses": 5} if upstream == MESSAGES != client else {}
     assert sent.json["tools"][1:] == [SEARCH[upstream] | default_uses]
@@ -372,27 +372,27 @@ def test_f15_search_becomes_the_vendors_own_tool(client, upstream):
 
 @each_searcher
 @cannot_search
-def test_f15_search_that_cannot_run_is_left_out_beside_other_tools(client, upstream, terms):
+def test_search_that_cannot_run_is_left_out_beside_other_tools(client, upstream, terms):
     sent = send(client, upstream, searching(client, "read"), **terms)
     assert (len(sent.json["tools"]), list(sent.tools), sent.dropped) == (1, ["read"], ["tools.web_search"])
 
 
 @each_searcher
 @cannot_search
-def test_f15_search_that_cannot_run_is_refused_alone_or_forced(client, upstream, terms):
+def test_search_that_cannot_run_is_refused_alone_or_forced(client, upstream, terms):
     assert "web_search" in refusal(client, upstream, searching(client), **terms)
     if forced := {RESPONSES: SEARCH[RESPONSES], MESSAGES: {"type": "tool", "name": "web_search"}}.get(client):
         assert "web_search" in refusal(client, upstream, searching(client, "read") | {"tool_choice": forced}, **terms)
 
 
 @each_searcher
-def test_f15_an_older_gemini_searches_only_without_functions(client):
+def test_an_older_gemini_searches_only_without_functions(client):
     assert send(client, GEMINI, searching(client, "read"), "gemini-2.5-pro").dropped == ["tools.web_search"]
     assert send(client, GEMINI, searching(client), "gemini-2.5-pro").json["tools"] == [SEARCH[GEMINI]]
 
 
 @pytest.mark.parametrize("upstream", [MESSAGES, GEMINI])
-def test_f15_a_search_of_the_cached_index_never_becomes_a_live_one(upstream):
+def test_a_search_of_the_cached_index_never_becomes_a_live_one(upstream):
     cached = {"type": "web_search", "external_web_access": False}
     body = write(RESPONSES, tools=["read"])
     body["tools"].append(cached)
@@ -402,17 +402,17 @@ def test_f15_a_search_of_the_cached_index_never_becomes_a_live_one(upstream):
     assert send(RESPONSES, RESPONSES, body).json["tools"][1] == cached
 
 
-def test_f15_search_does_not_go_to_a_host_that_only_copies_claudes_format():
+def test_search_does_not_go_to_a_host_that_only_copies_claudes_format():
     assert list(send(RESPONSES, MESSAGES, searching(RESPONSES, "read"), "kimi-k2.6").tools) == ["read"]
 
 
-def test_f15_each_of_geminis_search_tools_needs_a_price():
+def test_each_of_geminis_search_tools_needs_a_price():
     body = write(GEMINI, tools=["read"])
     body["tools"].append({"enterprise_web_search": {}})
     assert len(send(GEMINI, GEMINI, body, may_search=False).json["tools"]) == 1
 
 
-def test_f15_search_options_are_translated():
+def test_search_options_are_translated():
     place = {"type": "approximate", "city": "Oslo"}
     tool = SEARCH[MESSAGES] | {"allowed_domains": ["a.example"], "user_location": place, "max_uses": 2}
     sent = send(MESSAGES, RESPONSES, write(MESSAGES) | {"tools": [tool]})
@@ -430,7 +430,7 @@ def test_the_operator_can_switch_search_on_for_a_model(client, upstream):
 
 
 @each_upstream
-def test_f15_a_forced_vendor_tool_must_be_declared(upstream):
+def test_a_forced_vendor_tool_must_be_declared(upstream):
     body = write(RESPONSES, tools=["read"], tool_choice={"type": "image_generation"})
     if upstream == RESPONSES:
         assert send(RESPONSES, upstream, body).json["tool_choice"] == {"type": "image_generation"}

@@ -75,7 +75,7 @@ def test_a_reference_is_refused_even_in_a_relay(client, fields):
 
 
 @each_upstream
-def test_f26_a_previous_response_is_refused_by_name(upstream):
+def test_a_previous_response_is_refused_by_name(upstream):
     assert refusal(RESPONSES, upstream, {"input": "Hi", "previous_response_id": "x"}).startswith("previous_response_id")
 
 

@@ -3,19 +3,19 @@
 from flask import Blueprint, Response, request
 
 from gateway.accounts import keys
-from gateway.api import reading
-from gateway.api.admin import accounts, books, models, providers
+from gateway.api import request_parsing
+from gateway.api.admin import accounts, billing, models, providers
 from gateway.protocol.errors import GatewayError
 
 routes = Blueprint("admin", __name__, url_prefix="/admin")
-for _area in (providers, models, accounts, books):
+for _area in (providers, models, accounts, billing):
     routes.register_blueprint(_area.routes)
 
 
 @routes.before_request
 def require_token() -> None:
     in_url = request.args.get("key", "").strip()  # where proxies would log it
-    if not any(keys.is_admin_token(token) for token in reading.presented_keys(request) if token != in_url):
+    if not any(keys.is_admin_token(token) for token in request_parsing.presented_keys(request) if token != in_url):
         raise GatewayError(401, "This needs the token from `gateway admin token`, as `Authorization: Bearer TOKEN`.")
 
 

@@ -8,7 +8,7 @@ from gateway.api import arguments
 from gateway.api.admin import common
 from gateway.api.admin.common import ID, done
 from gateway.api.arguments import switch, text
-from gateway.billing import reports
+from gateway.usage import reports
 
 routes = Blueprint("accounts", __name__)
 _TERMS: dict[str, arguments.Reader] = {"unlimited": switch, "group": text, "limits": arguments.limits}

@@ -5,10 +5,10 @@ from typing import Any
 
 from flask import Response
 
-from gateway import tasks
 from gateway.accounts import audit
 from gateway.api import arguments, replies
-from gateway.billing import sheets
+from gateway.base import tasks
+from gateway.billing.pricing import price_config
 from gateway.protocol.wire import Json
 
 ACTOR = "admin API"
@@ -22,7 +22,7 @@ def done(action: str, subject: str = "", given: Json | None = None, **more: obje
     """Record a change, under the names that the command for it has."""
     settings = {**(given or {}), **more}
     for name, value in (settings.pop("limits", {}) | settings.pop("prices", {})).items():
-        settings[f"{name}_price" if name in sheets.NAMES else name] = value or "none"
+        settings[f"{name}_price" if name in price_config.NAMES else name] = value or "none"
     audit.record(ACTOR, action, subject, audit.summary(settings))
 
 

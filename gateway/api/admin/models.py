@@ -2,7 +2,7 @@
 
 from flask import Blueprint, Response
 
-from gateway import customers, store
+from gateway import customers
 from gateway.accounts import users
 from gateway.api import arguments
 from gateway.api.admin import common
@@ -98,7 +98,7 @@ def _options(given: Json) -> tuple[mappings.TargetOptions, mappings.Options]:
 
 
 def _model(name: str, status: int = 200) -> Response:
-    routing = table.current(store.rows("SELECT config FROM versions")[0][0])
+    routing = table.latest()
 
     def read() -> Json:
         row = mappings.find(name)

@@ -9,7 +9,8 @@ from gateway.api.arguments import pairs, seconds, switch, text
 from gateway.protocol import fields
 from gateway.protocol.wire import Json
 from gateway.relay import probe
-from gateway.routing import describe, providers, refresh
+from gateway.routing import describe, providers
+from gateway.routing.catalog import refresh
 from models import Provider
 
 routes = Blueprint("providers", __name__)

@@ -6,11 +6,11 @@ import logging
 import time
 
 from gateway import store
+from gateway.base.errors import InputError
 from gateway.billing import money
 from gateway.billing.payments import epay, orders, processors, stripe_checkout
 from gateway.billing.payments.orders import ProcessorError
 from gateway.billing.payments.processors import CENT, EPAY, STRIPE, Processor
-from gateway.inputs import InputError
 from gateway.store import throttle
 from models import Order
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from peewee import JOIN
 
-from gateway import inputs, store
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
 from gateway.billing import ledger, money
-from gateway.inputs import InputError, NotFoundError
 from gateway.store import throttle
 from models import Code, User
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from urllib.parse import quote, urlencode
 
-from gateway import outbound
+from gateway.base import outbound
 from gateway.billing.payments import orders, processors
 from gateway.billing.payments.orders import NoticeError, ProcessorError
 from gateway.billing.payments.processors import EPAY, Processor

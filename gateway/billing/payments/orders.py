@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gateway import inputs, store
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
 from gateway.billing import ledger, money
 from gateway.billing.payments import processors
 from gateway.billing.payments.processors import Processor
-from gateway.inputs import InputError, NotFoundError
 from gateway.protocol import wire
 from models import Order, User
 

@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Struct
 
-from gateway import inputs, outbound, store
+from gateway import store
+from gateway.base import inputs, outbound
+from gateway.base.errors import InputError, NotFoundError
 from gateway.billing import money
-from gateway.inputs import InputError, NotFoundError
 from gateway.store import options, vault
 
 EPAY, STRIPE = NAMES = ("epay", "stripe")

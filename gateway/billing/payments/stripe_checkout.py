@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gateway import outbound, store, tasks
+from gateway import store
+from gateway.base import outbound, tasks
 from gateway.billing import money
 from gateway.billing.payments import orders, processors, stripe_reversals
 from gateway.billing.payments.orders import NoticeError, ProcessorError

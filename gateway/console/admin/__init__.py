@@ -3,9 +3,9 @@
 from flask import Blueprint
 
 from gateway.console import keys, log
-from gateway.console.admin import codes, dashboard, models, orders, providers, routing, settings, trail, users
+from gateway.console.admin import audit_log, codes, dashboard, models, orders, providers, routing, settings, users
 
 routes = Blueprint("admin", __name__)
 
-for _area in (dashboard, log, providers, models, routing, users, keys, orders, codes, trail, settings):
+for _area in (dashboard, log, providers, models, routing, users, keys, orders, codes, audit_log, settings):
     routes.register_blueprint(_area.routes)

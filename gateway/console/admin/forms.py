@@ -6,14 +6,14 @@ from typing import Any
 
 from flask import request
 
-from gateway.billing import sheets
+from gateway.base.errors import InputError
+from gateway.billing.pricing import price_config
 from gateway.console.pages import field, lines
-from gateway.inputs import InputError
 
 
 def typed_prices() -> dict[str, str | None]:
-    rules = {name: request.form.get(name) for name in sheets.RULES}
-    return {name: request.form.get(f"{name}_price") for name in sheets.NAMES} | rules
+    rules = {name: request.form.get(name) for name in price_config.RULES}
+    return {name: request.form.get(f"{name}_price") for name in price_config.NAMES} | rules
 
 
 def flag_lines(flags: Mapping[str, Any]) -> str:

@@ -7,7 +7,7 @@ from flask import Blueprint
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from gateway.billing import prices, sheets
+from gateway.billing.pricing import price_config, prices
 from gateway.console import pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
@@ -53,7 +53,7 @@ def add_alias() -> ResponseReturnValue:
 def show(model_id: int) -> str:
     table, model = pages.routing_table(), describe.model(_model(model_id))
     for target in model["targets"]:
-        flags, target["prices"] = target["flags"], sheets.as_typed(target["prices"])
+        flags, target["prices"] = target["flags"], price_config.as_typed(target["prices"])
         target |= {name: flags.pop(name, None) for name in _LIMITS} | {"flags": forms.flag_lines(flags)}
     route = explain(model["name"], table) if model["enabled"] else {}
     names = [name for name in table.mappings if name != model["name"]]

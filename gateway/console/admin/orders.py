@@ -4,10 +4,10 @@ from flask import Blueprint
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
+from gateway.base.errors import InputError
 from gateway.billing.payments import checkout, orders
 from gateway.console import pages
 from gateway.console.pages import action, argument, field
-from gateway.inputs import InputError
 
 routes = Blueprint("orders", __name__, url_prefix="/orders")
 

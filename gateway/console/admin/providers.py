@@ -9,15 +9,16 @@ from flask import Blueprint, request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from gateway import inputs
-from gateway.billing import prices, sheets
+from gateway.base import inputs
+from gateway.base.errors import InputError
+from gateway.billing.pricing import price_config, prices
 from gateway.console import pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
-from gateway.inputs import InputError
 from gateway.protocol.types import FORMATS
 from gateway.relay import probe
-from gateway.routing import catalog, describe, presets, providers
+from gateway.routing import describe, presets, providers
+from gateway.routing.catalog import models_dev
 from models import Provider
 
 routes = Blueprint("providers", __name__, url_prefix="/providers")
@@ -65,10 +66,10 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
         id=row.id,
         provider=describe.provider(row),
         catalog_why=row.catalog_why,
-        entries=sorted(catalog.cached()),
+        entries=sorted(models_dev.cached()),
         flags=forms.flag_lines(json.loads(row.flags)),
         models=[table.mappings[name] for name in dict.fromkeys(found[0] for found in table.served_by(upstream))],
-        sheet=sheets.as_typed(json.loads(row.prices)),
+        sheet=price_config.as_typed(json.loads(row.prices)),
         tested=tested,
         offered=None if listed is None else offered,
         formats=FORMATS,

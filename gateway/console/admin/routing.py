@@ -3,11 +3,12 @@
 from flask import Blueprint
 from flask_babel import gettext as _
 
-from gateway import inputs
+from gateway.base import inputs
 from gateway.console import pages
 from gateway.console.admin import models
 from gateway.console.pages import action, field, ticked
-from gateway.routing import describe, mappings, refresh
+from gateway.routing import describe, mappings
+from gateway.routing.catalog import refresh
 from gateway.routing.table import TIER_SWITCHES
 
 routes = Blueprint("routing", __name__, url_prefix="/routing")

@@ -6,13 +6,15 @@ from urllib.parse import urlsplit
 from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
 
-from gateway import alerts, inputs, store
+from gateway import alerts, store
 from gateway.accounts import keys, login
-from gateway.billing import groups, ledger, prices
+from gateway.base import inputs
+from gateway.base.errors import InputError
+from gateway.billing import groups, ledger
 from gateway.billing.payments import processors, stripe_checkout
+from gateway.billing.pricing import prices
 from gateway.console import display, pages
 from gateway.console.pages import action, field, ticked
-from gateway.inputs import InputError
 from gateway.protocol import wire
 from gateway.store import options
 

@@ -8,10 +8,11 @@ from flask_babel import gettext as _
 
 from gateway import customers
 from gateway.accounts import login
-from gateway.billing import groups, ledger, money, reports
+from gateway.base.errors import InputError
+from gateway.billing import groups, ledger, money
 from gateway.console import access, credit, pages, usage
 from gateway.console.pages import action, field, ticked
-from gateway.inputs import InputError
+from gateway.usage import reports
 from models import User
 
 routes = Blueprint("users", __name__, url_prefix="/users")

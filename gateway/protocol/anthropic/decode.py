@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gateway.protocol import fields, seals, stored, wire
+from gateway.protocol import fields, reasoning_state, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, content, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -47,7 +47,7 @@ class _Reading(Notes):
 def decode(body: Json) -> Request:
     notes = _Reading()
     notes.drop_rest(body, _KNOWN)
-    stored.refuse_fields(body, ("container", "thread", "resumption"))
+    stored_objects.refuse_fields(body, ("container", "thread", "resumption"))
     if body.get("mcp_servers"):
         notes.hosted.append("mcp_servers")
     if body.get("compaction") is not None:
@@ -118,13 +118,13 @@ def _assistant_block(block: Json, where: str, notes: _Reading) -> Iterable[Part]
     if kind in ("thinking", "redacted_thinking"):
         text = string(block, "thinking", where)
         signature = string(block, "signature" if kind == "thinking" else "data", where)
-        if not seals.is_envelope(signature):
+        if not reasoning_state.is_envelope(signature):
             notes.signatures.append(signature or text)
-        return [Reasoning(text, seals.unwrap(signature))]
+        return [Reasoning(text, reasoning_state.unwrap(signature))]
     if not kind.endswith(_TRACES):
         return _block(block, where, notes)
     if kind == "web_fetch_tool_result":
-        stored.refuse_within(block, where)  # it holds a document; other results only name the files they made
+        stored_objects.refuse_within(block, where)  # it holds a document; other results only name the files they made
     notes.drop(f"messages.{kind}", block)  # the trace of a vendor-run tool; the answer after it stays
     return []
 
@@ -147,7 +147,7 @@ def _block(block: Json, where: str, notes: _Reading) -> Iterator[Part]:
     elif kind == "compaction":
         yield Text(string(block, "content", where), mark)  # none, if the compaction failed
     else:
-        stored.refuse_within(block, where)
+        stored_objects.refuse_within(block, where)
         notes.block(where, f"a block of type {kind}", block)
 
 
@@ -222,7 +222,7 @@ def _tools(body: Json, notes: _Reading) -> tuple[tuple[Tool, ...], WebSearch | N
         elif kind.startswith(_SCHEMALESS_TOOLS):
             notes.block(where, f"the tool {kind}, whose schema only Claude knows,")
         else:
-            stored.refuse_within(spec, where)
+            stored_objects.refuse_within(spec, where)
             notes.hosted.append(kind)
     # Found tools go last, in the order found, so that the earlier ones stay a cached prefix.
     unfindable = vendor_searches_tools or not tools

@@ -1,7 +1,8 @@
 """The neutral form into a Messages request."""
 
-from gateway.protocol import marks, schema, wire
-from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol import cache_control, schema, wire
+from gateway.protocol.codec import Dropped
+from gateway.protocol.destination import Destination
 from gateway.protocol.history import is_blank
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import (
@@ -123,7 +124,7 @@ def _blocks(part: Part) -> list[Json]:
             block["content"] = content or [{"type": "text", "text": "Error"}]
         if part.error:
             block["is_error"] = True
-    return [marks.written(block, part.cache)]
+    return [cache_control.written(block, part.cache)]
 
 
 def _shown(part: Shown) -> Json:
@@ -163,7 +164,7 @@ def _tool(tool: Tool, may_be_strict: bool, profile: Profile) -> Json:
     spec = present(name=tool.name, description=tool.description or None, input_schema=schema.object_root(tool.schema))
     if tool.strict and may_be_strict:
         spec |= {"input_schema": _enforced(spec["input_schema"], profile), "strict": True}
-    return marks.written(spec, tool.cache)
+    return cache_control.written(spec, tool.cache)
 
 
 def _enforced(json_schema: Json, profile: Profile) -> Json:

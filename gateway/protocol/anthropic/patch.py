@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gateway.protocol import marks, patching, schema, seals
+from gateway.protocol import cache_control, patching, reasoning_state, schema
 from gateway.protocol.anthropic import decode, encode
 from gateway.protocol.anthropic.write import OUR_SEARCH
-from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.codec import Dropped, Memory
+from gateway.protocol.destination import Destination
 from gateway.protocol.history import EMPTY_TURN, is_blank
 from gateway.protocol.types import Request, Thinking
 from gateway.protocol.wire import Json
@@ -47,7 +48,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         result["content"] = _filled(result["content"])
     patching.result_media(results, "content", {"image": "image"}, "text", to, dropped)
     system = body["system"] if isinstance(body.get("system"), list) else ()
-    marks.trim((*tools, *system, *_with_inner(blocks), body), to.profile, dropped)
+    cache_control.trim((*tools, *system, *_with_inner(blocks), body), to.profile, dropped)
     for tool in tools:
         if tool.get("type") in (None, "custom") and not schema.has_object_root(tool.get("input_schema") or {}):
             tool["input_schema"] = schema.object_root(tool.get("input_schema"))
@@ -103,7 +104,7 @@ def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dro
                 own = patching.own_state(signature, to)
                 kept += encode.sealed_blocks(own) if own else []
                 if not own:
-                    dropped[seals.FOREIGN_REASONING] = None
+                    dropped[reasoning_state.FOREIGN_REASONING] = None
                 continue
         elif str(block.get("id") or block.get("tool_use_id")).startswith(OUR_SEARCH):
             continue
@@ -116,7 +117,7 @@ def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dro
 
 
 def _is_our_citation(citation: object) -> bool:
-    return isinstance(citation, dict) and seals.is_envelope(str(citation.get("encrypted_index")))
+    return isinstance(citation, dict) and reasoning_state.is_envelope(str(citation.get("encrypted_index")))
 
 
 def _loop_lost_its_thinking(messages: list[Json], changed: list[bool]) -> bool:

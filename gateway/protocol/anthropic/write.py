@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gateway.protocol import events, seals, sse, wire
+from gateway.protocol import events, reasoning_state, sse, wire
 from gateway.protocol.anthropic.read import implied_block
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, OVERLOADED, GatewayError, unavailable
@@ -55,8 +55,8 @@ class MessagesWriter(Writer):
         self._texts: list[str] = []
         self._starts = [0]  # of each text in the whole answer, and of the next
         self._refused = False
-        self._ending: Json = {}  # a relay's message_delta
-        self._places: dict[Any, int] = {}  # our index for each open block of a relay
+        self._ending: Json = {}  # a passthrough's message_delta
+        self._places: dict[Any, int] = {}  # our index for each open block of a passthrough
         self._unstopped: Any = None  # the upstream's index of one that the next block ends
 
     def write(self, event: Event) -> bytes:
@@ -76,7 +76,10 @@ class MessagesWriter(Writer):
                 self._note(text)
             case End(Reasoning() as reasoning):
                 self._thinking = False
-                return self._delta({"type": "signature_delta", "signature": seals.wrap(reasoning)}) + self._stop()
+                return (
+                    self._delta({"type": "signature_delta", "signature": reasoning_state.wrap(reasoning)})
+                    + self._stop()
+                )
             case End(Call()):
                 return self._stop()
             case Cited(citations):
@@ -87,23 +90,23 @@ class MessagesWriter(Writer):
                 return opening + b"".join(map(self._delta, cited))
         return b""
 
-    def relay(self, payload: Json) -> bytes:
+    def pass_event(self, payload: Json) -> bytes:
         match payload.get("type"):
             case "content_block_delta" if payload["index"] not in self._places:
                 block = implied_block(payload["delta"])
                 opening = {"type": "content_block_start", "index": payload["index"], "content_block": block}
-                return self.relay(opening) + self.relay(payload)
+                return self.pass_event(opening) + self.pass_event(payload)
             case "content_block_delta":
                 payload["index"] = self._places[payload["index"]]
                 return b"event: content_block_delta\ndata: %s\n\n" % sse.encode(payload)
             case "content_block_start":
                 index = payload["index"]
-                before = self._begin() + self._stop_relayed(index) + self._stop_relayed(self._unstopped)
+                before = self._begin() + self._stop_passed(index) + self._stop_passed(self._unstopped)
                 self._index = payload["index"] = self._places[index] = self._index + 1
                 self._unstopped = None if payload["content_block"]["type"] == "tool_use" else index
                 return before + sse.named(payload)
             case "content_block_stop":
-                return self._stop_relayed(payload["index"], payload)
+                return self._stop_passed(payload["index"], payload)
             case "message_start":
                 return self._begin(payload)
             case "message_delta":
@@ -119,7 +122,7 @@ class MessagesWriter(Writer):
         # Some clients read the input count only here.
         counts = _usage(finish.usage, self._ending.get("usage"))
         ending = {"type": "message_delta", **self._ending, "delta": delta, "usage": counts}
-        closing = self._begin() + self._stop_text() + b"".join(map(self._stop_relayed, list(self._places)))
+        closing = self._begin() + self._stop_text() + b"".join(map(self._stop_passed, list(self._places)))
         return closing + sse.named(ending) + sse.named({"type": "message_stop"})
 
     def ping(self) -> bytes:
@@ -151,7 +154,7 @@ class MessagesWriter(Writer):
             texts[index].setdefault("citations", []).append(citation)
         return {**self._message(), "content": content, **self._stop_fields(finish), "usage": _usage(finish.usage)}
 
-    def relay_whole(self, body: Json, finish: Finish) -> Json:
+    def pass_whole(self, body: Json, finish: Finish) -> Json:
         return {**self._message(), **body, "model": self.model, "usage": _usage(finish.usage, body.get("usage"))}
 
     def _message(self) -> Json:
@@ -167,7 +170,7 @@ class MessagesWriter(Writer):
         index, local = events.locate(citation, self._starts)
         words = self._texts[index][local.start : min(local.end, local.start + _MAX_CITED)] if self._texts else ""
         source = {"type": "web_search_result_location", "url": citation.source.url, "title": citation.source.title}
-        return index, {**source, "cited_text": words, "encrypted_index": seals.pack([])}
+        return index, {**source, "cited_text": words, "encrypted_index": reasoning_state.pack([])}
 
     def _stop_fields(self, finish: Finish) -> Json:
         stop = "refusal" if self._refused and finish.stop == "stop" else finish.stop
@@ -192,16 +195,16 @@ class MessagesWriter(Writer):
             {"type": "web_search_tool_result", "tool_use_id": use_id, "content": pages},
         ]
 
-    def _begin(self, relayed: Json | None = None) -> bytes:
+    def _begin(self, original: Json | None = None) -> bytes:
         if self._began:
             return b""
         self._began = True
-        given = relayed["message"] if relayed else {}
+        given = original["message"] if original else {}
         message = {**self._message(), "stop_reason": None, "stop_sequence": None, **given, "model": self.model}
         message["content"] = given.get("content") or []
         message["usage"] = {"input_tokens": 0, "output_tokens": 0} | (given.get("usage") or _usage(Usage()))
         self._index = len(message["content"]) - 1
-        return sse.named({"type": "message_start", **(relayed or {}), "message": message})
+        return sse.named({"type": "message_start", **(original or {}), "message": message})
 
     def _start(self, block: Json) -> bytes:
         before = self._begin() + self._stop_text()
@@ -222,7 +225,7 @@ class MessagesWriter(Writer):
         was_open, self._text_open = self._text_open, False
         return self._stop() if was_open else b""
 
-    def _stop_relayed(self, index: Any, payload: Json | None = None) -> bytes:
+    def _stop_passed(self, index: Any, payload: Json | None = None) -> bytes:
         """Claude Code ignores a block that is never stopped."""
         if index not in self._places:
             return b""
@@ -233,7 +236,7 @@ def _block(block: Text | Reasoning | Call, *, opening: bool) -> Json:
     if isinstance(block, Text):
         return {"type": "text", "text": block.text}
     if isinstance(block, Reasoning):
-        return {"type": "thinking", "thinking": block.text, "signature": "" if opening else seals.wrap(block)}
+        return {"type": "thinking", "thinking": block.text, "signature": "" if opening else reasoning_state.wrap(block)}
     return {
         "type": "tool_use",
         "id": block.id,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gateway.protocol import fields, openai_shapes, seals, stored, wire
+from gateway.protocol import fields, openai_shapes, reasoning_state, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -41,9 +41,9 @@ _MESSAGE_FIELDS = {
 def decode(body: Json) -> Request:
     notes = Notes()
     notes.drop_rest(body, _KNOWN)
-    stored.refuse_fields(body, _STORED)
+    stored_objects.refuse_fields(body, _STORED)
     for name in ("extra_body", "google"):
-        stored.refuse_within({name: body.get(name)}, name)  # where Gemini's Chat endpoint takes a cache
+        stored_objects.refuse_within({name: body.get(name)}, name)  # where Gemini's Chat endpoint takes a cache
     messages = tuple(_message(message, where, notes) for message, where in objects(body, "messages"))
     if not messages:
         raise invalid("messages", "at least one message is required")
@@ -120,7 +120,7 @@ def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
     if kind in ("text", "refusal"):
         yield Text(need(part, kind, str, where), mark)
         return
-    stored.refuse_within(part, where)
+    stored_objects.refuse_within(part, where)
     if kind in _LINKS:
         link = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
         at = f"{where}.{kind}"
@@ -132,10 +132,10 @@ def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
         file, at = need(part, "file", dict, where), where + ".file"
         yield fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, mark)
     elif kind in ("thinking", "redacted_thinking"):
-        notes.drop(seals.FOREIGN_REASONING, part)
+        notes.drop(reasoning_state.FOREIGN_REASONING, part)
     else:
         other = part.get(kind)  # some host's own kind of link
-        stored.refuse_link(other.get("url") if isinstance(other, dict) else other, where)
+        stored_objects.refuse_link(other.get("url") if isinstance(other, dict) else other, where)
         notes.block(where, f"content of type {kind}", part)
 
 
@@ -148,7 +148,7 @@ def _tools(body: Json, notes: Notes) -> Iterator[Tool]:
         elif kind == "custom":
             yield fields.free_text_tool(need(tool, "custom", dict, where), where + ".custom")
         else:
-            stored.refuse_within(tool, where)
+            stored_objects.refuse_within(tool, where)
             notes.hosted += [] if is_search(tool) else [kind]
 
 

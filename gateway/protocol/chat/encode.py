@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gateway.protocol import marks, openai_shapes, schema, wire
-from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol import cache_control, openai_shapes, schema, wire
+from gateway.protocol.codec import Dropped
+from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Shown, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
@@ -138,7 +139,7 @@ def _content(parts: Sequence[Shown], profile: Profile) -> str | list[Json]:
     texts = [part.text for part in parts if type(part) is Text]
     if not profile.cache_marks:
         return "\n\n".join(texts) if len(texts) == len(parts) else [_part(part) for part in parts]
-    return [marks.written(_part(part), part.cache) for part in parts]
+    return [cache_control.written(_part(part), part.cache) for part in parts]
 
 
 def _part(part: Shown) -> Json:

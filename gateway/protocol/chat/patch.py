@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import takewhile
 
-from gateway.protocol import marks, patching, seals
+from gateway.protocol import cache_control, patching, reasoning_state
 from gateway.protocol.chat import decode, encode
-from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol.codec import Dropped, Memory
+from gateway.protocol.destination import Destination
 from gateway.protocol.types import Call, Request
 from gateway.protocol.wire import Json
 
@@ -49,7 +50,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
             _restore_reasoning(message, calls, to, memory, bool(asked.tools))
     results = (message for message in body["messages"] if message["role"] == "tool")
     patching.result_media(results, "content", {"image_url": "image"}, "text", to, dropped)
-    marks.trim(_markable(body), to.profile, dropped)
+    cache_control.trim(_markable(body), to.profile, dropped)
     if to.profile.cache_marks and to.profile.auto_cache and not any("cache_control" in h for h in _markable(body)):
         _add_cache_marks(body["messages"])
     slots, tools = list(_id_slots(body["messages"])), body.get("tools") or ()
@@ -64,7 +65,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
 
 def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory: Memory, has_tools: bool) -> None:
     layout = memory.get(calls[0].id, []) if calls else []
-    foreign = to.forget or any(seal.issuer != to.issuer for seal in seals.seals_in(layout))
+    foreign = to.drop_reasoning or any(seal.issuer != to.issuer for seal in reasoning_state.states_in(layout))
     if foreign:
         for holder in (message, *(message.get("tool_calls") or ())):
             holder.pop("reasoning_details", None)
@@ -72,7 +73,9 @@ def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory
     if to.profile.reasoning_field == "" or (foreign and not to.profile.reasoning_field):
         message.pop("reasoning_content", None)
         message.pop("reasoning", None)
-    encode.add_reasoning(message, seals.restore(layout, calls) if layout and not foreign else (), to.profile, has_tools)
+    encode.add_reasoning(
+        message, reasoning_state.restore(layout, calls) if layout and not foreign else (), to.profile, has_tools
+    )
 
 
 def _markable(body: Json) -> Iterator[Json]:
@@ -88,7 +91,7 @@ def _add_cache_marks(messages: list[Json]) -> None:
     for message in (*leading[-1:], messages[-1]):
         if content := message.get("content"):
             message["content"] = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            marks.written(message["content"][-1], "default")
+            cache_control.written(message["content"][-1], "default")
 
 
 def _id_slots(messages: list[Json]) -> Iterator[tuple[Json, str, bool]]:

@@ -8,7 +8,7 @@ from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks, source_of
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Seal, Source, Stop, Text
+from gateway.protocol.types import Citation, Reasoning, ReasoningState, Source, Stop, Text
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -33,7 +33,7 @@ class _Call:
 
 
 class _Choice:
-    """One of a reply's alternatives. Only a relay has more than one."""
+    """One of a reply's alternatives. Only a passthrough has more than one."""
 
     def __init__(self, reader: Reader, blocks: Blocks) -> None:
         # Not the reader itself: a cycle would keep the reply's text until the collector next runs.
@@ -157,10 +157,10 @@ class _Choice:
             if field:
                 self._cite()
             if state:
-                self.blocks.add(Reasoning("", Seal(self._issuer, state)))
+                self.blocks.add(Reasoning("", ReasoningState(self._issuer, state)))
         else:
             shown = {field: self.blocks.text_of(field)} if field in _REASONING else {}
-            self.blocks.close(field, seal=Seal(self._issuer, shown | state))
+            self.blocks.close(field, seal=ReasoningState(self._issuer, shown | state))
 
     def _take_state(self) -> Json:
         for detail, texts in self._details:
@@ -192,7 +192,9 @@ class _Choice:
             elif text.strip():
                 raise failures.UpstreamError("server", "more arguments came for a tool call that was complete")
             mended = {"index": call.index, kind: {key: text}}
-            if fragment.get("extra_content"):  # a signature that comes after its call, which only a relay can place
+            if fragment.get(
+                "extra_content"
+            ):  # a signature that comes after its call, which only a passthrough can place
                 return mended | {"extra_content": fragment["extra_content"]}
             return mended if text else None
         if text:
@@ -204,7 +206,7 @@ class _Choice:
         self._nameless.discard(call)
         self._make_way()
         if fragment.get("extra_content"):
-            self.blocks.add(Reasoning("", Seal(self._issuer, {"call": fragment["extra_content"]})))
+            self.blocks.add(Reasoning("", ReasoningState(self._issuer, {"call": fragment["extra_content"]})))
         admitted, text = self._calls.admit(call.given_id, name), "".join(call.early)
         call.index, self._announced = self._announced, self._announced + 1
         self._unfinished.append(call)

@@ -40,9 +40,9 @@ class ChatWriter(Writer):
         self._calls = 0
         # By choice. The SDK cannot join two lists of annotations, so they go out together, at the end.
         self._annotations: dict[int, list[Json]] = {}
-        self._endings: dict[int, Json] = {}  # a relay's finishing chunk for each choice
+        self._endings: dict[int, Json] = {}  # a passthrough's finishing chunk for each choice
         self._usage_chunk: Json = {}
-        self._argued: dict[tuple[int, int], bool] = {}  # whether each relayed call has had arguments
+        self._argued: dict[tuple[int, int], bool] = {}  # whether each passed call has had arguments
 
     def write(self, event: Event) -> bytes:
         if type(event) is Delta:
@@ -66,7 +66,7 @@ class ChatWriter(Writer):
                 self._annotations.setdefault(0, []).extend(_annotations(citations))
         return b""
 
-    def relay(self, payload: Json) -> bytes:
+    def pass_event(self, payload: Json) -> bytes:
         payload["model"], payload["object"] = self.model, "chat.completion.chunk"
         choices = payload.get("choices")
         if choices and not self._began:
@@ -133,7 +133,7 @@ class ChatWriter(Writer):
         }
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(finish.usage)}
 
-    def relay_whole(self, body: Json, finish: Finish) -> Json:
+    def pass_whole(self, body: Json, finish: Finish) -> Json:
         return {**body, "model": self.model, "usage": _usage(finish.usage, body.get("usage"))}
 
     def _note_arguments(self, choice: int, fragments: list[Json]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 
-from gateway.protocol import fields, schema, seals, stored, wire
+from gateway.protocol import fields, reasoning_state, schema, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, string
 from gateway.protocol.types import (
@@ -74,7 +74,7 @@ def standard_base64(text: str) -> str:
 def decode(body: Json) -> Request:
     notes, body = Notes(), camel(body)
     notes.drop_rest(body, _KNOWN)
-    stored.refuse_fields(body, ("cachedContent",))
+    stored_objects.refuse_fields(body, ("cachedContent",))
     messages = list(_messages(body, notes))
     if not messages:
         raise invalid("contents", "at least one content is required")
@@ -117,13 +117,13 @@ def _objects(obj: Json, key: str, where: str = "") -> list[tuple[Json, str]]:
 
 
 def _parts(holder: Json, where: str) -> list[tuple[Json, str]]:
-    """A file is checked whatever else its part holds, since a relay passes on all of it."""
+    """A file is checked whatever else its part holds, since a passthrough passes on all of it."""
     parts = _objects(holder, "parts", where)
     for part, at in parts:
         if "fileData" in part and (file := _section(part, "fileData", at)):
             uri = need(file, "fileUri", str, at + ".fileData")
-            stored.refuse_link(uri, at + ".fileData.fileUri")
-            if not stored.is_web_address(uri):  # Google reads anything else as one of the account's own files
+            stored_objects.refuse_link(uri, at + ".fileData.fileUri")
+            if not stored_objects.is_web_address(uri):  # Google reads anything else as one of the account's own files
                 raise stored_object(at + ".fileData.fileUri")
     return parts
 
@@ -156,18 +156,18 @@ def _role(content: Json, where: str) -> str:
 
 def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes) -> tuple[Part, ...]:
     turn: list[Part] = []
-    layout: seals.Layout = []
+    layout: reasoning_state.Layout = []
     for part, where in parts:
         if len(part) == 1 and type(part.get("text")) is str:
             turn.append(Text(part["text"]))
             continue
         signature = string(part, "thoughtSignature", where)
-        if seals.is_envelope(signature):
-            layout += seals.unpack(signature)
+        if reasoning_state.is_envelope(signature):
+            layout += reasoning_state.unpack(signature)
         elif signature:
             notes.signatures.append(standard_base64(signature))
         if "functionResponse" in part:
-            _parts(_section(part, "functionResponse", where), where)  # out of place, but a relay passes it on
+            _parts(_section(part, "functionResponse", where), where)  # out of place, but a passthrough passes it on
         if call := _section(part, "functionCall", where):
             at = where + ".functionCall"
             # A made-up id depends only on the call's place, so it is the same on every turn.
@@ -184,7 +184,7 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
         if kind is Text and len(run) > 1:
             run = [Text("".join(part.text for part in run if isinstance(part, Text)))]
         joined += run
-    return seals.restore(layout, joined) if layout else tuple(joined)
+    return reasoning_state.restore(layout, joined) if layout else tuple(joined)
 
 
 def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -> Iterator[Part]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gateway.protocol import schema, wire
-from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.codec import Dropped
+from gateway.protocol.destination import Destination
 from gateway.protocol.gemini.decode import SAMPLING
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Shown, Text, Thinking, Tool

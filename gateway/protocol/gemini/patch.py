@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gateway.protocol import patching, seals
-from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol import patching, reasoning_state
+from gateway.protocol.codec import Dropped, Memory
+from gateway.protocol.destination import Destination
 from gateway.protocol.gemini import decode, encode
 from gateway.protocol.history import EMPTY_TURN
 from gateway.protocol.names import legal_name
@@ -69,7 +70,7 @@ def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropp
             if part.get(key) and patching.is_foreign(decode.standard_base64(part[key]), to, memory):
                 patching.put(part, key, _own_signature(part[key], to))
                 if key not in part:
-                    dropped[seals.FOREIGN_REASONING] = None
+                    dropped[reasoning_state.FOREIGN_REASONING] = None
                     if part.get("thought"):
                         part.clear()
             if _get(part, "functionCall") and not step_has_call:
@@ -96,7 +97,11 @@ def _remove_tool_choice(body: Json) -> None:
 
 
 def _own_signature(envelope: str, to: Destination) -> str | None:
-    found = seals.seals_in(seals.unpack(envelope)) if seals.is_envelope(envelope) and not to.forget else []
+    found = (
+        reasoning_state.states_in(reasoning_state.unpack(envelope))
+        if reasoning_state.is_envelope(envelope) and not to.drop_reasoning
+        else []
+    )
     signature = next((seal.data.get("signature") for seal in reversed(found) if seal.issuer == to.issuer), None)
     return signature if isinstance(signature, str) else None
 

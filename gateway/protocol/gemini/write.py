@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.protocol import seals, sse, wire
+from gateway.protocol import reasoning_state, sse, wire
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, GatewayError
 from gateway.protocol.types import (
@@ -50,12 +50,12 @@ class GeminiWriter(Writer):
         self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, if it streams
         self._marks: Json = {}  # what each of its parts has beside the text
         self._sealed = False  # whether a block that no envelope describes yet has a seal
-        self._reason: str | None = None  # a relay's, taken from a chunk that proved not to be the last
+        self._reason: str | None = None  # a passthrough's, taken from a chunk that proved not to be the last
         self._blocks: list[Block] = []
         self._carried = 0  # how many of the blocks an envelope already describes
         self._citations: list[Citation] = []
         self._broken_call = False
-        self._ending: Json | None = None  # a relay's chunk with the finish reason
+        self._ending: Json | None = None  # a passthrough's chunk with the finish reason
 
     def write(self, event: Event) -> bytes:
         if type(event) is Delta:
@@ -74,7 +74,7 @@ class GeminiWriter(Writer):
                 self._citations += citations
         return b""
 
-    def relay(self, payload: Json) -> bytes:
+    def pass_event(self, payload: Json) -> bytes:
         payload["modelVersion"] = self.model
         ends = "promptFeedback" in payload and (payload["promptFeedback"] or {}).get("blockReason")
         for candidate in payload.get("candidates") or ():
@@ -94,7 +94,7 @@ class GeminiWriter(Writer):
         return self._frame(earlier)
 
     def finish(self, finish: Finish) -> bytes:
-        last = self.relay_whole(self._ending, finish) if self._ending else self._last([], finish)
+        last = self.pass_whole(self._ending, finish) if self._ending else self._last([], finish)
         if self._reason:
             first = next((candidate for candidate in last["candidates"] if not candidate.get("index")), None)
             if first is None:
@@ -118,7 +118,7 @@ class GeminiWriter(Writer):
             parts += filter(None, [self._ended(block)])
         return self._last(parts, finish)
 
-    def relay_whole(self, body: Json, finish: Finish) -> Json:
+    def pass_whole(self, body: Json, finish: Finish) -> Json:
         counted = "promptTokenCount" in (body.get("usageMetadata") or {}) or not body.get("candidates")
         return {**body, "modelVersion": self.model, **({} if counted else {"usageMetadata": _usage(finish.usage)})}
 
@@ -139,9 +139,9 @@ class GeminiWriter(Writer):
     def _envelope(self) -> str | None:
         if not self._sealed:
             return None
-        layout = seals.layout_of(self._blocks[self._carried :])
+        layout = reasoning_state.layout_of(self._blocks[self._carried :])
         self._carried, self._sealed = len(self._blocks), False
-        return seals.pack(layout)
+        return reasoning_state.pack(layout)
 
     def _last(self, parts: list[Json], finish: Finish) -> Json:
         if envelope := self._envelope():

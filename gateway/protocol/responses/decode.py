@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gateway.protocol import fields, openai_shapes, seals, stored, wire
+from gateway.protocol import fields, openai_shapes, reasoning_state, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -59,7 +59,7 @@ class _Reading(Notes):
 def decode(body: Json) -> Request:
     notes = _Reading()
     notes.drop_rest(body, _KNOWN)
-    stored.refuse_fields(body, _STORED)
+    stored_objects.refuse_fields(body, _STORED)
     _add_tools(body, "", notes)
     messages = [Message("system", (Text(text),))] if (text := string(body, "instructions")) else []
     if isinstance(body.get("input"), str):
@@ -138,7 +138,7 @@ def _item(item: Json, where: str, notes: _Reading) -> Message | None:
         case _ if kind in _HOSTED_TRACES:
             notes.drop(f"input.{kind}", item)  # the trace of a vendor-run tool; the answer after it stays
         case _:
-            stored.refuse_within(item, where)
+            stored_objects.refuse_within(item, where)
             if kind == "image_generation_call" and not item.get("result"):
                 raise stored_object(f"{where}.id")
             notes.block(where, f"an item of type {kind}", item)
@@ -157,9 +157,9 @@ def _message(item: Json, where: str, notes: Notes) -> Message:
 def _reasoning(item: Json, where: str, notes: Notes) -> Message:
     pieces = [string(part, "text", at) for key in ("summary", "content") for part, at in objects(item, key, where)]
     state = string(item, "encrypted_content", where)
-    if state and not seals.is_envelope(state):
+    if state and not reasoning_state.is_envelope(state):
         notes.signatures.append(state)
-    return Message("assistant", (Reasoning("\n\n".join(pieces), seals.unwrap(state)),))
+    return Message("assistant", (Reasoning("\n\n".join(pieces), reasoning_state.unwrap(state)),))
 
 
 def _content(holder: Json, key: str, where: str, notes: Notes) -> tuple[Text | Media, ...]:
@@ -173,7 +173,7 @@ def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
     if kind in _TEXTS:
         yield Text(need(part, _TEXTS[kind], str, where), mark)
         return
-    stored.refuse_within(part, where)
+    stored_objects.refuse_within(part, where)
     if kind in _LINKS and (kind == "input_image" or part.get(_LINKS[kind][0])):
         key, mime = _LINKS[kind]
         about = {"name": string(part, "filename", where), "detail": string(part, "detail", where), "cache": mark}
@@ -229,7 +229,7 @@ def _tools(holder: Json, where: str, namespace: str, notes: _Reading) -> Iterato
 
 
 def _note_vendor_tool(spec: Json, kind: str, where: str, notes: Notes) -> None:
-    stored.refuse_within(spec, where)
+    stored_objects.refuse_within(spec, where)
     if isinstance(spec.get("container"), str):
         raise stored_object(f"{where}.container")
     if kind in _SCHEMALESS_TOOLS:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from gateway.protocol import openai_shapes, schema
-from gateway.protocol.codec import Destination, Dropped
+from gateway.protocol.codec import Dropped
+from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import (
     Call,

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gateway.protocol import patching, seals
-from gateway.protocol.codec import Destination, Dropped, Memory
+from gateway.protocol import patching, reasoning_state
+from gateway.protocol.codec import Dropped, Memory
+from gateway.protocol.destination import Destination
 from gateway.protocol.errors import stored_object
 from gateway.protocol.responses import decode, encode
 from gateway.protocol.responses.write import OUR_ITEM
@@ -69,7 +70,7 @@ def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dro
             if own := patching.own_state(state, to):
                 yield from filter(None, [encode.sealed_item(own)])
             elif patching.is_foreign(state, to, memory) or not (state or (item.get("content") and not ours)):
-                dropped[seals.FOREIGN_REASONING], orphaned = None, True
+                dropped[reasoning_state.FOREIGN_REASONING], orphaned = None, True
             else:
                 yield item if state else {key: value for key, value in item.items() if key != "id"}
             continue

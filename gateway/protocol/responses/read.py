@@ -139,7 +139,7 @@ class ResponsesReader(Reader):
             return
         if item.call is None:
             item.call = self.calls.admit(given.get("call_id"), given["name"])
-            # Only a relay declares tools in these forms, and its client needs its calls in them.
+            # Only a passthrough declares tools in these forms, and its client needs its calls in them.
             form = {"namespace": str(given["namespace"])} if given.get("namespace") else {}
             self.blocks.open(item, replace(item.call, **form, **({"kind": "custom"} if "custom" in item.kind else {})))
         given["call_id"], given["name"] = item.call.id, item.call.name

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gateway.protocol import events, fields, openai_shapes, seals, sse, wire
+from gateway.protocol import events, fields, openai_shapes, reasoning_state, sse, wire
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, GatewayError
 from gateway.protocol.types import (
@@ -45,8 +45,8 @@ class ResponsesWriter(Writer):
         self._starts: list[int] = []  # of each message in the whole answer
         self._length = 0
         self._notes: list[list[Json]] = []  # each message's annotations
-        self._ending: Json | None = None  # a relay's last event
-        self._added: dict[Any, Json] = {}  # a relay's items by index, as they were announced
+        self._ending: Json | None = None  # a passthrough's last event
+        self._added: dict[Any, Json] = {}  # a passthrough's items by index, as they were announced
         self._parts: set[tuple[Any, Any]] = set()
         self._done: set[Any] = set()
 
@@ -70,7 +70,7 @@ class ResponsesWriter(Writer):
                 self._cite(citations)
         return b""
 
-    def relay(self, payload: Json) -> bytes:
+    def pass_event(self, payload: Json) -> bytes:
         kind, index = payload.get("type"), payload.get("output_index")
         if kind in _PARTS and (index, payload.get("content_index")) in self._parts:
             self._sequence = payload["sequence_number"] = self._sequence + 1  # nearly every event
@@ -89,7 +89,7 @@ class ResponsesWriter(Writer):
 
     def finish(self, finish: Finish) -> bytes:
         closing = self._begin() + self._end_text()
-        response = self.relay_whole(self._ending["response"], finish) if self._ending else self.finished(finish)
+        response = self.pass_whole(self._ending["response"], finish) if self._ending else self.finished(finish)
         response["output"] = response.get("output") or self.output
         if self._ending and len(self.output) < len(response["output"]):
             closing += self._finish_listed(response["output"])
@@ -126,7 +126,7 @@ class ResponsesWriter(Writer):
         self._cite(citations)
         return self.finished(finish)
 
-    def relay_whole(self, body: Json, finish: Finish) -> Json:
+    def pass_whole(self, body: Json, finish: Finish) -> Json:
         status = "incomplete" if finish.stop in _INCOMPLETE else "completed"
         return {**body, "status": status, "model": self.model, "usage": usage_field(finish.usage, body.get("usage"))}
 
@@ -172,7 +172,7 @@ class ResponsesWriter(Writer):
         return b"".join(self.event(kind, response=self._response("in_progress")) for kind in ("created", "in_progress"))
 
     def _left_out(self, kind: str, index: Any, payload: Json) -> bytes:
-        """The opening events that a relayed host omitted before this one. The SDK and Codex need them."""
+        """The opening events that the upstream omitted before this one. The SDK and Codex need them."""
         frames = b""
         if kind == "response.output_item.added" and payload.get("item"):
             self._added[index] = payload["item"]
@@ -203,7 +203,9 @@ class ResponsesWriter(Writer):
         for position, item in enumerate(output):
             index = announced.get(item.get("id"), position if position not in self._added else None)
             if index is not None and index not in self._done and item.get("id") not in finished:
-                frames.append(self.relay({"type": "response.output_item.done", "output_index": index, "item": item}))
+                frames.append(
+                    self.pass_event({"type": "response.output_item.done", "output_index": index, "item": item})
+                )
         return b"".join(frames)
 
     def _continues(self, block: Block) -> bool:
@@ -293,7 +295,7 @@ class ResponsesWriter(Writer):
                 id=f"rs{suffix}",
                 type="reasoning",
                 summary=summary,
-                encrypted_content=seals.wrap(block) if done else None,
+                encrypted_content=reasoning_state.wrap(block) if done else None,
             )
         if isinstance(block, Searched):
             action = {

@@ -1,0 +1,195 @@
+"""One worker at a time looks for trouble and sends what is new. What has been said is kept in the database."""
+
+import logging
+import secrets
+import time
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway import store
+from gateway.alerts import findings, webhook
+from gateway.alerts.findings import Finding
+from gateway.base import outbound, tasks
+from gateway.base.errors import InputError, NotFoundError
+from gateway.billing import money
+from gateway.store import options
+from models import Setting
+
+GAP_SECONDS, MAX_GAP_SECONDS = 4, 30
+IDLE_SECONDS, LEASE_SECONDS = 600, 300
+VERIFY_SECONDS = 6 * 3600
+MAX_RETRY_SECONDS = 600
+# Trouble is news again only after this long out of sight. A bad key is tried, and set aside, every few minutes.
+QUIET_SECONDS = {findings.KEY: 6 * 3600, findings.MODEL: 3600, findings.BALANCE: 0, findings.LEDGER: 0}
+_TIMER, _STATE = "alerts_timer", "alerts_state"
+# One of these moves with any change that could bring an alert.
+_GLANCE = f"""
+    SELECT value, config, health, (SELECT MAX(id) FROM credit_transactions), (SELECT MAX(id) FROM request_log)
+    FROM settings CROSS JOIN versions WHERE name = '{_TIMER}'"""
+
+log = logging.getLogger(__name__)
+
+
+class Timer(Struct):
+    not_before: float = 0
+    not_after: float = 0
+    marks: list[Any] = []
+
+
+class Alert(Struct):
+    id: str
+    kind: str
+    subject: str
+    message: str
+    at: float
+    seen_at: float
+    sent: bool = False
+
+    def shown(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("id", "kind", "subject", "message", "at")}
+
+
+class State(Struct):
+    alerts: dict[str, Alert] = {}
+    in_ledger: list[Finding] = []
+    verified_at: float = 0
+    delivered_at: float | None = None
+    error: str | None = None
+    failures: int = 0
+    retry_at: float = 0
+    failed_config: int = 0
+
+    def waiting(self) -> list[Alert]:
+        return [alert for alert in self.alerts.values() if not alert.sent]
+
+
+def configure(url: str | None = None, low_balance: str | None = None, format: str | None = None) -> None:
+    """Values are text as typed, and None keeps what is stored."""
+
+    def job() -> None:
+        webhook.save(url, low_balance, format)
+        fresh = [(_TIMER, _text(Timer())), (_STATE, _text(State()))]
+        Setting.insert_many(fresh, [Setting.name, Setting.value]).on_conflict_ignore().execute()
+
+    store.write(job)
+
+
+def remove() -> None:
+    if not store.write(Setting.delete().where(Setting.name.in_([webhook.OPTION, _TIMER, _STATE])).execute):
+        raise _not_set()
+
+
+def show() -> dict[str, Any] | None:
+    if not (hook := webhook.get()):
+        return None
+    state = _state()
+    return {
+        "host": hook.host,
+        "format": hook.chosen_format,
+        "low_balance": money.show(hook.low_balance),
+        "delivered_at": state.delivered_at,
+        "error": state.error,
+        "ledger_checked_at": state.verified_at or None,
+        "alerts": [{**alert.shown(), "sent": alert.sent} for alert in state.alerts.values()],
+    }
+
+
+def send_test() -> None:
+    if not (hook := webhook.get()):
+        raise _not_set()
+    alert = Alert(secrets.token_hex(8), "test", "", "This is a test. Alerts will arrive here.", time.time(), 0)
+    try:
+        webhook.deliver(hook, [alert.shown()])
+    except outbound.UnreachableError as error:
+        raise InputError(f"The webhook at {hook.host} did not take the alert: {error}.") from None
+
+
+def check() -> None:
+    """For a worker's timer. While nothing changes it is one read."""
+    for stored, *marks in store.rows(_GLANCE):
+        timer, now = msgspec.json.decode(stored, type=Timer), time.time()
+        if now < timer.not_before or (marks == timer.marks and now < timer.not_after):
+            return
+        lease = _text(Timer(now + LEASE_SECONDS))
+        if not _move_timer(stored, lease):
+            return
+        wait: float = GAP_SECONDS
+        try:
+            wait = _round(now, config=marks[0])
+        finally:
+            # On a busy gateway a round has more to read, so rounds come less often and keep to a small share of a core.
+            end = time.time()
+            gap = min(max(50 * (end - now), GAP_SECONDS), MAX_GAP_SECONDS)
+            _move_timer(lease, _text(Timer(end + gap, end + wait, marks)))
+
+
+def _round(now: float, config: int) -> float:
+    """Returns the seconds until the next round, should nothing change."""
+    if not (hook := webhook.get()):
+        return IDLE_SECONDS
+    state = _state()
+    if now - state.verified_at >= VERIFY_SECONDS:
+        state.in_ledger, state.verified_at = tasks.offload(findings.in_ledger), now
+    _merge(state, state.in_ledger + tasks.offload(lambda: findings.current(now, hook.low_balance)), now)
+    # A change of settings may have mended the webhook.
+    if state.waiting() and (now >= state.retry_at or config != state.failed_config):
+        _save(state)  # if the worker dies now, the alerts go again under the same ids
+        _send(hook, state, config)
+    _save(state)
+    return state.retry_at - now if state.waiting() else IDLE_SECONDS
+
+
+def _merge(state: State, found: list[Finding], now: float) -> None:
+    for kind, identity, subject, message in found:
+        new = Alert(secrets.token_hex(8), kind, subject, message, now, now)
+        state.alerts.setdefault(f"{kind}:{identity}", new).seen_at = now
+    state.alerts = {
+        name: alert
+        for name, alert in state.alerts.items()
+        if not alert.sent or now - alert.seen_at <= QUIET_SECONDS[alert.kind]
+    }
+
+
+def _send(hook: webhook.Webhook, state: State, config: int) -> None:
+    """As many as fit one message, with low balances last. The rest go in the next round."""
+    batch: list[Alert] = []
+    size = 0
+    for alert in sorted(state.waiting(), key=lambda alert: alert.kind == findings.BALANCE):
+        size += len(alert.message.encode()) + 1
+        if batch and size > webhook.MAX_TEXT_BYTES:
+            break
+        batch.append(alert)
+    try:
+        webhook.deliver(hook, [alert.shown() for alert in batch])
+    except outbound.UnreachableError as error:
+        state.error, state.failures, state.failed_config = str(error), state.failures + 1, config
+        state.retry_at = time.time() + min(GAP_SECONDS * 2**state.failures, MAX_RETRY_SECONDS)
+        log.warning("The webhook at %s did not take an alert, which will be sent again: %s", hook.host, error)
+        return
+    for alert in batch:
+        alert.sent = True
+    state.delivered_at, state.error, state.failures, state.retry_at = time.time(), None, 0, 0
+
+
+def _move_timer(before: str, after: str) -> bool:
+    move = Setting.update(value=after).where((Setting.name == _TIMER) & (Setting.value == before))
+    return bool(store.write(move.execute, durable=False))
+
+
+def _state() -> State:
+    return msgspec.convert(options.get(_STATE, {}), State)
+
+
+def _save(state: State) -> None:
+    """Not through `options`, whose writes make every worker rebuild its routing table."""
+    store.write(Setting.update(value=_text(state)).where(Setting.name == _STATE).execute, durable=False)
+
+
+def _text(value: Struct) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _not_set() -> NotFoundError:
+    return NotFoundError("No webhook is set. `gateway alert set URL` sets one.")

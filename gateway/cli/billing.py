@@ -1,0 +1,155 @@
+"""`gateway credit`, `ledger`, `usage` and `log`."""
+
+from typing import Any
+
+import click
+
+from gateway.accounts import keys, users
+from gateway.base import parsing
+from gateway.billing import holds, ledger, money
+from gateway.cli import common
+from gateway.cli.common import Command, Group
+from gateway.usage import reports, request_log, rollups
+
+# So that `-5` reaches the amount's own check, and is not taken for an option.
+AMOUNTS = {"ignore_unknown_options": True}
+_entry = common.combine(
+    click.argument("user"),
+    click.argument("dollars"),
+    click.option("--note"),
+    click.option("--reference", help="Your own id for this entry. Giving it again changes nothing."),
+)
+_limit = click.option("--limit", type=click.IntRange(1, 10**9), default=1000, show_default=True)
+_filters = common.combine(
+    click.option("--user"),
+    click.option("--key", metavar="KEY", help="Its id, or the key itself."),
+    click.option("--model", help="The name that was billed."),
+    click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC."),
+    click.option("--until", metavar="YYYY-MM-DD", help="The last day, in UTC."),
+)
+
+
+@click.group(cls=Group)
+def credit() -> None:
+    """Change a balance."""
+
+
+@credit.command(context_settings=AMOUNTS)
+@_entry
+def add(user: str, dollars: str, note: str | None, reference: str | None) -> None:
+    """Add credit, and print the new balance."""
+    _adjust(user, money.parse(dollars), note, reference)
+
+
+@credit.command(context_settings=AMOUNTS)
+@_entry
+def remove(user: str, dollars: str, note: str | None, reference: str | None) -> None:
+    """Take credit back with a new entry, and print the new balance."""
+    _adjust(user, -money.parse(dollars), note, reference)
+
+
+@click.group("ledger", cls=Group)
+def ledger_() -> None:
+    """The books."""
+
+
+@ledger_.command()
+@common.as_json
+def verify(as_json: bool) -> None:
+    """Exit 0 only if every balance equals the sum of its entries."""
+    wrong = ledger.verify()
+    if as_json:
+        common.print_json({"ok": not wrong, "mismatches": wrong})
+    elif wrong:
+        common.print_rows(wrong, False)
+    else:
+        click.echo("Every balance equals its entries.")
+    if wrong:
+        raise click.ClickException("These balances differ from their entries.")
+
+
+@ledger_.command("list")
+@click.argument("user", required=False)
+@click.option("--charges/--no-charges", default=True, help="Without them, only payments and your own entries.")
+@click.option("--before", type=click.IntRange(0, 2**63 - 1), metavar="ID", help="Go on from this entry.")
+@_limit
+@common.as_json
+def list_entries(user: str | None, as_json: bool, **given: Any) -> None:
+    """List entries, newest first."""
+    columns = ("id", "created_at", "user", "kind", "amount", "model", "note", "reference")
+    common.print_rows(reports.entries(users.find(user).id if user else None, **given), as_json, columns)
+
+
+@click.command(cls=Command)
+@click.option("--by", multiple=True, metavar="|".join(rollups.GROUPS), help="May be repeated. By default, user,model.")
+@_filters
+@common.as_json
+def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Total requests, tokens, charges and upstream cost."""
+    groups = " ".join(by).replace(",", " ").split() or ["user", "model"]
+    rows = rollups.totals(groups, **_filtered(**given))
+    used = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]  # the table is wide
+    common.print_rows(rows, as_json, used)
+
+
+@click.group(cls=Group)
+def log() -> None:
+    """The request log. It holds no prompt or answer."""
+
+
+@log.command("list")
+@_filters
+@click.option("--provider")
+@click.option("--outcome", metavar="|".join(reports.OUTCOMES))
+@click.option("--before", metavar="REQUEST_ID", help="Go on from this request.")
+@_limit
+@common.as_json
+def list_requests(as_json: bool, **given: Any) -> None:
+    """List requests, newest first."""
+    columns = (
+        "id",
+        "created_at",
+        "user",
+        "model",
+        "served_model",
+        "outcome",
+        "status",
+        "context",
+        "cost",
+        "duration_ms",
+    )
+    rows = reports.requests(**_filtered(**given))
+    for row in () if as_json else rows:
+        row["context"] = f"{row['context_used']} of {row['context_window'] or '?'}"
+    common.print_rows(rows, as_json, columns)
+
+
+@log.command("show")
+@click.argument("request_id")
+@common.as_json
+def show_request(request_id: str, as_json: bool) -> None:
+    """Show one request by its X-Request-Id: its attempts, dropped fields and bill."""
+    common.print_record(reports.request(request_id), as_json)
+
+
+@log.command()
+@click.option("--days", type=click.FloatRange(0), required=True, help="How many days of requests to keep.")
+def prune(days: float) -> None:
+    """Delete older requests, and print how many. Their charges, bills and usage totals stay."""
+    click.echo(request_log.prune(days))
+
+
+def _filtered(user: str | None, key: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:
+    start, end = parsing.period(since, until)
+    user_id, key_id = users.find(user).id if user else None, keys.find(common.secret(key)).id if key else None
+    return rest | {"user_id": user_id, "key_id": key_id, "since": start, "until": end}
+
+
+def _adjust(name: str, amount: int, note: str | None, reference: str | None) -> None:
+    user_id = users.find(name).id
+    if not ledger.adjust(user_id, amount, note, reference):
+        common.note("That reference was posted before, so nothing changed.")
+    click.echo(money.show(holds.funds(user_id)[0]))
+
+
+COMMANDS = (credit, ledger_, usage, log)

@@ -1,0 +1,31 @@
+"""The price options that the commands for providers and models share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gateway.billing.pricing import price_config
+from gateway.cli import common
+
+
+def _price_option(name: str) -> Callable[[Any], Any]:
+    unit = "for each search" if name == "search" else "per million tokens"
+    return click.option(
+        f"--{name.replace('_', '-')}-price", metavar="DOLLARS", help=f"Dollars {unit}; `none` clears it."
+    )
+
+
+options = common.combine(
+    *map(_price_option, price_config.NAMES),
+    click.option("--long-context", metavar="TIERS", help="Prices above a prompt size: `200k input=6 output=22.5`."),
+    click.option("--service-tiers", metavar="TIERS", help="Multipliers of the price: `priority=2 flex=0.5`."),
+    click.option("--upstream-cost", metavar="PRICES", help="What the vendor charges you: `input=1 output=4`."),
+)
+
+
+def with_prices(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's options, with the price options gathered under `prices`."""
+    names = {f"{name}_price": name for name in price_config.NAMES} | {name: name for name in price_config.RULES}
+    rest = {option: value for option, value in given.items() if option not in names}
+    return rest | {"prices": {name: given[option] for option, name in names.items()}}

@@ -1,0 +1,1 @@
+"""Help for the programs that call the gateway: the settings that `gateway connect` prints."""

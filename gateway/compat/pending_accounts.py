@@ -1,0 +1,3 @@
+"""Rows for the table in moved.py."""
+
+MOVED: dict[str, str] = {}

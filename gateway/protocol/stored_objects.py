@@ -1,0 +1,47 @@
+"""Refusing references to objects stored at a vendor, since customers share vendor accounts."""
+
+import re
+from collections.abc import Iterable
+
+from gateway.protocol.errors import stored_object
+from gateway.protocol.wire import Json
+
+_REFERENCES = {
+    *("file_id", "file_ids", "container_id", "vector_store_ids", "skill_id", "tunnel_id", "knowledge_id"),
+    "cached_content",
+}
+_USERS_OWN = ("input", "arguments", "parameters", "input_schema", "headers")  # any key may occur in these
+# A vendor opens gs://, ms://, file:// and the like with the operator's rights.
+_STORED_LINK = re.compile(
+    r"\s*(?:(?!https?:)[a-z][\w+.-]{0,20}://|https?://[^/]*generativelanguage\.googleapis\.com|files/)", re.IGNORECASE
+)
+
+
+def refuse_fields(body: Json, names: Iterable[str]) -> None:
+    for name in names:
+        if body.get(name):
+            raise stored_object(name)
+
+
+def refuse_within(holder: Json, where: str) -> None:
+    """For content whose shape the gateway does not know in full."""
+    pending: list = [holder]
+    while pending:
+        node = pending.pop()
+        if type(node) is list:
+            pending += node
+        elif type(node) is dict:
+            for key, value in node.items():
+                if value and key in _REFERENCES:
+                    raise stored_object(f"{where}.{key}")
+                if key not in _USERS_OWN:
+                    pending.append(value)
+
+
+def refuse_link(link: object, where: str) -> None:
+    if isinstance(link, str) and _STORED_LINK.match(link):
+        raise stored_object(where)
+
+
+def is_web_address(link: str) -> bool:
+    return link.lstrip()[:8].lower().startswith(("http://", "https://"))

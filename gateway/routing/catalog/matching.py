@@ -1,0 +1,198 @@
+"""Matching providers to catalog entries, and storing the routes that follow.
+
+The routes live in the database and the catalog in a file, which another machine on that database may lack. There a
+change leaves the routes as they are and marks the match as due, for a machine that has the file to catch up on.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from itertools import takewhile
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from peewee import chunked
+
+from gateway import store
+from gateway.base import tasks
+from gateway.base.errors import InputError
+from gateway.routing import presets
+from gateway.routing.catalog import models_dev
+from gateway.routing.catalog.models_dev import Catalog, Entry
+from gateway.store import options
+from gateway.upstreams import urls
+from models import Provider
+
+T = TypeVar("T")
+MIN_COVERAGE = 0.8
+MIN_SHARED = 2
+_DUE = "catalog_match_due"
+_APPLIED = "catalog_applied"  # when the newest catalog that has been matched was fetched
+_COLUMNS = "model, kind, format, endpoint, facts, host_matched"
+_VENDORS = {preset.catalog_id for preset in presets.PRESETS.values()}
+
+_entries: ContextVar[Catalog] = ContextVar("the catalog of the change in progress")
+
+
+def configure(job: Callable[[], T]) -> T:
+    """Change the configuration, and match again in the same transaction. The catalog is read before it, once."""
+    entries = _entries.get(None)
+    if entries is None:
+        entries = tasks.offload(models_dev.cached)
+
+    def change() -> T:
+        token = _entries.set(entries)
+        try:
+            result = job()
+            rematch()
+            return result
+        finally:
+            _entries.reset(token)
+
+    return store.configure(change)
+
+
+def rematch() -> None:
+    """Call inside `configure`, if the rest of the job needs the routes."""
+    if entries := _entries.get():
+        _match_all(entries, rewrite=False)
+    else:
+        options.put(_DUE, True)
+
+
+def apply(entries: Catalog, fetched_at: float) -> None:
+    """Bring every provider's routes up to a new catalog."""
+    for provider, entry_id, _ in _matches(entries):
+        if entry := entries.get(entry_id or _vendors_entry(provider, entries)):
+            entry.routes  # noqa: B018  parsed now, so that the write lock is not held for it
+
+    def job() -> None:
+        _match_all(entries, rewrite=True)
+        options.put(_APPLIED, fetched_at)
+
+    store.configure(job)
+
+
+def catch_up() -> bool:
+    """Make a match that a crash, a restored backup or a machine without the catalog left undone.
+
+    False if this machine's copy is missing or turns out to be damaged.
+    """
+    fetched_at = models_dev.fetched_at()
+    is_newer = fetched_at > options.get(_APPLIED, 0)
+    if not (is_newer or options.get(_DUE)):
+        return bool(fetched_at)
+    entries = models_dev.cached()
+    if entries and is_newer:
+        apply(entries, fetched_at)
+    elif entries:
+        store.configure(lambda: _match_all(entries, rewrite=False))
+    return bool(entries)
+
+
+def known_entry(typed: str) -> str:
+    """Call inside `configure`."""
+    entries, wanted = _entries.get(), typed.strip().casefold()
+    if not entries:
+        raise InputError("This machine has no copy of the catalog yet. Run `gateway catalog refresh` first.")
+    entry_id = next((name for name in entries if name.casefold() == wanted), None)
+    if entry_id is None:
+        alike = sorted(name for name in entries if wanted in name.casefold() or name.casefold() in wanted)[:8]
+        raise InputError(f"The catalog has no entry {typed.strip()!r}." + f" It has {', '.join(alike)}." * bool(alike))
+    return entry_id
+
+
+def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str | None, str]:
+    """The entry for a provider with these upstream models, and why."""
+    if pin := provider.catalog_pin:
+        return pin, "pinned" if pin in entries else "pinned, but gone from the catalog; its last routes are kept"
+    here, same, other = urls.origin(provider.base_url), {}, {}
+    for entry_id, entry in entries.items():
+        shared = entry.models.keys() & models
+        coverage = len(shared) / len(models) if models else 0
+        if entry.origin == here and (shared or not models):
+            score = 2 + coverage + 0.2 * _similarity(provider.name, f"{entry_id} {entry.name}")
+            # A subscription plan often shares its vendor's URL and models, but has no prices.
+            same[entry_id] = (round(score, 9), *_path_fit(entry.api or "", provider.base_url), "plan" not in entry_id)
+        elif coverage >= MIN_COVERAGE and len(shared) >= MIN_SHARED:
+            score = coverage + 0.3 * _similarity(provider.name, f"{entry_id} {entry.name}")
+            # Among equals, a relay is likeliest to be like its own URL, and then like the models' maker.
+            other[entry_id] = (round(score, 9), _suits_path(entry, min(shared), provider), entry_id in _VENDORS)
+    if same:
+        best = max(same, key=same.__getitem__)
+        closest = max(same, key=lambda entry_id: same[entry_id][1])
+        doubt = f"; the base URL is closer to {closest}, which can be pinned" * (same[closest][1] > same[best][1])
+        return best, f"same host, score {same[best][0]:.2f}{doubt}"
+    # A known vendor behind a relay or mirror is still that vendor.
+    own = _vendors_entry(provider, entries)
+    if own and (not models or not models.isdisjoint(entries[own].models)):
+        return own, "the vendor's preset"
+    if other:
+        best = max(other, key=other.__getitem__)
+        return best, f"another host, score {other[best][0]:.2f}"
+    return None, f"no entry fits; names routed by prefix use {own}" if own else "no entry fits"
+
+
+def _vendors_entry(provider: Provider, entries: Catalog) -> str:
+    name = provider.preset or presets.at_host(provider.base_url) or ""
+    ids = (presets.PRESETS[name].catalog_id, name) if name in presets.PRESETS else ()
+    return next((entry_id for entry_id in ids if entry_id in entries), "")
+
+
+def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, str]]:
+    configured: dict[int, set[str]] = defaultdict(set)
+    for provider_id, model in store.rows(
+        "SELECT provider_id, COALESCE(upstream_model, name) FROM mapping_targets JOIN mappings m ON m.id = mapping_id"
+    ):
+        if "*" not in model:
+            configured[provider_id].add(model.removeprefix("models/"))
+    for provider in list(Provider.select()):
+        yield provider, *match(provider, configured[provider.id], entries)
+
+
+def _match_all(entries: Catalog, *, rewrite: bool) -> None:
+    """A provider without a `catalog_why` is new, or its URL or preset is, so its routes are always written."""
+    for provider, entry_id, why in _matches(entries):
+        changed = rewrite or provider.catalog_why is None or entry_id != provider.catalog_entry
+        if changed and (entry_id is None or entry_id in entries):
+            # With no match, the vendor's entry lists none of the configured models, so it reaches only other names.
+            _store_routes(provider, entries.get(entry_id or _vendors_entry(provider, entries)))
+        if (entry_id, why) != (provider.catalog_entry, provider.catalog_why):
+            provider.catalog_entry, provider.catalog_why = entry_id, why
+            provider.save()
+    if options.get(_DUE):
+        options.put(_DUE, False)
+
+
+def _similarity(name: str, other: str) -> float:
+    ours, theirs = (set(re.findall("[a-z0-9]+", text.lower())) for text in (name, other))
+    return len(ours & theirs) / max(len(ours), len(theirs)) if ours and theirs else 0
+
+
+def _path_fit(api: str, base_url: str) -> tuple[int, int]:
+    """The more leading segments in common the better, then the fewer left over."""
+    theirs, ours = (urlsplit(url).path.lower().strip("/").split("/") for url in (api, base_url))
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(theirs, ours, strict=False))))
+    return shared, shared - len(theirs)
+
+
+def _suits_path(entry: Entry, model: str, provider: Provider) -> bool:
+    named = urls.format_named_by(provider.base_url)
+    route = models_dev.describe(entry, model) if named else None
+    return route is not None and route.format == named
+
+
+def _store_routes(provider: Provider, entry: Entry | None) -> None:
+    """Most days change few of an entry's models, so only the difference is written."""
+    wanted = {
+        (*route, bool(route.endpoint and urls.same_host(route.endpoint, provider.base_url)))
+        for route in (entry.routes if entry else ())
+    }
+    found = store.rows(f"SELECT id, {_COLUMNS} FROM catalog_routes WHERE provider_id = ?", (provider.id,))
+    for ids in chunked([row[0] for row in found if tuple(row[1:]) not in wanted], 500):
+        store.execute(f"DELETE FROM catalog_routes WHERE id IN ({', '.join('?' * len(ids))})", ids)
+    for rows in chunked(sorted(wanted - {tuple(row[1:]) for row in found}, key=lambda row: row[0]), 100):
+        slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(rows))
+        values = [value for row in rows for value in (provider.id, *row)]
+        store.execute(f"INSERT INTO catalog_routes (provider_id, {_COLUMNS}) VALUES {slots}", values)

@@ -1,0 +1,202 @@
+"""The cached copy of models.dev, and what it says of a model."""
+
+import json
+import re
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError
+from gateway.billing import money
+from gateway.billing.pricing import prices
+from gateway.protocol.fields import EFFORTS, MAX_TOKENS
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.routing import presets
+from gateway.upstreams import urls
+
+FILE_NAME = "catalog.json"
+_KINDS = {"reranking": "rerank"}
+_RESPONSES_SDKS = ("@ai-sdk/openai", "@ai-sdk/azure", "@ai-sdk/xai")
+_PRICES = ("input", "output", "cache_read", "cache_write")
+# These entries have no URL, since their SDKs know it.
+_SDK_URLS = {
+    **{preset.catalog_id: preset.url for preset in presets.PRESETS.values()},
+    "aihubmix": "https://aihubmix.com/v1",
+    "cerebras": "https://api.cerebras.ai/v1",
+    "cohere": "https://api.cohere.ai/compatibility/v1",
+    "deepinfra": "https://api.deepinfra.com/v1/openai",
+    "perplexity": "https://api.perplexity.ai",
+    "togetherai": "https://api.together.xyz/v1",
+    "venice": "https://api.venice.ai/api/v1",
+    "vercel": "https://ai-gateway.vercel.sh/v1",
+}
+
+
+class Listing(NamedTuple):
+    """What the catalog says of one model at one provider."""
+
+    model: str
+    kind: str
+    format: str
+    endpoint: str | None
+    facts: str  # JSON: limits, flags, reasoning options and prices
+
+
+class Entry(Struct, dict=True):
+    """Models stay unparsed until their entry is matched, which keeps reading the whole file cheap."""
+
+    models: dict[str, Raw]
+    name: str | None = None
+    npm: str | None = None
+    api: str | None = None
+
+    @cached_property
+    def origin(self) -> object:
+        return urls.origin(self.api or "")
+
+    @cached_property
+    def routes(self) -> list[Listing]:
+        return [listing for model in self.models if (listing := describe(self, model))]
+
+
+Catalog = dict[str, Entry]
+
+
+def path() -> Path:
+    return store.settings().data_dir / FILE_NAME
+
+
+def parse(data: bytes) -> Catalog:
+    """An entry of an unexpected shape is passed over. A file with no usable entry is an error."""
+    try:
+        listed = msgspec.json.decode(data, type=dict[str, Raw])
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"That is not a models.dev catalog: {error}") from None
+    catalog = {}
+    for entry_id, raw in listed.items():
+        try:
+            entry = msgspec.json.decode(raw, type=Entry)
+        except (ValueError, RecursionError):
+            continue
+        if entry.models and entry_id.isprintable():
+            catalog[entry_id] = Entry(entry.models, entry.name or "", entry.npm, entry.api or _SDK_URLS.get(entry_id))
+    if not any(describe(entry, model) for entry in catalog.values() for model in entry.models):
+        raise InputError("That is not a models.dev catalog: it lists no provider with models.")
+    return catalog
+
+
+def cached() -> Catalog:
+    try:
+        return parse(path().read_bytes())
+    except (OSError, InputError):
+        return {}
+
+
+def fetched_at() -> float:
+    """0 if this machine has no copy."""
+    return path().stat().st_mtime if path().exists() else 0
+
+
+def describe(entry: Entry, model_id: str) -> Listing | None:
+    """None if the model's listing makes no sense."""
+    try:
+        model = json.loads(bytes(entry.models[model_id]), parse_float=Decimal)
+        override = model.get("provider") or {}
+        endpoint = _endpoint(override.get("api") or entry.api or "")
+        kind = inputs.name(model.get("type") or "chat")
+        wire_format = _format(override.get("npm") or entry.npm or "", override.get("shape"), endpoint)
+        return Listing(inputs.name(model_id), _KINDS.get(kind, kind), wire_format, endpoint, json.dumps(_facts(model)))
+    except (AttributeError, TypeError, ValueError, KeyError, ArithmeticError, RecursionError, InputError):
+        return None
+
+
+def _endpoint(api: str) -> str | None:
+    """None also for a template, whose blanks only the operator can fill."""
+    try:
+        return None if "${" in api else inputs.url(api)
+    except InputError:
+        return None
+
+
+def _format(npm: str, shape: str | None, endpoint: str | None) -> str:
+    url_path = urlsplit(endpoint or "").path
+    if "anthropic" in npm or re.search("/anthropic|/messages", url_path):
+        return ANTHROPIC
+    if not url_path.endswith("/openai") and (re.search("google|vertex", npm) or re.search("/google|/v1beta", url_path)):
+        return GEMINI
+    if shape:
+        return RESPONSES if shape == "responses" else CHAT
+    return RESPONSES if npm in _RESPONSES_SDKS or url_path.endswith("/responses") else CHAT
+
+
+def _facts(model: dict[str, Any]) -> dict[str, Any]:
+    limit = model.get("limit") or {}
+    context, output = _tokens(limit.get("context")), _tokens(limit.get("output"))
+    controls = {option["type"]: option for option in model.get("reasoning_options") or ()}
+    efforts = [level for level in controls.get("effort", {}).get("values") or () if level in EFFORTS]
+    budget, interleaved = controls.get("budget_tokens", {}), model.get("interleaved")
+    accepted = (model.get("modalities") or {}).get("input")
+    flags = {
+        "context_window": context,
+        # An output limit as large as the window is no limit that a request could use.
+        "output_limit": output if output and output < (context or MAX_TOKENS) else None,
+        "sampling": "never" if model.get("temperature") is False else None,
+        "thinking": [] if model.get("reasoning") is False else None,
+        "efforts": efforts or None,
+        "min_budget": _tokens(budget.get("min")),
+        "max_budget": _tokens(budget.get("max")),
+        "reasoning_field": "reasoning_content" if interleaved == {"field": "reasoning_content"} else None,
+        "inputs": _inputs(accepted) if accepted else None,
+    }
+    modes = (model.get("experimental") or {}).get("modes") or {}
+    return {
+        "flags": {name: value for name, value in flags.items() if value is not None},
+        "controls": list(controls),
+        "prices": _sheet(model.get("cost") or {}),
+        "modes": {name: _sheet(mode.get("cost") or {}) for name, mode in modes.items()},
+    }
+
+
+def _inputs(listed: list[str]) -> list[str]:
+    kinds: list[str] = [kind for kind in ("image", "pdf", "audio", "video") if kind in listed]
+    return [*kinds, "file"] if "pdf" in kinds else kinds
+
+
+def _tokens(value: Any) -> int | None:
+    number = _number(value)
+    return int(number) if 1 <= number <= MAX_TOKENS else None
+
+
+def _number(value: Any) -> Decimal:
+    """A file that has been through other tools may hold `8000.0` or `"1.5"`. What is no number counts as 0."""
+    try:
+        number = Decimal(value) if type(value) in (int, Decimal, str) else Decimal(0)
+    except InvalidOperation:
+        return Decimal(0)
+    return number if number.is_finite() else Decimal(0)
+
+
+def _sheet(cost: dict[str, Any]) -> dict[str, Any]:
+    """A price of zero means a free trial or a subscription, and is not one to sell at."""
+    sheet: dict[str, Any] = {name: price for name in _PRICES if (price := _price(cost.get(name)))}
+    if "input" not in sheet:
+        return {}
+    tiers = [
+        {"above": size, **tier_sheet}
+        for tier in cost.get("tiers") or ()
+        if (size := _tokens((tier.get("tier") or {}).get("size"))) and "output" in (tier_sheet := _sheet(tier))
+    ]
+    return sheet | ({"tiers": sorted(tiers, key=lambda tier: tier["above"])} if tiers else {})
+
+
+def _price(value: Any) -> str | None:
+    number = _number(value)
+    nanos = round(number * money.NANO) if 0 < number <= prices.MAX_PRICE_DOLLARS else 0
+    return money.show(nanos) if nanos else None

@@ -1,0 +1,1 @@
+"""What requests used: the request log, running totals, reports and metrics."""

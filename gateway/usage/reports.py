@@ -1,0 +1,198 @@
+"""Reading accounts, the ledger and the request log. To page a list, pass the id of its last row."""
+
+import json
+import time
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from peewee import JOIN, fn
+
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import NotFoundError
+from gateway.base.parsing import timestamp
+from gateway.billing import limits, money
+from gateway.billing.ledger import COUNTS
+from gateway.billing.pricing.prices import MILLION, NAMES
+from gateway.protocol import wire
+from gateway.usage import request_log
+from models import ApiKey, CreditTransaction, Group, Hold, RequestLog, User
+
+OUTCOMES = ("ok", "failed", "cancelled", "refused")
+_OPERATORS_ONLY = ("upstream_cost", "provider", "upstream_format")
+_PUBLIC_IN_ATTEMPT = ("model", "ms", "status", "kind")
+
+Row = dict[str, Any]
+
+
+def accounts(user_id: int | None = None, *, search: str = "", after: int = 0, limit: int | None = None) -> list[Row]:
+    """Oldest first. `search` finds part of a name."""
+    held = Hold.select(fn.COALESCE(fn.SUM(Hold.amount), 0)).where(Hold.user == User.id)
+    query = User.select(User, held.alias("held"), Group.name.alias("group_name"), Group.multiplier)
+    query = query.join(Group, JOIN.LEFT_OUTER).where(User.id > after if user_id is None else User.id == user_id)
+    if search.strip():
+        query = query.where(User.folded.contains(inputs.fold(search)))
+    return [
+        {
+            "id": row["id"],
+            "name": row["name"],
+            "balance": money.show(row["balance"]),
+            "held": money.show(int(row["held"])),
+            "unlimited": row["unlimited"],
+            "enabled": row["enabled"],
+            "is_admin": row["is_admin"],
+            "group": row["group_name"],
+            "multiplier": money.show_factor(row["multiplier"] if row["group_name"] else MILLION),
+            **limits.show(row),
+            "created_at": timestamp(row["created_at"]),
+        }
+        for row in store.dicts(query.order_by(User.id).limit(limit))
+    ]
+
+
+def api_keys(
+    *, user_id: int | None = None, key_id: int | None = None, after: int = 0, limit: int | None = None
+) -> list[Row]:
+    query = _named(ApiKey).where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
+    return [
+        {
+            "id": row["id"],
+            "user": row["user_name"],
+            "name": row["name"],
+            "hint": row["hint"],
+            "state": _key_state(row),
+            **limits.show(row),
+            "created_at": timestamp(row["created_at"]),
+        }
+        for row in store.dicts(query.order_by(ApiKey.id).limit(limit))
+    ]
+
+
+def entries(
+    user_id: int | None, limit: int = 50, *, before: int | None = None, charges: bool = True, for_customer: bool = False
+) -> list[Row]:
+    """An account's ledger or everyone's, newest first. Without `charges`, only payments and the operator's entries."""
+    ledger = CreditTransaction
+    page = ledger.select(ledger.id).order_by(ledger.id.desc()).limit(limit)
+    if user_id is not None:
+        page = page.where(ledger.user == user_id)
+    if before is not None:
+        page = page.where(ledger.id < before)
+    if not charges:
+        page = page.where(ledger.kind != "usage")
+    found = store.dicts(_named(ledger).where(ledger.id.in_(page)).order_by(ledger.id.desc()))
+    return [_entry(row, for_customer) for row in found]
+
+
+def requests(
+    user_id: int | None = None,
+    limit: int = 50,
+    *,
+    before: str | None = None,
+    key_id: int | None = None,
+    model: str | None = None,
+    provider: str | None = None,
+    outcome: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    for_customer: bool = False,
+) -> list[Row]:
+    """The request log, newest first. `model` is the name that was billed. A blank filter is no filter."""
+    log = RequestLog
+    if key_id is not None and user_id is None:  # only the index by user holds keys
+        user_id = ApiKey.select(ApiKey.user).where(ApiKey.id == key_id).scalar() or 0
+    tests = _equal(
+        (log.user, user_id),
+        (log.key_id, key_id),
+        (log.billed_model, _text(model)),
+        (log.provider, None if for_customer else _text(provider)),
+        (log.outcome, _text(outcome) and inputs.choice(outcome or "", OUTCOMES, "outcome")),
+    )
+    ends = [end for end in (_text(before), None if until is None else request_log.id_at(until)) if end]
+    tests += [log.id < min(ends)] if ends else []
+    page = log.select(log.id).where(log.id >= request_log.id_at(since or 0), *tests).order_by(log.id.desc())
+    found = store.dicts(_named(log).where(log.id.in_(page.limit(limit))).order_by(log.id.desc()))
+    return [_request(row, for_customer) for row in found]
+
+
+def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> Row:
+    """One request with its bill. Once the log is pruned, it is what the ledger knows, and `pruned` is true."""
+    request_id, ledger = (_text(request_id) or "").lower(), CreditTransaction
+    logged = store.dicts(_named(RequestLog).where(RequestLog.id == request_id, *_equal((RequestLog.user, user_id))))
+    query = _named(ledger).where(ledger.reference == f"request:{request_id}", *_equal((ledger.user, user_id)))
+    charges = store.dicts(query)
+    if not logged and not charges:
+        raise NotFoundError("No request has that id.")
+    row = logged[0] if logged else _from_charge(request_id, charges[0])
+    prices = json.loads(charges[0]["prices"]) if charges else None
+    bill = _lines(charges[0], prices) if prices else []
+    return _request(row, for_customer) | {"pruned": not logged, "prices": prices, "bill": bill}
+
+
+def _lines(charge: Row, prices: Mapping[str, str]) -> list[Row]:
+    """Each line is exact. The charge is their sum, rounded up to a nano-dollar."""
+    lines = []
+    for bucket, name in zip(COUNTS, NAMES, strict=True):
+        if count := charge[bucket]:
+            price = prices.get(name, "0")
+            amount = count * Decimal(price) / (1 if name == "search" else MILLION)
+            lines.append({"bucket": bucket, "count": count, "price": price, "amount": f"{amount.normalize():f}"})
+    return lines
+
+
+def _equal(*pairs: tuple[Any, Any]) -> list[Any]:
+    return [column == value for column, value in pairs if value is not None]
+
+
+def _text(typed: str | None) -> str | None:
+    return wire.storable((typed or "").strip()) or None
+
+
+def _key_state(row: Row) -> str:
+    if not row["enabled"]:
+        return "revoked" if row["revoked"] else "disabled"
+    return "expired" if row["expires_at"] is not None and row["expires_at"] <= time.time() else "enabled"
+
+
+def _named(table: type[ApiKey | CreditTransaction | RequestLog]) -> Any:
+    """Its rows, each with its user's name."""
+    return table.select(table, User.name.alias("user_name")).join(User)
+
+
+def _from_charge(request_id: str, charge: Row) -> Row:
+    row = {name: charge.get(name) for name in ("user_name", *RequestLog._meta.sorted_field_names)}
+    billed = {"id": request_id, "billed_model": charge["model"], "cost": -charge["amount"]}
+    return row | billed | {"dropped": "[]", "attempts": "[]"}
+
+
+def _entry(row: Row, for_customer: bool) -> Row:
+    row["user"] = row.pop("user_name")
+    shown = row | {
+        "amount": money.show(row["amount"]),
+        "upstream_cost": money.show(row["upstream_cost"]),
+        "created_at": timestamp(row["created_at"]),
+        "prices": json.loads(row["prices"]) if row["prices"] else None,
+        "request_id": row["reference"].removeprefix("request:") if row["kind"] == "usage" else None,
+    }
+    return _public(shown) if for_customer else shown
+
+
+def _request(row: Row, for_customer: bool) -> Row:
+    row["user"] = row.pop("user_name")
+    shown: Row = row | {
+        "created_at": timestamp(row["created_at"]),
+        "cost": money.show(row["cost"]),
+        "upstream_cost": money.show(row["upstream_cost"]),
+        "context_used": sum(row[name] for name in COUNTS if name != "searches"),
+        "dropped": json.loads(row["dropped"]),
+        "attempts": json.loads(row["attempts"]),
+    }
+    if not for_customer:
+        return shown
+    attempts = [{name: tried.get(name) for name in _PUBLIC_IN_ATTEMPT} for tried in shown["attempts"]]
+    return _public(shown) | {"attempts": attempts}
+
+
+def _public(row: Row) -> Row:
+    return {name: value for name, value in row.items() if name not in _OPERATORS_ONLY}

@@ -1,0 +1,90 @@
+"""Who asked for what, what served it, and how it ended. Never a prompt or an answer."""
+
+import secrets
+import time
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from gateway import store
+from gateway.base import parsing
+from gateway.billing.ledger import COUNTS, Charge, counts_of
+from gateway.protocol.types import Usage
+from gateway.usage import rollups
+
+
+class Entry(Struct, frozen=True):
+    """The fields are the log's columns."""
+
+    id: str
+    created_at: float
+    user_id: int
+    key_id: int
+    model: str
+    outcome: str
+    status: int | None = None
+    error: str | None = None
+    served_model: str | None = None
+    provider: str | None = None
+    route: str | None = None
+    client_format: str | None = None
+    upstream_format: str | None = None
+    stream: bool = False
+    context_window: int | None = None
+    first_token_ms: int | None = None
+    duration_ms: int | None = None
+    dropped: str = "[]"
+    attempts: str = "[]"
+    billed_model: str = ""
+
+
+_COLUMNS = (*Entry.__struct_fields__, "estimated", "cost", "upstream_cost", *COUNTS)
+_PRUNE_BATCH = 500
+_INSERT = f"""INSERT INTO request_log ({", ".join(_COLUMNS)})
+              VALUES ({", ".join("?" * len(_COLUMNS))}) ON CONFLICT (id) DO NOTHING"""
+
+
+def new_id() -> str:
+    """Sorts by time, which keeps the indexes compact and lets the log be paged by id."""
+    return id_at(time.time()) + secrets.token_hex(7)
+
+
+def id_at(moment: float) -> str:
+    return f"req_{int(moment * 1_000_000):014x}"
+
+
+def record(entry: Entry, charge: Charge | None = None, *, replace: bool = False) -> None:
+    """Call inside a write. A request is logged, and added to the totals, once. `replace` corrects an uncharged one."""
+    if replace:
+        columns = ", ".join(Entry.__struct_fields__)
+        for old in store.rows(f"DELETE FROM request_log WHERE id = ? RETURNING {columns}", (entry.id,)):
+            _add_up(Entry(*old), _billed(None), -1)
+    billed = _billed(charge)
+    if store.execute(_INSERT, (*astuple(entry), bool(charge and charge.estimated), *billed)):
+        _add_up(entry, billed, 1)
+
+
+def prune(days: float) -> int:
+    """Delete requests older than this, and return how many. Their charges and totals stay."""
+    cutoff, total = id_at(max(0, time.time() - days * parsing.DAY)), 0
+    oldest = "SELECT id FROM request_log WHERE id < ? ORDER BY id LIMIT ?"
+    while store.rows(oldest, (cutoff, 1)):
+        began = time.monotonic()
+        total += store.write(
+            lambda: store.execute(f"DELETE FROM request_log WHERE id IN ({oldest})", (cutoff, _PRUNE_BATCH))
+        )
+        time.sleep(time.monotonic() - began)  # leaves the write lock to settlements for half of the time
+    return total
+
+
+def _billed(charge: Charge | None) -> tuple[int, ...]:
+    usage = charge.usage if charge else Usage()
+    costs = (charge.cost, charge.upstream_cost) if charge else (0, 0)
+    return (*costs, *counts_of(usage))
+
+
+def _add_up(entry: Entry, billed: tuple[int, ...], sign: int) -> None:
+    first_token = entry.first_token_ms
+    counts = (1, entry.outcome == "failed", entry.outcome == "refused", first_token is not None, first_token or 0)
+    sums = [sign * value for value in (*counts, *billed)]
+    rollups.add(entry.user_id, entry.key_id, entry.billed_model, entry.created_at, sums)
