@@ -5,14 +5,13 @@ from datetime import UTC, datetime
 
 from flask import Blueprint, Response, request
 
-from gateway import customers
+from gateway.accounts.keys import Caller
 from gateway.api import replies, request_parsing
 from gateway.billing import limits
 from gateway.protocol import fields
 from gateway.protocol.translate import CODECS
 from gateway.protocol.types import ModelCard
-from gateway.relay.bill import scopes_of
-from gateway.routing import table
+from gateway.routing import price_list, table
 
 routes = Blueprint("discovery", __name__)
 
@@ -26,7 +25,7 @@ def health() -> Response:
 @routes.get("/v1beta/models")
 def models() -> Response:
     caller = request_parsing.caller(request)
-    cards = customers.cards(table.current(caller.config_version), scopes_of(caller))
+    cards = price_list.cards(table.current(caller.config_version), _scopes(caller))
     return replies.json(CODECS[request_parsing.format_of(request)].model_list(cards))
 
 
@@ -37,9 +36,13 @@ def model(name: str) -> Response:
     caller = request_parsing.caller(request)
     routing, name = table.current(caller.config_version), fields.model_name(name)
     route = routing.route(name, routing.kind_of(name))
-    limits.check_model(scopes_of(caller), name, route.name)
+    limits.check_model(_scopes(caller), name, route.name)
     card = next((card for card in routing.cards() if card.name == name), None)
     if card is None:
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
         card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
     return replies.json(CODECS[request_parsing.format_of(request)].model_entry(card))
+
+
+def _scopes(caller: Caller) -> tuple[limits.Scope, ...]:
+    return limits.scopes(caller.user_id, caller.user_limits, caller.key_id, caller.key_limits)

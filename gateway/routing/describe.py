@@ -17,13 +17,9 @@ from gateway.routing.targets import Target, Upstream
 from gateway.upstreams import urls
 from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
 
-_KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
-
 
 def url_of(target: Target, *, stream: bool = False) -> str:
-    if target.kind == "chat":
-        return urls.generation(target.root, target.format, target.model, stream=stream)
-    return urls.join(target.root, _KIND_PATHS[target.kind])
+    return target.url(stream=stream)
 
 
 def route(name: str, table: RoutingTable) -> dict[str, Any]:
@@ -178,7 +174,7 @@ def _target(target: Target) -> dict[str, Any]:
         "provider": target.upstream.name,
         "model": target.model,
         "format": target.format,
-        "url": url_of(target) if target.root else None,
+        "url": target.url() if target.root else None,
         "active": target.upstream.active,
         "priority": target.priority,
         "weight": target.weight,

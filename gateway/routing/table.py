@@ -206,6 +206,7 @@ class RoutingTable:
             why | {"price": price_why},
             facts,
             kind,
+            format_is_guess=why["format"] is targets.GUESSED,
         )
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+from gateway.base.messages import Message
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol import profiles, quirks
 from gateway.protocol.profiles import Profile
@@ -20,8 +21,11 @@ KINDS = ("chat", "embedding", "rerank")
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 600.0  # an unstreamed reply is silent for as long as the model thinks
 _FAMILIES = ((r"claude-", ANTHROPIC), (r"gemini-", GEMINI), (r"gpt-[56]|o[34]|codex", RESPONSES))
-GUESSED = "the default, as no rule named a format"
-_BY_FAMILY = "the model's family, as the catalog shows several formats at this provider"
+GUESSED = Message("the default, as no rule named a format", code="format_guessed")
+_BY_FAMILY = Message(
+    "the model's family, as the catalog shows several formats at this provider", code="format_from_family"
+)
+_KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
 
 
 @dataclass(frozen=True)
@@ -85,10 +89,17 @@ class Target:
     why: dict[str, str]
     facts: dict[str, Any]
     kind: str
+    format_is_guess: bool = False  # no rule named the format
 
     @property
     def issuer(self) -> str:
         return f"{self.upstream.issuer}:{self.format}"
+
+    def url(self, stream: bool = False) -> str:
+        """Where a call to this target goes."""
+        if self.kind == "chat":
+            return urls.generation(self.root, self.format, self.model, stream=stream)
+        return urls.join(self.root, _KIND_PATHS[self.kind])
 
 
 def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Listing | None:
@@ -120,7 +131,7 @@ def choose_endpoint(
     # A model too new for the catalog is served where the others of its format are, unless the base URL leads elsewhere.
     if listing is None and (sibling := upstream.listed_formats.get(wire_format)):
         is_on_the_way = urlsplit(upstream.base_url).path in ("", urlsplit(sibling.endpoint or "").path)
-        listing = sibling if is_on_the_way or format_why == _BY_FAMILY else None
+        listing = sibling if is_on_the_way or format_why is _BY_FAMILY else None
     root, root_why = choose_root(upstream, wire_format, listing)
     return wire_format, root, {"format": format_why, "url": root_why}
 

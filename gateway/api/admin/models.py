@@ -2,7 +2,6 @@
 
 from flask import Blueprint, Response
 
-from gateway import customers
 from gateway.accounts import users
 from gateway.api import arguments
 from gateway.api.admin import common
@@ -10,7 +9,7 @@ from gateway.api.admin.common import ID, done
 from gateway.api.arguments import switch, text
 from gateway.protocol import fields
 from gateway.protocol.wire import Json
-from gateway.routing import describe, mappings, table
+from gateway.routing import describe, mappings, price_list, table
 
 routes = Blueprint("models", __name__)
 _OWN: dict[str, arguments.Reader] = {"kind": text, "enabled": switch, "default": switch, "web_search": switch}
@@ -89,7 +88,7 @@ def remove_target(name: str, target_id: int) -> Response:
 @routes.get("/prices")
 def list_prices() -> Response:
     user = arguments.query({"user": text}).get("user")
-    return common.listed(lambda: customers.price_list(users.find(user).id if user else None))
+    return common.listed(lambda: price_list.price_list(users.find(user).id if user else None))
 
 
 def _options(given: Json) -> tuple[mappings.TargetOptions, mappings.Options]:
