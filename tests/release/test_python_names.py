@@ -48,6 +48,8 @@ def old_calls(parameters):
 
 def call_problem(value, parameters):
     """Why one of the release's calls would fail now, or reach the wrong parameter."""
+    if isinstance(value, property):  # it stands in for a renamed method, which only an instance can reach
+        return None
     try:
         # A wrapper is judged by what it takes itself, not by what it passes on.
         signature = inspect.signature(value, follow_wrapped=not inspect.isfunction(value))
