@@ -1,4 +1,8 @@
-"""What a format must provide. A fifth format is one more folder that fills in a Codec."""
+"""The interface that each wire format implements: a Codec, with its Reader and Writer.
+
+A new format is a folder that defines a Codec. It is named in `types.FORMATS`, registered in `translate.CODECS`, and
+given default flags in `profiles.FORMAT_DEFAULTS`.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -17,19 +21,23 @@ from gateway.protocol.wire import Json
 
 # Names of what was left out on the way upstream, in order and without repeats.
 Dropped = dict[str, None]
-# What the gateway remembered from earlier replies: a signature's issuer, or a Chat turn's layout by its first call id.
+# Reasoning state that the gateway stored from earlier replies. It maps a signature to its issuer, and the id of a Chat
+# turn's first tool call to that turn's layout (see reasoning_state.py).
 Memory = Mapping[str, Any]
 
 
 class Reader(ABC):
-    """Reads one upstream reply into events. It also mends each payload in place, for a passthrough to pass on."""
+    """Reads one upstream reply into neutral events, which collect in `blocks`.
+
+    It also repairs each payload in place, so that a passthrough can forward it.
+    """
 
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         self.blocks = Blocks()
         self.calls = calls
         self.issuer = issuer
-        self.signatures: list[str] = []
-        self.counts: Json = {}
+        self.signatures: list[str] = []  # those in the reply, so that their issuer can be stored
+        self.counts: Json = {}  # usage, under the vendor's own names
         self.stop: Stop | None = None  # set when the upstream has said why it stopped
         self.detail: str | None = None
         self.ended = False  # set by the format's last frame
@@ -51,10 +59,10 @@ class Reader(ABC):
         """The usage reported so far."""
 
     def on_done(self) -> None:  # noqa: B027
-        """The stream sent `[DONE]`, which means nothing in most formats."""
+        """Handle the stream's `[DONE]` line, which means nothing in most formats."""
 
     def close(self) -> Stop | None:
-        """End the reply. None means that the upstream never finished it."""
+        """Close the open blocks and return the stop reason, or None if the upstream never finished the reply."""
         if self.stop is not None:
             self.blocks.close_all(cut=self.stop == "length")
             if self.stop in ("stop", "tool_calls"):
@@ -62,45 +70,55 @@ class Reader(ABC):
         return self.stop
 
     def refuse(self, body: Json) -> NoReturn:
-        """A whole reply is not an answer. Some hosts send any of their error envelopes under status 200."""
+        """Raise the error for an unstreamed reply that holds no answer. Some hosts send errors with status 200."""
         if any(body.get(name) for name in ("error", "message", "msg", "detail", "base_resp")):
             raise failures.error_in(body)
         raise failures.UpstreamError("server", "its reply holds no answer")
 
     def seal(self, data: Json) -> ReasoningState:
+        """Label opaque vendor data as reasoning state issued by this upstream."""
         return ReasoningState(self.issuer, data)
 
 
 class Writer(ABC):
-    """Writes one reply to a client, from events or from frames in its own format. It outlives failed attempts."""
+    """Writes one reply in the client's format, from neutral events or from a passthrough's own frames.
+
+    One writer serves all of a request's attempts, including those that fail.
+    """
 
     media_type = "text/event-stream"
-    aborts_on_error = False
+    aborts_on_error = False  # whether to break the connection after an error in a stream
 
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
         self.model = reply.request.model
 
     @abstractmethod
-    def write(self, event: Event) -> bytes: ...
+    def write(self, event: Event) -> bytes:
+        """The stream's bytes for one neutral event, which may be none yet."""
 
     @abstractmethod
     def pass_event(self, payload: Json) -> bytes:
-        """Pass a frame on. Those that would tell the client that the reply is whole wait for `finish`."""
+        """Forward one event of a passthrough. Events that tell the client the reply is complete wait for `finish`."""
 
     @abstractmethod
-    def finish(self, finish: Finish) -> bytes: ...
+    def finish(self, finish: Finish) -> bytes:
+        """The frames that end a successful stream."""
 
     @abstractmethod
-    def ping(self) -> bytes: ...
+    def ping(self) -> bytes:
+        """A keep-alive frame that this format's clients accept."""
 
     @abstractmethod
-    def fail(self, error: GatewayError) -> bytes: ...
+    def fail(self, error: GatewayError) -> bytes:
+        """The frames that report an error inside a stream."""
 
     @abstractmethod
-    def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json: ...
+    def whole(self, blocks: Sequence[Block], citations: Sequence[Citation], finish: Finish) -> Json:
+        """The body of an unstreamed, translated reply."""
 
     def pass_whole(self, body: Json, finish: Finish) -> Json:
+        """The body of an unstreamed passthrough, under the model name that the client asked for."""
         return {**body, "model": self.model}
 
     def streams_error(self, error: GatewayError) -> bool:
@@ -109,23 +127,26 @@ class Writer(ABC):
 
 
 class Codec(Struct, frozen=True, kw_only=True):
+    """One wire format: the functions that convert it, and the limits that apply at all of its hosts."""
+
     decode: Callable[[Json], Request]
     encode: Callable[[Request, destination.Destination, Dropped], Json]
-    # Changes the client's own body, in place, from what was asked to what was fitted.
+    # Edits a passthrough's body in place, given the request as the client sent it and as it was fitted to the model.
     patch: Callable[[Json, Request, Request, destination.Destination, Memory, Dropped], None]
     reader: type[Reader]
     writer: type[Writer]
     error_body: Callable[[GatewayError], Json]
     model_list: Callable[[Sequence[ModelCard]], Json]
     model_entry: Callable[[ModelCard], Json]
-    tool_names: re.Pattern[str]
-    client_ids: re.Pattern[str]
+    tool_names: re.Pattern[str]  # the names that its upstreams accept
+    client_ids: re.Pattern[str]  # the tool-call ids that its clients accept
     sampling: tuple[str, ...]  # the parameters that every host of the format knows, by their Chat names
-    default_thinking: tuple[str, ...]
-    efforts: tuple[str, ...]
+    default_thinking: tuple[str, ...]  # the thinking forms to use where the profile names none
+    efforts: tuple[str, ...]  # the effort levels to use where the profile names none
     inputs: tuple[str, ...]  # kinds of media that the format carries inline
-    linked_inputs: tuple[str, ...]  # and by URL
-    min_limit: int = 1
-    needs_limit: bool = False
-    opens_with_user: bool = False
-    carries_state: bool = True  # whether its clients return an opaque field
+    linked_inputs: tuple[str, ...]  # kinds of media that it carries by URL
+    choices_param: str = "n"  # the field that asks for several answers, as errors name it
+    min_limit: int = 1  # the smallest output limit that it accepts
+    needs_limit: bool = False  # whether a request must state an output limit
+    opens_with_user: bool = False  # whether the first message must be the user's
+    carries_state: bool = True  # whether its clients send reasoning state back; if not, the gateway stores it

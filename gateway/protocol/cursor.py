@@ -1,4 +1,4 @@
-"""Bodies that arrive on the Chat route in another shape, as Cursor is reported to send them."""
+"""Decodes requests that arrive on the Chat route with Responses or Messages shapes, as Cursor is reported to send."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document")
 
 
 def departs(body: Json) -> bool:
+    """Whether a body on the Chat route uses another format's shapes, and so needs this module's `decode`."""
     if not body.get("messages"):
         return "input" in body
     choice = body.get("tool_choice")
@@ -25,7 +26,7 @@ def departs(body: Json) -> bool:
 
 
 def decode(body: Json) -> Request:
-    """Such a request is always translated, and answered as Chat."""
+    """Decode a mixed-format body. The request is never a passthrough, and its reply is written as Chat."""
     request = _mixed(body) if body.get("messages") else _responses_shaped(body)
     nested = {fields.string(fields.section(tool, "custom", at), "name", at) for tool, at in objects(body, "tools")}
     # Cursor takes a free-text call as a function call whose arguments are the raw text.
@@ -61,15 +62,15 @@ def _mixed(body: Json) -> Request:
     messages = [message for message, _ in objects(body, "messages")]
     if body.get("system"):
         messages.insert(0, {"role": "system", "content": body["system"]})
-    textbook = {key: value for key, value in body.items() if key != "system"}
-    textbook["messages"] = [{"role": "user"} if _is_anthropic(message) else message for message in messages]
-    textbook["tools"] = list(_nested_tools(body))
+    standard = {key: value for key, value in body.items() if key != "system"}
+    standard["messages"] = [{"role": "user"} if _is_anthropic(message) else message for message in messages]
+    standard["tools"] = list(_nested_tools(body))
     match body.get("tool_choice"):
         case {"name": name}:
-            textbook["tool_choice"] = {"type": "function", "function": {"name": name}}
+            standard["tool_choice"] = {"type": "function", "function": {"name": name}}
         case {"type": "auto" | "any" | "none" as mode}:
-            textbook["tool_choice"] = mode
-    request = chat.CODEC.decode(textbook)
+            standard["tool_choice"] = mode
+    request = chat.CODEC.decode(standard)
     foreign = [message for message in messages if _is_anthropic(message)]
     if not foreign:
         return request

@@ -6,14 +6,14 @@ from gateway.protocol.profiles import Profile
 
 
 class Destination(Struct, frozen=True, kw_only=True):
-    """Where one attempt goes, and on what terms."""
+    """The upstream and model of one attempt, with the gateway's restrictions on the request."""
 
     format: str
     model: str
-    issuer: str
+    issuer: str  # identifies this upstream in the reasoning state that it issues
     profile: Profile
     credit_limit: int | None = None  # an output limit below the one asked for, because credit is short
-    may_search: bool = True
-    always_search: bool = False
-    ask_usage: bool | None = True  # None leaves `stream_options` as the client sent it
+    may_search: bool = True  # False when web searches have no price and so must not run
+    always_search: bool = False  # offer web search even if the client did not
+    ask_usage: bool | None = True  # whether to ask a Chat stream for usage; None leaves `stream_options` as sent
     drop_reasoning: bool = False  # the upstream refused the reasoning state, so send none

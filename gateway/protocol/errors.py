@@ -1,9 +1,11 @@
-"""Errors as the client is told them. Each codec renders one in its own envelope."""
+"""Errors that are reported to the client. Each codec renders them in its own format."""
 
 import math
 
 
 class GatewayError(Exception):
+    """An error for the client, with its HTTP status. `param` names the request field at fault."""
+
     def __init__(
         self,
         status: int,
@@ -26,10 +28,12 @@ OVERLOADED = "overloaded"
 
 
 def invalid(param: str, problem: str) -> GatewayError:
+    """A 400 that names the field at fault."""
     return GatewayError(400, f"{param}: {problem}", param=param)
 
 
 def stored_object(param: str) -> GatewayError:
+    """The 400 for a field that refers to an object stored at a vendor."""
     return invalid(
         param,
         "this gateway is stateless and its customers share vendor accounts, so objects stored at a vendor "
@@ -38,5 +42,6 @@ def stored_object(param: str) -> GatewayError:
 
 
 def unavailable(message: str, *, code: str | None = None, retry_after: float | None = None) -> GatewayError:
+    """A 503, for a request that no upstream could serve."""
     # Never 502 or 504: Cloudflare replaces their bodies.
     return GatewayError(503, message, code=code, retry_after=retry_after)

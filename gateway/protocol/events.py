@@ -1,4 +1,4 @@
-"""The event grammar: blocks follow one another, each as Start, any Deltas, End."""
+"""Orders a reply's content into events. Blocks never overlap: each is a Start, any Deltas, then an End."""
 
 import re
 from bisect import bisect_left
@@ -25,8 +25,8 @@ from gateway.protocol.types import (
     Unknown,
 )
 
-# Limits that keep the work and the output in step with the reply's size.
-_MAX_CHECKS = 16  # of whether a call is whole. Only braces inside its strings make a check fail
+# Limits that keep the work and the output proportional to the reply's size.
+_MAX_CHECKS = 16  # attempts to parse a call's arguments so far. Only braces inside its strings make one fail
 _MAX_CITED = 4_000_000  # characters of sources, since one long address can be cited any number of times
 _MAX_SKIPPED = 16
 
@@ -38,17 +38,18 @@ class _Pending:
         self.block = block
         self.is_text = type(block) is Text
         self.pieces: list[str] = []
-        self.cited: list[Citation] = []  # to follow the block's end
+        self.cited: list[Citation] = []  # sent after the block's End
         self.checks: dict[int, bool] = {}  # whether a call was whole, by its number of pieces
         self.started = False
         self.closed = False
 
 
 class Blocks:
-    """Puts an upstream's blocks, however they interleave, into the grammar.
+    """Turns an upstream's content blocks, however they interleave, into an ordered series of events.
 
-    The oldest open block streams; later ones wait until it closes. A block starts with its first text, so an
-    upstream that fails before any has sent no content.
+    A reader calls `open`, `feed` and `close` with a key of its choice for each block, and `take` gives the events. The
+    oldest open block streams; later ones wait until it closes. A text block starts only with its first text, so an
+    upstream that fails before then has sent no content.
     """
 
     def __init__(self) -> None:
@@ -94,6 +95,7 @@ class Blocks:
         return key in self._open and bool(self._open[key].pieces)
 
     def is_complete_call(self, key: Hashable) -> bool:
+        """Whether an open tool call's arguments already form a whole JSON object."""
         pieces, checks = self._open[key].pieces, self._open[key].checks
         tail = "".join(piece[-64:] for piece in pieces[-8:])
         if len(pieces) not in checks and len(checks) < _MAX_CHECKS and tail.rstrip().endswith("}"):
@@ -101,7 +103,10 @@ class Blocks:
         return checks.get(len(pieces), False)
 
     def close(self, key: Hashable, *, cut: bool = False, **changes: Any) -> None:
-        """A call with no arguments gets `{}`, unless the output limit cut it off before they began."""
+        """Close a block and apply `changes` to its fields.
+
+        A call with no arguments gets `{}`, unless `cut` says that the output limit ended it before they began.
+        """
         if key not in self._open:
             return
         if isinstance(self._open[key].block, Call) and not self._open[key].pieces and not cut:
@@ -117,13 +122,13 @@ class Blocks:
             self.close(key, cut=cut and key == keys[-1])
 
     def add(self, block: Reasoning | Searched) -> None:
-        """A block that arrives whole and has no text to stream."""
+        """Add a block that arrives whole and has no text to stream."""
         key = object()
         self.open(key, block)
         self.close(key)
 
     def cite(self, citations: Iterable[Citation]) -> None:
-        """Sources for the text so far. Vendors' spans are not always inside it."""
+        """Attach citations to the text so far. Spans are clamped, because vendors' are not always inside the text."""
         kept = []
         for citation in citations:
             end = min(max(citation.end, 0), self.visible)
@@ -138,13 +143,17 @@ class Blocks:
             self._events.append(Cited(tuple(kept)))
 
     def skip(self, name: object) -> None:
-        """Content that has no neutral form. Its name is the upstream's word, and goes into a header and the log."""
+        """Report content that has no neutral form.
+
+        The name comes from the upstream and goes into a header and the log, so it is sanitised.
+        """
         name = re.sub(r"[^A-Za-z0-9_.-]", "_", str(name)[:60])
         if name not in self._skipped and len(self._skipped) < _MAX_SKIPPED:
             self._skipped.add(name)
             self._events.append(Unknown(name))
 
     def take(self) -> list[Event]:
+        """Return the events produced since the last call."""
         events, self._events = self._events, []
         return events
 
@@ -155,7 +164,7 @@ class Blocks:
     def _advance(self) -> None:
         while self._queue:
             head = self._queue[0]
-            if not head.started and (head.pieces or _stands_alone(head.block)):
+            if not head.started and (head.pieces or _starts_without_text(head.block)):
                 head.started = True
                 self._events.append(Start(head.block))
                 self._events += map(Delta, head.pieces)
@@ -169,7 +178,7 @@ class Blocks:
                 self._events.append(Cited(tuple(head.cited)))
 
 
-def _stands_alone(block: Block) -> bool:
+def _starts_without_text(block: Block) -> bool:
     return isinstance(block, Call | Searched) or (isinstance(block, Reasoning) and block.seal is not None)
 
 
@@ -181,17 +190,21 @@ def _whole(pending: _Pending) -> Block:
 
 
 def source_of(page: wire.Json) -> Source:
+    """The Source for a vendor's object that describes a web page."""
     return Source(str(page.get("url") or page.get("uri") or ""), str(page.get("title") or ""))
 
 
 def locate(citation: Citation, starts: Sequence[int]) -> tuple[int, Citation]:
-    """Which of the texts that begin at `starts` a citation ends in, and the citation counted from there."""
+    """Find the text in which a citation ends, given the offset at which each text starts.
+
+    Returns that text's index, and the citation with offsets counted from that text's start.
+    """
     index = max(bisect_left(starts, citation.end) - 1, 0)
     return index, Citation(citation.source, max(citation.start - starts[index], 0), citation.end - starts[index])
 
 
 def fold(events: Iterable[Event]) -> tuple[list[Block], list[Citation]]:
-    """The whole reply that a run of events describes."""
+    """Collect a reply's events into its finished blocks and citations."""
     blocks: list[Block] = []
     citations: list[Citation] = []
     for event in events:

@@ -1,4 +1,4 @@
-"""What an upstream's error means, in whichever of the many envelopes it came."""
+"""Classifies an upstream's error, whichever vendor's JSON shape it has."""
 
 import re
 from typing import Any, Literal
@@ -13,6 +13,8 @@ _REFUSED = (400, 415, 422)
 
 
 class UpstreamError(Exception):
+    """A failure reported by an upstream. `kind` says what went wrong, in the same terms for every vendor."""
+
     def __init__(
         self,
         kind: Kind,
@@ -62,14 +64,15 @@ _STALE_STATE = _any_of(
     "thought.signature.{0,20}(not valid|invalid)|of type 'reasoning' was provided without",
 )
 _MODERATED = _any_of("moderation|flagged|content.(policy|filter)|safety|usage guidelines")
-# A complaint about the request can quote it. A customer must not get a key set aside by choosing the right words.
+# An error about the request can quote the request. Such text is ignored, or a customer could put a key into cooldown
+# by sending the words of a key or quota error.
 _ABOUT_REQUEST = _any_of(
     "(unknown|unrecognized|unexpected|unsupported) (name|field|key|param|request|value)|extra inputs",
     r"input (should|tag)|invalid (value|type|schema|json)|^[\w-]+(\[\d+\]|\.\w+)\S*:",
 )
 _QUOTED = re.compile(r"(?<!\w)(['\"`]).*\1", re.DOTALL)
 _NO_MODEL = _any_of("model_not_found|model (does )?not exist|not a valid model|invalid model")
-# Status for errors that arrive inside a 200 with no number of their own.
+# The status to assume for an error that arrives inside a 200 reply and states none.
 _STATUS_OF_WORDS = (
     (_any_of("rate.?limit|slow_down|resource_exhausted"), 429),
     (_any_of("overloaded"), 529),
@@ -79,7 +82,7 @@ _STATUS_OF_WORDS = (
 
 
 def read_error(status: int, body: bytes, retry_after: float | None = None) -> UpstreamError:
-    """The error of a reply whose status is not a success."""
+    """Classify an HTTP reply whose status is not a success."""
     try:
         payload = wire.loads(body)
     except ValueError:
@@ -89,7 +92,7 @@ def read_error(status: int, body: bytes, retry_after: float | None = None) -> Up
 
 
 def error_in(payload: Any, status: int | None = None, retry_after: float | None = None) -> UpstreamError:
-    """The error in a parsed body or stream event."""
+    """Classify the error in a parsed body or stream event."""
     if isinstance(payload, list) and payload:
         payload = payload[0]
     outer = payload if isinstance(payload, dict) else {"message": payload}
@@ -104,13 +107,13 @@ def error_in(payload: Any, status: int | None = None, retry_after: float | None 
     status = status or _status_in(error, labels)
     code, param = error.get("code"), error.get("param")
     delay = re.search(r'"retryDelay":"(\d{1,9}(?:\.\d+)?)s"', details)
-    own_words = message
+    trusted_text = message
     if status in _REFUSED and _ABOUT_REQUEST.search(message):
-        own_words = ""
+        trusted_text = ""
     elif status in _REFUSED or status == 404:
-        own_words = _QUOTED.sub("", message)
+        trusted_text = _QUOTED.sub("", message)
     return UpstreamError(
-        _kind(status, f"{labels} {message}", f"{labels} {own_words}"),
+        _kind(status, f"{labels} {message}", f"{labels} {trusted_text}"),
         message,
         status=status,
         code=code[:100] if isinstance(code, str) else None,
@@ -120,7 +123,10 @@ def error_in(payload: Any, status: int | None = None, retry_after: float | None 
 
 
 def _wrapped_in(error: wire.Json) -> wire.Json:
-    """OpenRouter says only "Provider returned error", and Vertex may quote a whole envelope as its message."""
+    """Find a vendor's error nested inside a host's.
+
+    OpenRouter's own message is only "Provider returned error", and Vertex may quote a whole error body as its message.
+    """
     raw = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
     text = raw or error.get("message")
     if not isinstance(text, str):
@@ -139,8 +145,8 @@ def _status_in(error: wire.Json, labels: str) -> int:
     return next((status for words, status in _STATUS_OF_WORDS if words.search(labels)), 500)
 
 
-def _kind(status: int, said: str, own_words: str) -> Kind:
-    if status == 402 or _NO_QUOTA.search(own_words):
+def _kind(status: int, said: str, trusted_text: str) -> Kind:
+    if status == 402 or _NO_QUOTA.search(trusted_text):
         return "no_quota"
     if status == 429:
         # A prompt above the per-minute token limit: no wait will cure it.
@@ -149,9 +155,9 @@ def _kind(status: int, said: str, own_words: str) -> Kind:
         return "overflow"
     if status == 403 and _MODERATED.search(said):
         return "bad_request"
-    if status == 404 or _NO_MODEL.search(own_words):
+    if status == 404 or _NO_MODEL.search(trusted_text):
         return "no_model"
-    if status in (401, 403) or _BAD_KEY.search(own_words):
+    if status in (401, 403) or _BAD_KEY.search(trusted_text):
         return "bad_key"
     if status == 413:
         return "too_large"

@@ -1,4 +1,7 @@
-"""Reading a client's JSON: typed fields, and notes on what the neutral form cannot hold."""
+"""Helpers for decoders: read and validate the fields of a client's JSON, and record what translation would lose.
+
+`where` is always the JSON path of the object being read, for error messages.
+"""
 
 import mimetypes
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -29,7 +32,10 @@ _MAX_UNREAD_BYTES = 40_000  # so that base64 inside an unknown block cannot swel
 
 
 class Notes:
-    """Collects, while a request is decoded, what only a passthrough would keep."""
+    """Collects, while a request is decoded, the content that the neutral form cannot hold.
+
+    A passthrough keeps that content. A translation drops it or refuses the request.
+    """
 
     def __init__(self) -> None:
         self.dropped: dict[str, None] = {}
@@ -37,13 +43,15 @@ class Notes:
         self.signatures: list[str] = []
         self.hosted: list[str] = []
         self.unread_bytes = 0
-        self.effort: str | None = None  # one that is set in mid-conversation
+        self.effort: str | None = None  # a reasoning effort that is set in mid-conversation
 
     def drop(self, name: str, content: Any = None) -> None:
+        """Record something that a translation leaves out. `content` still counts towards the token estimate."""
         self.dropped[name] = None
-        self._weigh(content)
+        self._count_unread(content)
 
     def drop_rest(self, obj: Json, known: Set[str], prefix: str = "") -> None:
+        """Record every field of `obj` that is not `known` as left out, unless it is empty."""
         if not obj.keys() <= known:
             self.dropped.update(
                 (prefix + name, None)
@@ -52,10 +60,12 @@ class Notes:
             )
 
     def block(self, param: str, what: str, content: Any = None) -> None:
+        """Record something that cannot be left out without changing the meaning, so a translation is refused."""
         self.blockers.append((param, what[:100]))
-        self._weigh(content)
+        self._count_unread(content)
 
     def as_fields(self) -> Json:
+        """The notes as keyword arguments for Request."""
         return {
             "dropped": tuple(self.dropped),
             "blockers": tuple(self.blockers),
@@ -64,7 +74,7 @@ class Notes:
             "unread_bytes": self.unread_bytes,
         }
 
-    def _weigh(self, content: Any) -> None:
+    def _count_unread(self, content: Any) -> None:
         if content is not None:
             self.unread_bytes += min(len(wire.dumps(content)), _MAX_UNREAD_BYTES)
 
@@ -74,6 +84,7 @@ def path(where: str, key: str) -> str:
 
 
 def get(obj: Json, key: str, kind: type[T], where: str = "") -> T | None:
+    """An optional field of the given type. Another type is a 400."""
     value = obj.get(key)
     if value is None or type(value) is kind:
         return value
@@ -81,6 +92,7 @@ def get(obj: Json, key: str, kind: type[T], where: str = "") -> T | None:
 
 
 def need(obj: Json, key: str, kind: type[T], where: str = "") -> T:
+    """A required field of the given type."""
     value = obj.get(key)
     if type(value) is kind:
         return value
@@ -88,11 +100,13 @@ def need(obj: Json, key: str, kind: type[T], where: str = "") -> T:
 
 
 def string(obj: Json, key: str, where: str = "") -> str:
+    """An optional string, or "" if it is absent."""
     value = obj.get(key)
     return value if type(value) is str else get(obj, key, str, where) or ""
 
 
 def section(obj: Json, key: str, where: str = "") -> Json:
+    """An optional object, or an empty one if it is absent."""
     return get(obj, key, dict, where) or {}
 
 
@@ -106,7 +120,7 @@ def objects(obj: Json, key: str, where: str = "") -> Iterator[tuple[Json, str]]:
 
 
 def content(obj: Json, key: str, where: str, notes: N, read: Callable[[Json, str, N], Iterable[T]]) -> list[T | Text]:
-    """A string, or an array of which `read` turns each object into parts."""
+    """Read message content into parts. It is a string, or an array whose objects `read` converts."""
     value = obj.get(key)
     if type(value) is str:
         return [Text(value)]
@@ -115,13 +129,14 @@ def content(obj: Json, key: str, where: str, notes: N, read: Callable[[Json, str
     parts: list[T | Text] = []
     for item, at in objects(obj, key, where):
         if len(item) == 2 and item.get("type") == "text" and type(item.get("text")) is str:
-            parts.append(Text(item["text"]))  # the commonest by far, and alike in three formats
+            parts.append(Text(item["text"]))  # fast path: the commonest part, and alike in three formats
         else:
             parts += read(item, at, notes)
     return parts
 
 
 def strings(obj: Json, key: str, where: str = "") -> tuple[str, ...]:
+    """An optional array of strings. A lone string counts as an array of one."""
     value = obj.get(key)
     items = [] if value is None else [value] if isinstance(value, str) else value
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
@@ -139,7 +154,7 @@ def integer(obj: Json, key: str, low: int, high: int = MAX_TOKENS, where: str = 
 
 
 def sampling(obj: Json, names: dict[str, str], where: str = "") -> dict[str, float]:
-    """`names` maps each neutral name to the format's own."""
+    """Read the sampling parameters and check their ranges. `names` maps each neutral name to the format's own."""
     found = {}
     for name, key in names.items():
         if (value := obj.get(key)) is not None:
@@ -151,11 +166,12 @@ def sampling(obj: Json, names: dict[str, str], where: str = "") -> dict[str, flo
 
 
 def effort(obj: Json, key: str, where: str = "") -> str | None:
+    """An optional reasoning effort, in lower case."""
     return string(obj, key, where).strip().lower() or None
 
 
 def namespace(obj: Json, key: str, where: str) -> str:
-    """Bounded, because it is repeated in the name of each of its tools."""
+    """Read a tool namespace. Its length is limited because it is repeated in the name of each of its tools."""
     name = string(obj, key, where)
     if len(name) > MAX_NAME:
         raise invalid(path(where, key), f"must be at most {MAX_NAME} characters long")
@@ -170,14 +186,14 @@ def model_name(name: str) -> str:
 
 
 def cache_mark(obj: Json, where: str) -> CacheMark:
-    """Anthropic's mark, which OpenRouter taught other clients to write too, or OpenAI's."""
+    """Read a cache breakpoint: Anthropic's `cache_control`, which OpenRouter's clients also send, or OpenAI's."""
     if "cache_control" in obj and (mark := get(obj, "cache_control", dict, where)):
         return string(mark, "ttl", where + ".cache_control") or "default"
     return "default" if obj.get("prompt_cache_breakpoint") else ""
 
 
 def result(call_id: str, parts: Iterable[Part], mark: CacheMark = "", error: bool = False) -> Result:
-    """A mark on one of its parts moves to the result, where every format that has marks can carry it."""
+    """Build a tool result. A breakpoint on one of its parts moves to the result, since more formats allow it there."""
     shown = []
     for part in parts:
         if type(part) is Text or type(part) is Media:
@@ -187,7 +203,7 @@ def result(call_id: str, parts: Iterable[Part], mark: CacheMark = "", error: boo
 
 
 def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media:
-    """Media given as a data URL or an ordinary one. The gateway never fetches it."""
+    """Read media given as a data URL or an ordinary URL. The gateway never fetches it."""
     if link[:5].lower() != "data:":
         stored_objects.refuse_link(link, where)
         return Media(mimetypes.guess_type(link.partition("?")[0][-20:])[0] or default_mime, url=link, **more)
@@ -198,11 +214,12 @@ def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media
 
 
 def media_type(text: str) -> str:
+    """Normalise a MIME type: lower case, no parameters, and `image/jpeg` for `image/jpg`."""
     return text.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
 
 
 def file_media(data: str, name: str, where: str, cache: CacheMark) -> Media:
-    """OpenAI's `file_data`: a URL, or bare base64 whose type the file's name gives."""
+    """Read OpenAI's `file_data`: a URL, or bare base64 whose type is guessed from the file's name."""
     mime = mimetypes.guess_type(name[-20:])[0] or "application/pdf"
     if ":" in data[:24]:
         return linked_media(data, mime, where, name=name, cache=cache)
@@ -210,7 +227,7 @@ def file_media(data: str, name: str, where: str, cache: CacheMark) -> Media:
 
 
 def free_text_tool(spec: Json, where: str, namespace: str = "", kind: ToolKind = "custom") -> Tool:
-    """OpenAI's `custom` tool as a function of one string, with its grammar in the description."""
+    """Convert OpenAI's `custom` tool to a function with one string argument, whose description holds the grammar."""
     form = section(spec, "format", where)
     grammar = section(form, "grammar", where + ".format") or form
     about = "The tool's whole input, as raw text."
@@ -225,9 +242,11 @@ def free_text_tool(spec: Json, where: str, namespace: str = "", kind: ToolKind =
 
 
 def wrap_free_text(text: str) -> str:
+    """A free-text tool's input, as the JSON arguments of the function that stands for the tool."""
     return wire.to_text({"input": text})
 
 
 def unwrap_free_text(arguments: str) -> str:
+    """The reverse of `wrap_free_text`. Arguments of any other shape are returned unchanged."""
     text = (wire.to_object(arguments) or {}).get("input")
     return text if isinstance(text, str) else arguments

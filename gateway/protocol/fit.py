@@ -1,4 +1,4 @@
-"""A request's settings, fitted to one model. Translations and passthroughs share this step."""
+"""Adjusts a request's settings to what one model accepts. Both translations and passthroughs take this step."""
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ _OFF = Thinking(on=False)
 
 
 def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
-    """The most output that the request may produce, before credit has its say."""
+    """The most output tokens that the request may produce, before any reduction for lack of credit."""
     if request.limit is not None:
         return max(min(request.limit, profile.output_limit or request.limit), codec.min_limit)
     if profile.output_limit:
@@ -25,6 +25,10 @@ def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
 
 
 def fit_request(request: Request, to: Destination, codec: Codec, dropped: Dropped, *, passthrough: bool) -> Request:
+    """Fit the output limit, vendor-run tools, thinking, stop strings and sampling to the destination.
+
+    What is left out is named in `dropped`. What cannot be left out is a 400.
+    """
     profile = to.profile
     limit = None
     if to.credit_limit is not None:
@@ -50,12 +54,16 @@ def fit_request(request: Request, to: Destination, codec: Codec, dropped: Droppe
 
 
 def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, passthrough: bool) -> Request:
-    """A vendor-run tool that cannot run is left out beside others, since Codex offers one on every request."""
+    """Drop the vendor-run tools that this model cannot run, since Codex offers one on every request.
+
+    The request is refused instead if such a tool is forced, or if no other tool remains.
+    """
     search, choice = request.search, request.tool_choice
     able = to.profile.search == "always" or (to.profile.search == "alone" and not request.tools)
     lost = [] if passthrough else list(request.hosted)
     why = f"{to.model} cannot run this vendor tool"
-    # Where we know of no search, a passthrough's client may know better, so it keeps its own if searches have a price.
+    # A passthrough keeps its search tool even if the profile knows of no search, since the client may know better.
+    # Searches must still have a price.
     if search and not (to.may_search and (able or (passthrough and to.profile.search == "never"))):
         lost, search = [*lost, "web_search"], None
         why = "searches on this model have no price" if able and not to.may_search else why
@@ -86,7 +94,7 @@ def _fit_thinking(
     profile, asked = to.profile, request.thinking
     as_written = passthrough and thinking_rules.is_accepted(asked, profile)
     thinking = asked if as_written else thinking_rules.translate(asked, profile, codec)
-    # Only on Anthropic is the budget bound by the output limit, and only there has it rules of its own.
+    # Only Anthropic requires the budget to fit in the output limit, and restricts tools and prefill beside it.
     strict_budget = codec.needs_limit and thinking.budget is not None
     fitted: Thinking | None = thinking
     if limit and (strict_budget or to.credit_limit is not None):
@@ -105,7 +113,7 @@ def _fit_thinking(
 def _tools_forbid_thinking(
     request: Request, to: Destination, active: bool, strict_budget: bool, passthrough: bool
 ) -> bool:
-    """Where the two conflict, the tools win. If thinking cannot be turned off, the request cannot be served."""
+    """Whether thinking must be turned off to honour the request's tools. If it cannot be, a 400 may be raised."""
     profile = to.profile
     if request.tools and active and profile.tools == "unless_thinking":
         if profile.thinks == "always":
@@ -123,7 +131,10 @@ def _tools_forbid_thinking(
 
 
 def _turn_can_think(request: Request) -> bool:
-    """With a budget, Anthropic refuses a prefill, and an open tool loop that does not begin with its thinking."""
+    """Whether Anthropic would accept a thinking budget on this turn.
+
+    It refuses one with a prefill, or in an open tool loop that does not begin with its own thinking.
+    """
     messages = request.messages
     if messages[-1].role == "assistant":
         return False

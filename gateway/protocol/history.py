@@ -1,5 +1,8 @@
-"""Repair of a conversation for the model that reads it next. It depends on nothing but its arguments, and a
-turn's repair never depends on later turns, so prefix caches and signatures stay valid."""
+"""Repairs a conversation so that the upstream model accepts it: turn order, tool calls, reasoning and media.
+
+The result depends only on the arguments, and a turn's repair never depends on later turns. That keeps prompt caches and
+reasoning signatures valid as the conversation grows.
+"""
 
 import base64
 from collections import deque
@@ -21,7 +24,7 @@ NO_RESULT = "No result was recorded for this call."
 EMPTY_TURN = "(no content)"
 CONTINUE = "Continue."
 LEFT_OUT = "[{} left out: this model cannot read it]"
-_STAND_IN = (Text(NO_RESULT),)
+_MISSING_RESULT = (Text(NO_RESULT),)
 
 
 class _Turn(Struct):
@@ -33,16 +36,19 @@ class _Turn(Struct):
 def repair(
     request: Request, to: Destination, codec: Codec, names: ToolNames, dropped: Dropped, *, aside: bool = False
 ) -> Request:
-    """Afterwards the leading instructions are in `system`, no turn is empty, each call has a legal id and
-    name, and the user turn after it begins with its result.
+    """Return the request with a conversation that the destination accepts.
 
-    With `aside`, the last message is the gateway's own. It stays apart, so that all before it is as ever.
+    Afterwards the leading instructions are in `system`, no turn is empty, each call has a legal id and name, and the
+    user turn after a call begins with its result.
+
+    `aside` means that the gateway itself added the last message, as it does for compaction. That message is not merged
+    into another turn, so everything before it is encoded exactly as it would be without it.
     """
     given, ours = (request.messages[:-1], request.messages[-1:]) if aside else (request.messages, ())
     leading = next((i for i, message in enumerate(given) if message.role != "system"), 0)
     system = [part for message in given[:leading] for part in message.parts]
-    turns = _join(_pair(given[leading:], to, names, dropped))
-    # Media that the model cannot take is an error only in the user's newest words. Elsewhere it would lock the
+    turns = _merge_turns(_pair_calls_and_results(given[leading:], to, names, dropped))
+    # Media that the model cannot take is an error only in the user's newest turn. Elsewhere it would lock the
     # user out of the conversation.
     newest = next((turn for turn in reversed(turns) if turn.role != "system" and not aside), None)
     messages = [_message(turn, to, codec, dropped, turn is newest) for turn in turns]
@@ -69,7 +75,9 @@ def is_blank(text: str) -> bool:
     return not text or text.isspace()  # unlike strip, it copies nothing
 
 
-def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, dropped: Dropped) -> list[_Turn]:
+def _pair_calls_and_results(
+    messages: tuple[Message, ...], to: Destination, names: ToolNames, dropped: Dropped
+) -> list[_Turn]:
     """Group messages into turns, and move each result to the nearest earlier call with its id."""
     ids = UpstreamIds(to.profile.call_ids)
     turns: list[_Turn] = []
@@ -79,7 +87,7 @@ def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, drop
         if not turns or turns[-1].role != role:
             turns.append(_Turn(role, []))
         turn = turns[-1]
-        sealed = unsealed = False
+        kept_state = has_bare_reasoning = False
         for part in message.parts:
             if type(part) is Text:
                 if part.text and not part.text.isspace():
@@ -91,7 +99,7 @@ def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, drop
                 queue.append((turn, len(turn.results)))
                 call_id, name = ids.assign(part.id), names.upstream(part.name, part.namespace)
                 turn.parts.append(Call(call_id, name, part.arguments.strip() or "{}", cache=part.cache))
-                turn.results.append(Result(call_id, _STAND_IN))
+                turn.results.append(Result(call_id, _MISSING_RESULT))
             elif type(part) is Result:
                 if queue := waiting.get(part.id):
                     caller, index = queue.popleft()
@@ -101,19 +109,19 @@ def _pair(messages: tuple[Message, ...], to: Destination, names: ToolNames, drop
                     turn.parts += [inner for inner in part.parts if isinstance(inner, Media) or inner.text.strip()]
             elif type(part) is not Reasoning or (part.seal and part.seal.issuer == to.issuer and not to.drop_reasoning):
                 turn.parts.append(part)
-                sealed |= type(part) is Reasoning
+                kept_state |= type(part) is Reasoning
             elif to.profile.reasoning_field and part.text:
                 turn.parts.append(Reasoning(part.text))
             elif part.seal:
                 dropped[FOREIGN_REASONING] = None
             else:
-                unsealed = True
-        if unsealed and not sealed:  # beside a seal, it is only the client's copy of what the seal holds
+                has_bare_reasoning = True
+        if has_bare_reasoning and not kept_state:  # beside kept state, the text is only a copy of it
             dropped[FOREIGN_REASONING] = None
     return turns
 
 
-def _join(turns: list[_Turn]) -> list[_Turn]:
+def _merge_turns(turns: list[_Turn]) -> list[_Turn]:
     """Put results straight after their calls, leave out empty turns, and merge the neighbours that this makes."""
     joined: list[_Turn] = []
     for turn in turns:

@@ -1,4 +1,7 @@
-"""Call ids and tool names that the other side accepts. Going upstream, one history always maps one way."""
+"""Rewrites tool-call ids and tool names that the other side would refuse.
+
+Towards the upstream, the same history always gives the same ids and names.
+"""
 
 import re
 from collections.abc import Iterable
@@ -22,18 +25,19 @@ class UpstreamIds:
 
     def __init__(self, rule: str) -> None:
         self._rule = rule
-        self._taken: set[str] = set()
+        self._used_ids: set[str] = set()
 
     def assign(self, given: str) -> str:
         chosen = given
-        while chosen in self._taken or not ID_RULES[self._rule].fullmatch(chosen):
-            code = wire.digest(f"{len(self._taken)}:{chosen}")
+        while chosen in self._used_ids or not ID_RULES[self._rule].fullmatch(chosen):
+            code = wire.digest(f"{len(self._used_ids)}:{chosen}")
             chosen = code[:9] if self._rule == "nine" else f"call_{code[:24]}"
-        self._taken.add(chosen)
+        self._used_ids.add(chosen)
         return chosen
 
 
 def legal_name(name: str, rule: re.Pattern[str] = PORTABLE_NAME) -> str:
+    """The name itself if it matches `rule`; otherwise a sanitised form that ends in a hash of it."""
     return name if rule.fullmatch(name) else _renamed(name, name)
 
 
@@ -43,7 +47,7 @@ def _renamed(name: str, identity: str) -> str:
 
 
 class ToolNames:
-    """Flat, legal names for a request's tools, and the way back."""
+    """Gives each of a request's tools a legal name with no namespace. `tools` maps those names back to the tools."""
 
     def __init__(self, tools: Iterable[Tool], rule: re.Pattern[str] = PORTABLE_NAME) -> None:
         self._rule = rule
@@ -59,27 +63,29 @@ class ToolNames:
                 self.tools[name] = tool
 
     def upstream(self, name: str, namespace: str = "") -> str:
+        """The name under which the upstream sees a client's tool."""
         flat = name if namespace in ("", _DEFAULT_NAMESPACE) else f"{namespace}__{name}"
         return self._names.get((namespace, name)) or legal_name(flat, self._rule)
 
 
 class ClientCalls:
-    """Turns an upstream's calls into the client's: its own tool names, and ids that it has not seen."""
+    """Rewrites a reply's tool calls for the client: its own tool names, and ids that are new to its conversation."""
 
     def __init__(self, tools: dict[str, Tool], used_ids: Iterable[str], rule: re.Pattern[str], salt: str) -> None:
         self._tools = tools
-        self._taken = set(used_ids)
+        self._used_ids = set(used_ids)
         self._rule = rule
         self._salt = salt
         self.count = 0
 
     def admit(self, given_id: str | None, name: str) -> Call:
+        """Register a call that the upstream made, and return it with the id and name that the client will see."""
         if not isinstance(name, str):
             raise TypeError("a call's name is not a string")
         call_id = str(given_id or "")
-        if call_id in self._taken or not self._rule.fullmatch(call_id):
-            call_id = "call_" + wire.digest(f"{self._salt}:{len(self._taken)}")[:24]
-        self._taken.add(call_id)
+        if call_id in self._used_ids or not self._rule.fullmatch(call_id):
+            call_id = "call_" + wire.digest(f"{self._salt}:{len(self._used_ids)}")[:24]
+        self._used_ids.add(call_id)
         self.count += 1
         tool = self._tools.get(name)
         return Call(call_id, tool.name, "", tool.namespace, tool.kind) if tool else Call(call_id, name)

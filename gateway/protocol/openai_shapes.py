@@ -1,4 +1,4 @@
-"""What OpenAI's two formats have in common."""
+"""JSON shapes that Chat and Responses share: errors, model lists, tools, output formats, citations and usage."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -53,6 +53,7 @@ def read_function(spec: Json, where: str, namespace: str = "", cache: str = "") 
 
 
 def read_output(kind: str, spec: Json, where: str, notes: fields.Notes) -> Output | None:
+    """Read a requested output format. None means plain text."""
     if kind == "json_schema":
         if spec.get("schema") is None:
             notes.drop(f"{where}.json_schema")  # with nothing under `schema`, it is plain JSON mode
@@ -68,7 +69,10 @@ def read_output(kind: str, spec: Json, where: str, notes: fields.Notes) -> Outpu
 
 
 def json_reminder(request: Request, opening: Iterable[Part]) -> tuple[Text, ...]:
-    """JSON mode is refused without the word. It is sought only in the opening, so later turns keep their prefix."""
+    """An instruction to add when JSON mode is on and the prompt lacks the word "JSON", which OpenAI demands.
+
+    Only the conversation's opening is searched, so that later turns do not change the cached prefix.
+    """
     if request.output is None or request.output.schema is not None:
         return ()
     said = any(type(part) is Text and "json" in part.text.lower() for part in opening)
@@ -90,7 +94,7 @@ def file_name(media: Media) -> str:
 
 
 def result_text(result: Result) -> str:
-    """Neither format has an error flag, so a failure that does not say so in words is given some."""
+    """A tool result as text. Neither format has an error flag, so a failure gets "Error: " unless it says so itself."""
     text = "\n\n".join([part.text for part in result.parts if isinstance(part, Text)])
     return f"Error: {text}" if result.error and "error" not in text[:40].lower() else text
 
@@ -106,7 +110,7 @@ def write_citation(citation: Citation) -> Json:
 
 
 def read_usage(counts: Json, tier: Any, searches: Any = None) -> Reported:
-    """Either format's usage, since hosts mix their names. `searches` stands in where the host counts none."""
+    """Read usage under either format's names, since hosts mix them. `searches` applies if the host counts none."""
     cache = _details(counts, "prompt_tokens_details", "input_tokens_details")
     made = _details(counts, "completion_tokens_details", "output_tokens_details")
     tools = _details(counts, "server_tool_use_details", "server_side_tool_usage_details", "server_tool_use")
@@ -132,7 +136,7 @@ def read_usage(counts: Json, tier: Any, searches: Any = None) -> Reported:
 
 
 def write_usage(usage: Usage, given: Any, prompt: str, output: str) -> Json:
-    """The standard fields under a format's names, over whatever else the upstream of a passthrough reported."""
+    """Write usage under a format's field names. `given` is a passthrough's own usage, whose other fields are kept."""
     given = given if type(given) is dict else {}
     cache = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.written}
     return {

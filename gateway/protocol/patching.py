@@ -1,4 +1,7 @@
-"""Edits that every passthrough makes to a client's own body."""
+"""Edits to a client's own body that the passthroughs of several formats share. Each edits in place.
+
+`asked` is the request as the client sent it, and `fitted` is the same request after `fit.fit_request`.
+"""
 
 import re
 from collections import deque
@@ -17,6 +20,7 @@ _OTHER_MODELS = ("models", "fallbacks")
 
 
 def common(body: Json, to: Destination, dropped: Dropped) -> None:
+    """Set the upstream's model id, and remove the fields that could select another model."""
     body["model"] = to.model
     for name in _OTHER_MODELS:
         if body.pop(name, None):
@@ -24,6 +28,7 @@ def common(body: Json, to: Destination, dropped: Dropped) -> None:
 
 
 def sampling(holder: Json, asked: Request, fitted: Request, names: dict[str, str]) -> None:
+    """Apply the changes that fitting made to the sampling parameters."""
     for name, value in asked.sampling.items():
         if name not in fitted.sampling:
             holder.pop(names[name], None)
@@ -32,11 +37,13 @@ def sampling(holder: Json, asked: Request, fitted: Request, names: dict[str, str
 
 
 def stop(holder: Json, key: str, asked: Request, fitted: Request) -> None:
+    """Apply the change that fitting made to the stop strings."""
     if fitted.stop != asked.stop:
         put(holder, key, list(fitted.stop) or None)
 
 
 def put(holder: Json, key: str, value: object) -> None:
+    """Set a field, or remove it if the value is None."""
     if value is None:
         holder.pop(key, None)
     else:
@@ -44,7 +51,10 @@ def put(holder: Json, key: str, value: object) -> None:
 
 
 def call_ids(slots: Iterable[tuple[Json, str, bool]], to: Destination) -> None:
-    """Make ids legal and unique. A slot is an object, its id's key, and whether it is a call or a result."""
+    """Make tool-call ids legal and unique, keeping each result paired with its call.
+
+    Each slot is a JSON object, the key of its id, and True for a call or False for a result.
+    """
     ids = UpstreamIds(to.profile.call_ids)
     waiting: dict[str, deque[str]] = {}
     in_calls = False
@@ -64,19 +74,24 @@ def call_ids(slots: Iterable[tuple[Json, str, bool]], to: Destination) -> None:
 
 
 def tool_names(holders: Iterable[Json], rule: re.Pattern[str], key: str = "name") -> None:
+    """Replace the tool names that do not match `rule`."""
     for holder in holders:
         if isinstance(holder.get(key), str):
             holder[key] = legal_name(holder[key], rule)
 
 
 def no_empty_tools(body: Json) -> None:
+    """Remove the tool settings from a body that declares no tools."""
     if not body.get("tools"):
         for name in ("tools", "tool_choice", "parallel_tool_calls"):
             body.pop(name, None)
 
 
 def functions(specs: Iterable[Json], calls: Iterable[Json]) -> None:
-    """OpenAI refuses a schema with no `properties`, and hosts that parse a call's arguments fail on blank ones."""
+    """Give each function's schema an object root, and each call with blank arguments `{}`.
+
+    OpenAI refuses a schema with no `properties`, and hosts that parse a call's arguments fail on blank ones.
+    """
     for spec in specs:
         if spec.get("parameters"):
             spec["parameters"] = schema.object_root(spec["parameters"])
@@ -88,7 +103,7 @@ def functions(specs: Iterable[Json], calls: Iterable[Json]) -> None:
 def result_media(
     results: Iterable[Json], key: str, kinds: dict[str, str], text_type: str, to: Destination, dropped: Dropped
 ) -> None:
-    """Put a note in place of what the model cannot read. `kinds` gives the kind of media for each type of part."""
+    """In tool results, replace media that the model cannot read with a note. `kinds` maps part types to media kinds."""
     if unreadable := {name: kind for name, kind in kinds.items() if kind not in to.profile.inputs}:
         for parts in (result[key] for result in results if type(result.get(key)) is list):
             for index, part in enumerate(parts):
@@ -97,11 +112,11 @@ def result_media(
 
 
 def is_foreign(signature: str, to: Destination, memory: Memory) -> bool:
-    """Whether opaque state must be kept from this upstream. State of unknown origin is let through."""
+    """Whether a reasoning signature must not be sent as it is to this upstream. One of unknown origin may be sent."""
     return to.drop_reasoning or reasoning_state.is_envelope(signature) or memory.get(signature, to.issuer) != to.issuer
 
 
 def own_state(signature: str, to: Destination) -> Json | None:
-    """What an envelope holds, if this upstream issued it."""
-    seal = reasoning_state.unwrap(signature)
-    return seal.data if seal and seal.issuer == to.issuer and not to.drop_reasoning else None
+    """The reasoning state inside one of the gateway's envelopes, if this upstream issued it."""
+    state = reasoning_state.unwrap(signature)
+    return state.data if state and state.issuer == to.issuer and not to.drop_reasoning else None

@@ -1,4 +1,4 @@
-"""What a model accepts, as flags. Codecs test a flag, never a vendor's name."""
+"""Profiles: flags that describe what a model accepts at a host. Codecs test a flag, never a vendor's name."""
 
 from typing import Annotated, Literal
 
@@ -16,48 +16,51 @@ Tokens = Annotated[int, Meta(ge=1, le=100_000_000)]
 
 
 class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Where None is allowed it means "not known": a passthrough then leaves the client's choice alone."""
+    """What one model accepts at one host.
+
+    Where None is allowed it means "not known", and a passthrough then leaves the client's choice alone.
+    """
 
     context_window: Tokens | None = None
     output_limit: Tokens | None = None
-    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None  # Chat's field for the output limit
 
     thinking: tuple[Form, ...] | None = None  # the fields that the model takes, the preferred one first
     thinks: Literal["on_request", "by_default", "always"] = "on_request"
-    thinking_off: Literal["disabled", "between_tools"] = "disabled"
+    thinking_off: Literal["disabled", "between_tools"] = "disabled"  # the Messages thinking type that turns it off
     efforts: tuple[Effort, ...] | None = None
     min_budget: Tokens = 1
     max_budget: Tokens | None = None
-    summaries: bool = True
-    reasoning_field: Literal["", "reasoning_content", "reasoning"] | None = None
-    reasoning_required: bool = False
-    call_signatures: bool = False
-    phases: bool = False
+    summaries: bool = True  # whether Responses may be asked for reasoning summaries
+    reasoning_field: Literal["", "reasoning_content", "reasoning"] | None = None  # takes past reasoning; "": none
+    reasoning_required: bool = False  # whether assistant messages need reasoning text when there are tools
+    call_signatures: bool = False  # whether tool calls need Gemini's thought signature
+    phases: bool = False  # whether assistant messages take Responses' `phase`
 
     sampling: Allowed = "always"
-    temperature_with_top_p: bool = True
+    temperature_with_top_p: bool = True  # whether both may be set at once
     max_temperature: float = 2
     top_k: bool | None = None
     penalties: bool = True
     max_stops: Annotated[int, Meta(ge=0)] | None = None
 
     tools: Literal["always", "unless_thinking"] = "always"
-    forced_tools: Allowed = "always"
-    deferred_tools: bool = True
-    call_ids: Literal["any_40", "any_64", "word", "nine"] = "word"
-    schemas: Literal["json", "closed", "openapi"] = "json"
-    output_schema: bool = True
-    search: Literal["always", "alone", "never"] = "always"
+    forced_tools: Allowed = "always"  # when a tool call may be forced
+    deferred_tools: bool = True  # whether the host has Anthropic's tool search
+    call_ids: Literal["any_40", "any_64", "word", "nine"] = "word"  # a key of names.ID_RULES
+    schemas: Literal["json", "closed", "openapi"] = "json"  # the schema dialect; see schema.py
+    output_schema: bool = True  # whether it can answer to a JSON schema
+    search: Literal["always", "alone", "never"] = "always"  # web search; "alone" means not beside other tools
 
     inputs: tuple[Input, ...] = ("image", "pdf", "audio", "video", "file")
-    media_in_results: bool = True
-    late_system: bool | None = None
+    media_in_results: bool = True  # whether a tool result may hold media
+    late_system: bool | None = None  # whether a system message may come in mid-conversation
     developer_role: bool = True
-    prefill: bool = True
-    attribution: bool = True
-    cache_marks: bool | None = None
-    auto_cache: bool = True
-    openai_hints: bool = False  # prompt_cache_key and verbosity
+    prefill: bool = True  # whether the last message may be the assistant's
+    attribution: bool = True  # whether Claude Code's billing header stays in the system prompt
+    cache_marks: bool | None = None  # whether it takes `cache_control` breakpoints
+    auto_cache: bool = True  # whether to add breakpoints when the client set none
+    openai_hints: bool = False  # whether it takes prompt_cache_key and verbosity
 
 
 FORMAT_DEFAULTS: dict[str, Json] = {
@@ -69,7 +72,7 @@ FORMAT_DEFAULTS: dict[str, Json] = {
 
 
 def build(wire_format: str, *layers: Json) -> Profile:
-    """The format's defaults under each later layer. Raises ValueError for an unknown flag or a wrong value."""
+    """Merge layers of flags over the format's defaults; later layers win. Raises ValueError for a bad flag or value."""
     flags = dict(FORMAT_DEFAULTS[wire_format])
     for layer in layers:
         flags.update(layer)

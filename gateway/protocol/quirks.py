@@ -1,4 +1,4 @@
-"""Built-in profile data. Rules apply in order, so a later one overrides an earlier one."""
+"""Built-in profile flags for known models and vendors. Rules apply in order, so later ones override earlier ones."""
 
 import re
 
@@ -8,7 +8,7 @@ from gateway.protocol.wire import Json
 _OPENAI = (CHAT, RESPONSES)
 _LOW_HIGH = ["low", "medium", "high"]
 _ADAPTIVE = {"thinking": ["adaptive", "effort"], "efforts": [*_LOW_HIGH, "xhigh", "max"], "sampling": "never"}
-_OWN_REASONING = {"reasoning_field": "reasoning_content"}
+_REASONING_CONTENT = {"reasoning_field": "reasoning_content"}
 _NOT_CLAUDE = {"attribution": False, "deferred_tools": False, "late_system": False, "search": "never"}
 
 # (formats, pattern matched at the start of the model id's last path segment, flags)
@@ -92,7 +92,7 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     (
         (CHAT,),
         r"deepseek-(v[4-9]|reasoner|flash|pro)|kimi-k(2[.-](thinking|[5-9])|[3-9])",
-        {**_OWN_REASONING, "reasoning_required": True, "thinks": "by_default", "forced_tools": "unless_thinking"},
+        {**_REASONING_CONTENT, "reasoning_required": True, "thinks": "by_default", "forced_tools": "unless_thinking"},
     ),
     ((CHAT,), r"kimi-k(2\.7|[3-9])", {"thinks": "always"}),
     ((CHAT,), r"(mistral|ministral|magistral|codestral|devstral|pixtral)-", {"call_ids": "nine"}),
@@ -107,16 +107,16 @@ _OPENAI_CHAT = {
     "cache_marks": False,
     "top_k": False,
 }
-_SWITCHED = {**_DIALECT, **_OWN_REASONING, "thinking": ["switch"], "thinks": "by_default"}
-_QWEN_STYLE = {**_DIALECT, **_OWN_REASONING, "thinking": ["enable_thinking"], "forced_tools": "unless_thinking"}
-_NO_REASONING_BACK = {**_DIALECT, "reasoning_field": "", "reasoning_required": False}
+_SWITCHED = {**_DIALECT, **_REASONING_CONTENT, "thinking": ["switch"], "thinks": "by_default"}
+_QWEN_STYLE = {**_DIALECT, **_REASONING_CONTENT, "thinking": ["enable_thinking"], "forced_tools": "unless_thinking"}
+_TAKES_NO_PAST_REASONING = {**_DIALECT, "reasoning_field": "", "reasoning_required": False}
 
 # vendor -> rules as above. They come after the model rules: a host decides which fields it takes.
 VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
     "openai": (((CHAT,), "", _OPENAI_CHAT),),
     "google": (
         ((GEMINI,), "", {"penalties": False}),
-        ((CHAT,), "", {**_NO_REASONING_BACK, "call_signatures": True, "efforts": ["none", *_LOW_HIGH]}),
+        ((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_signatures": True, "efforts": ["none", *_LOW_HIGH]}),
     ),
     "deepseek": (
         ((ANTHROPIC,), "", _NOT_CLAUDE),
@@ -137,7 +137,7 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
         ((CHAT,), r"deepseek-(chat|reasoner|v3|v4-pro)(?!.*vision)", {"inputs": []}),
     ),
     "moonshot": (
-        ((CHAT,), "", {**_DIALECT, **_OWN_REASONING, "thinking": [], "max_temperature": 1}),
+        ((CHAT,), "", {**_DIALECT, **_REASONING_CONTENT, "thinking": [], "max_temperature": 1}),
         ((CHAT,), r"kimi-k2\.[56]", {"thinking": ["switch"], "sampling": "never"}),
         (
             (CHAT,),
@@ -171,8 +171,8 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
         ),
         ((CHAT,), r"claude-", {"cache_marks": True}),
     ),
-    "mistral": (((CHAT,), "", {**_NO_REASONING_BACK, "call_ids": "nine", "efforts": ["none", "high"]}),),
-    "groq": (((CHAT,), "", {**_NO_REASONING_BACK, "efforts": _LOW_HIGH}),),
+    "mistral": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_ids": "nine", "efforts": ["none", "high"]}),),
+    "groq": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "efforts": _LOW_HIGH}),),
     "xai": (((CHAT,), "", {**_DIALECT, "late_system": True}),),
 }
 

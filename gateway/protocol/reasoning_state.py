@@ -1,8 +1,11 @@
-"""Carrying a vendor's opaque state through a client of another format.
+"""Carries a vendor's reasoning state (signatures, encrypted reasoning) through a client of another format.
 
-An envelope is base64, because Google's SDK decodes and re-encodes signatures. It holds a layout: a list of
-seals, text lengths and call markers. Messages and Responses clients return each reasoning block in place, so
-their layouts hold one seal. Gemini and Chat clients do not, so theirs describe the whole turn.
+The state travels in an *envelope*: a string that the gateway puts in the client's signature field, and that the client
+returns on its next turn. It is base64, because Google's SDK decodes and re-encodes signatures.
+
+An envelope holds a *layout*: a list of reasoning states, text lengths and tool-call markers, in the order of the reply.
+Messages and Responses clients return each reasoning block in place, so their layouts hold one state. Gemini and Chat
+clients do not, so theirs describe the whole turn.
 """
 
 import base64
@@ -14,22 +17,24 @@ from gateway.protocol.types import Block, Call, Part, Reasoning, ReasoningState,
 
 Layout = list[Any]
 
-FOREIGN_REASONING = "reasoning from another model"  # its name among what was dropped
+FOREIGN_REASONING = "reasoning from another model"  # as it is named in the list of dropped fields
 _MAGIC = b"gwseal"
 _PREFIX = base64.b64encode(_MAGIC).decode()
 _CALL = "call"
 
 
 def is_envelope(text: str) -> bool:
+    """Whether a signature is one of the gateway's envelopes rather than a vendor's own."""
     return text.startswith(_PREFIX)
 
 
 def pack(layout: Layout) -> str:
+    """Encode a layout as an envelope."""
     return base64.b64encode(_MAGIC + wire.dumps(layout)).decode()
 
 
 def unpack(envelope: str) -> Layout:
-    """A damaged envelope is an empty one: the turn then goes on without its state."""
+    """Decode an envelope. A damaged one gives an empty layout, so the turn goes on without its reasoning state."""
     try:
         layout = wire.loads(base64.urlsafe_b64decode(envelope + "==")[len(_MAGIC) :])
     except ValueError:
@@ -38,6 +43,7 @@ def unpack(envelope: str) -> Layout:
 
 
 def layout_of(blocks: Iterable[Block]) -> Layout:
+    """The layout that records a reply's reasoning states and their positions among its text and calls."""
     layout: Layout = []
     for block in blocks:
         if isinstance(block, Text):
@@ -50,19 +56,21 @@ def layout_of(blocks: Iterable[Block]) -> Layout:
 
 
 def states_in(layout: Layout) -> list[ReasoningState]:
-    return [seal for entry in layout if (seal := _seal(entry))]
+    return [state for entry in layout if (state := _state_of(entry))]
 
 
 def wrap(block: Reasoning) -> str:
+    """The envelope for one reasoning block."""
     return pack(layout_of([block]))
 
 
 def unwrap(text: str) -> ReasoningState | None:
+    """The first reasoning state in an envelope, or None if there is none or the text is not an envelope."""
     return next(iter(states_in(unpack(text))), None) if is_envelope(text) else None
 
 
 def restore(layout: Layout, parts: Sequence[Part]) -> tuple[Part, ...]:
-    """Put a turn's seals back among its text and calls, in the order in which they were issued."""
+    """Put a turn's reasoning states back among its text and calls, in the order in which they were issued."""
     texts = [part for part in parts if isinstance(part, Text)]
     text = "".join(part.text for part in texts)
     calls = (part for part in parts if isinstance(part, Call))
@@ -72,8 +80,8 @@ def restore(layout: Layout, parts: Sequence[Part]) -> tuple[Part, ...]:
     intact = sum(lengths) == len(text) and min(lengths, default=0) >= 0 and not any(part.cache for part in texts)
     offset = 0
     for entry in layout:
-        if seal := _seal(entry):
-            restored.append(Reasoning("", seal))
+        if state := _state_of(entry):
+            restored.append(Reasoning("", state))
         elif intact and type(entry) is int:
             restored.append(Text(text[offset : offset + entry]))
             offset += entry
@@ -86,7 +94,7 @@ def restore(layout: Layout, parts: Sequence[Part]) -> tuple[Part, ...]:
     return (*restored, *(() if intact else texts), *calls)
 
 
-def _seal(entry: Any) -> ReasoningState | None:
+def _state_of(entry: Any) -> ReasoningState | None:
     match entry:
         case [str(issuer), dict(data)]:
             return ReasoningState(issuer, data)

@@ -1,4 +1,4 @@
-"""JSON Schema as each vendor takes it. A property's name is never mistaken for a keyword."""
+"""Converts JSON Schema to and from the dialects that vendors accept. Property names are never read as keywords."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +25,7 @@ _MAX_GROWTH = 8
 
 
 class _References:
-    """Inlines local references. They can multiply without recursing, so a schema may grow only so much."""
+    """Inlines local `$ref`s. Growth is capped, because they can multiply a schema's size even without recursion."""
 
     def __init__(self, root: Json) -> None:
         self._root = root
@@ -49,7 +49,7 @@ def has_object_root(schema: Json) -> bool:
 
 
 def object_root(schema: Json | None) -> Json:
-    """A tool's schema with the plain object at its root that OpenAI and Anthropic demand."""
+    """Rewrite a tool's schema so that its root is a plain object, as OpenAI and Anthropic demand."""
     schema = schema or {}
     if has_object_root(schema) and "properties" in schema:
         return schema
@@ -78,7 +78,7 @@ def object_root(schema: Json | None) -> Json:
 
 
 def from_openapi(schema: Json) -> Json:
-    """Gemini's OpenAPI subset as JSON Schema."""
+    """Convert Gemini's OpenAPI subset to JSON Schema."""
     plain = schema.keys().isdisjoint(_SNAKE_KEYWORDS)
     node = _each_child(schema if plain else {_SNAKE_KEYWORDS.get(k, k): v for k, v in schema.items()}, from_openapi)
     node.pop("propertyOrdering", None)
@@ -105,7 +105,7 @@ def from_openapi(schema: Json) -> Json:
 
 
 def to_openapi(root: Json) -> Json:
-    """JSON Schema cut down to Gemini's OpenAPI subset, for hosts that take nothing else."""
+    """Reduce JSON Schema to Gemini's OpenAPI subset, for hosts that take nothing else."""
     references = _References(root)
 
     def convert(schema: Json, depth: int, nesting: int) -> Json:
@@ -133,7 +133,7 @@ def to_openapi(root: Json) -> Json:
 
 
 def closed(schema: Json) -> Json:
-    """Anthropic enforces a schema only if each object says that it has no other properties."""
+    """Add `additionalProperties: false` to objects that do not say, since Anthropic enforces a schema only with it."""
     node = _each_child(schema, closed)
     return (
         {**node, "additionalProperties": False} if "properties" in node and "additionalProperties" not in node else node

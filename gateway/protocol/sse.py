@@ -1,4 +1,4 @@
-"""Server-sent events. Only CR, LF and CRLF end a line, and bytes stay bytes until an event is whole."""
+"""Parses and writes server-sent events. Only CR, LF and CRLF end a line, and nothing is decoded as text here."""
 
 from typing import Any
 
@@ -7,21 +7,25 @@ from gateway.protocol.failures import UpstreamError
 
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 DONE = b"[DONE]"
-HOLE = "\0"  # stands for the text of a delta; see `around`
+HOLE = "\0"  # a placeholder for a delta's text in a template frame; see `around`
 _OTHER_FIELDS = (b"event", b"id", b"retry", b":")
 _CR, _LF = b"\r\n"  # as numbers, for which `in` is several times faster
 
 
 class Parser:
-    """Turns chunks, cut anywhere, into the data of each event. All four formats name an event inside its data."""
+    """Splits a stream's chunks, cut at any byte, into the data of each event.
+
+    `event:` lines are ignored, because every format identifies an event by its data.
+    """
 
     def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
         self._limit = limit
         self._partial = bytearray()
         self._after_cr = False
-        self._head = b""  # what stood before the data of the last plain event: its name, or nothing
+        self._head = b""  # the `event:` line, if any, of the last simple frame. Frames that repeat it parse fast
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        """Take the next chunk, and return the data of each event that it completes."""
         if self._after_cr or _CR in chunk:
             chunk = self._with_line_feeds(chunk)
         if self._partial:
@@ -46,7 +50,7 @@ class Parser:
         return events
 
     def close(self) -> list[bytes]:
-        """A last event that lacks its blank line."""
+        """Return the last event, if the stream ended without the blank line after it."""
         return _read_lines(bytes(self._partial))
 
     def _with_line_feeds(self, chunk: bytes) -> bytes:
@@ -63,7 +67,7 @@ class Parser:
 
 
 def _read_lines(frame: bytes) -> list[bytes]:
-    """An event's data, and a late error: Gemini's is bare JSON, and llama.cpp's has a field of its own."""
+    """Extract a frame's data, and any error sent outside `data:`: Gemini's bare JSON or llama.cpp's `error:` line."""
     data, stray = [], []
     for line in frame.split(b"\n"):
         if line.startswith(b"data:"):
@@ -77,6 +81,7 @@ def _read_lines(frame: bytes) -> list[bytes]:
 
 
 def encode(value: Any) -> bytes:
+    """Serialise a value as JSON that is safe on one line of an event."""
     text = wire.dumps(value)
     if 0xE2 not in text and 0xC2 not in text:
         return text
@@ -87,6 +92,7 @@ def encode(value: Any) -> bytes:
 
 
 def data(payload: Any) -> bytes:
+    """An event with only a `data:` line."""
     return b"data: %s\n\n" % encode(payload)
 
 
@@ -96,6 +102,9 @@ def named(payload: wire.Json) -> bytes:
 
 
 def around(frame: bytes) -> tuple[bytes, bytes]:
-    """What comes before and after a frame's last HOLE. A block's deltas share it, so only their text is encoded."""
+    """Split a template frame at its last HOLE, into the bytes before and after it.
+
+    All deltas of a block share these bytes, so a writer has to encode only each delta's text.
+    """
     before, _, after = frame.rpartition(b'"\\u0000"')
     return before, after

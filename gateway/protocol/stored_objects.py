@@ -1,4 +1,4 @@
-"""Refusing references to objects stored at a vendor, since customers share vendor accounts."""
+"""Refuses references to objects stored at a vendor, such as file ids, because customers share vendor accounts."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ _REFERENCES = {
     *("file_id", "file_ids", "container_id", "vector_store_ids", "skill_id", "tunnel_id", "knowledge_id"),
     "cached_content",
 }
-_USERS_OWN = ("input", "arguments", "parameters", "input_schema", "headers")  # any key may occur in these
+_USER_DATA = ("input", "arguments", "parameters", "input_schema", "headers")  # the user's own data: not searched
 # A vendor opens gs://, ms://, file:// and the like with the operator's rights.
 _STORED_LINK = re.compile(
     r"\s*(?:(?!https?:)[a-z][\w+.-]{0,20}://|https?://[^/]*generativelanguage\.googleapis\.com|files/)", re.IGNORECASE
@@ -18,13 +18,14 @@ _STORED_LINK = re.compile(
 
 
 def refuse_fields(body: Json, names: Iterable[str]) -> None:
+    """Raise a 400 if any of the named fields is set."""
     for name in names:
         if body.get(name):
             raise stored_object(name)
 
 
 def refuse_within(holder: Json, where: str) -> None:
-    """For content whose shape the gateway does not know in full."""
+    """Raise a 400 for a reference at any depth. This is for content whose shape the gateway does not fully know."""
     pending: list = [holder]
     while pending:
         node = pending.pop()
@@ -34,11 +35,12 @@ def refuse_within(holder: Json, where: str) -> None:
             for key, value in node.items():
                 if value and key in _REFERENCES:
                     raise stored_object(f"{where}.{key}")
-                if key not in _USERS_OWN:
+                if key not in _USER_DATA:
                     pending.append(value)
 
 
 def refuse_link(link: object, where: str) -> None:
+    """Raise a 400 for a URL that the vendor would open with the operator's rights."""
     if isinstance(link, str) and _STORED_LINK.match(link):
         raise stored_object(where)
 

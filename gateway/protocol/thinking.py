@@ -1,4 +1,4 @@
-"""One thinking setting, fitted to the form and range that a model accepts."""
+"""Converts a thinking setting (on or off, effort, token budget) to the form and range that a model accepts."""
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ _EFFORT_FORMS = ("effort", "level", "adaptive", "openrouter")
 
 
 def is_active(thinking: Thinking, profile: Profile) -> bool:
+    """Whether the model will think, given this setting and its own default."""
     if profile.thinking == ():
         return False
     return profile.thinks == "always" or (profile.thinks == "by_default" if thinking.on is None else thinking.on)
@@ -33,7 +34,7 @@ def is_accepted(thinking: Thinking, profile: Profile) -> bool:
 
 
 def translate(thinking: Thinking, profile: Profile, codec: Codec) -> Thinking:
-    """The setting with the forms to write and the values that they need."""
+    """Return the setting as this model takes it: the wire fields to write, in `forms`, and their values."""
     forms = codec.default_thinking if profile.thinking is None else profile.thinking
     efforts = profile.efforts or codec.efforts
     if not forms or thinking == Thinking():
@@ -70,9 +71,9 @@ def translate(thinking: Thinking, profile: Profile, codec: Codec) -> Thinking:
 
 
 def within_limit(thinking: Thinking, limit: int, profile: Profile, *, limit_is_ours: bool) -> Thinking | None:
-    """The setting with a budget that leaves room for an answer, or None if no budget fits.
+    """Lower the thinking budget to leave room for an answer within the output limit. None means that no budget fits.
 
-    The budget falls in powers of two, so that a sinking balance does not spoil the cache on every turn.
+    The budget falls in powers of two, so that a shrinking balance does not invalidate the prompt cache on every turn.
     """
     budget = thinking.budget
     ceiling = limit - ANSWER_ROOM if limit_is_ours else limit - 1
@@ -92,7 +93,7 @@ def _effort_of(budget: int | None) -> str | None:
 
 
 def _nearest(effort: str, accepted: tuple[str, ...]) -> str | None:
-    """Ties go to the higher level. Thinking that was asked for never becomes "none"."""
+    """The accepted effort nearest to the one asked for. Ties go to the higher, and the result is never "none"."""
     rank = EFFORTS.index(effort if effort in EFFORTS else "medium")
     levels = [level for level in accepted if level != "none"]
     return min(levels, key=lambda level: abs(EFFORTS.index(level) - rank - 0.1), default=None)

@@ -1,4 +1,4 @@
-"""The way into this package: parse a client's request, and prepare it for one upstream."""
+"""The package's entry points: parse a client's request, and prepare it for one upstream."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,6 +20,8 @@ CODECS: dict[str, Codec] = {
 
 
 class PreparedRequest(Struct, frozen=True):
+    """The body to send upstream, the reader for its reply, and the names of what was left out."""
+
     body: Json
     reader: Reader
     passthrough: bool
@@ -27,6 +29,7 @@ class PreparedRequest(Struct, frozen=True):
 
 
 def load(raw: bytes) -> Json:
+    """Parse a request body as a JSON object, or raise a 400."""
     try:
         body = wire.loads(raw)
     except ValueError as cause:
@@ -37,22 +40,24 @@ def load(raw: bytes) -> Json:
 
 
 def parse(wire_format: str, body: Json) -> Request:
+    """Validate a client's body and decode it into the neutral form."""
     return cursor.decode(body) if wire_format == CHAT and cursor.departs(body) else CODECS[wire_format].decode(body)
 
 
 def is_passthrough(request: Request, upstream_format: str) -> bool:
+    """Whether the client's own body can go to an upstream of this format, with no translation."""
     return request.relayable and request.format == upstream_format
 
 
 def remembered_by(request: Request, upstream_format: str) -> list[str]:
-    """What to look up before `prepare`: the keys of its `memory`."""
+    """The keys that the caller must look up in its store of reasoning state, to make the `memory` for `prepare`."""
     if not CODECS[request.format].carries_state:
         return [call.id for message in request.messages if (call := _first_call(message))]
     return list(request.signatures) if is_passthrough(request, upstream_format) else []
 
 
 def opening(request: Request) -> str:
-    """A digest that stays the same for all of a conversation's turns."""
+    """Identify a conversation by a digest of its first user messages, which is the same on all of its turns."""
     texts: list[str] = []
     for message in request.messages:
         if message.role == "assistant":
@@ -65,8 +70,11 @@ def opening(request: Request) -> str:
 def prepare(
     request: Request, body: Json, to: Destination, memory: Memory, salt: str, *, aside: bool = False
 ) -> PreparedRequest:
-    """`body` is the client's own, which a passthrough changes in place. `salt` makes new call ids unique. With `aside`,
-    the last message is a question of the gateway's about the conversation before it."""
+    """Build the upstream's body for one attempt, by passthrough or by translation.
+
+    `body` is the client's own, which a passthrough changes in place. `salt` makes new call ids unique. `aside` means
+    that the gateway itself added the last message, to ask about the conversation before it.
+    """
     codec, client = CODECS[to.format], CODECS[request.format]
     passthrough = is_passthrough(request, to.format)
     dropped: Dropped = {}
@@ -74,10 +82,10 @@ def prepare(
         names = ToolNames((tool for tool in request.tools if not tool.namespace), codec.tool_names)
         codec.patch(body, request, fit.fit_request(request, to, codec, dropped, passthrough=True), to, memory, dropped)
     else:
-        _refuse_what_would_change(request, to)
+        _refuse_untranslatable(request, to)
         dropped = dict.fromkeys(request.dropped)
         names = ToolNames(request.tools)
-        whole = request if client.carries_state or not memory else _with_state(request, memory)
+        whole = request if client.carries_state or not memory else _with_reasoning_state(request, memory)
         repaired = history.repair(whole, to, codec, names, dropped, aside=aside)
         body = codec.encode(fit.fit_request(repaired, to, codec, dropped, passthrough=False), to, dropped)
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
@@ -85,17 +93,17 @@ def prepare(
     return PreparedRequest(body, codec.reader(to.issuer, calls), passthrough, dropped)
 
 
-def _refuse_what_would_change(request: Request, to: Destination) -> None:
+def _refuse_untranslatable(request: Request, to: Destination) -> None:
     for param, what in request.blockers:
         raise invalid(param, f"{what} cannot be translated for {to.model}, which speaks {to.format}")
     if request.choices > 1:
-        param = "generationConfig.candidateCount" if request.format == GEMINI else "n"
+        param = CODECS[request.format].choices_param
         raise invalid(param, f"more than one answer cannot be translated for {to.model}, which speaks {to.format}")
     if request.limit == 0:
         raise invalid("max_tokens", f"must be at least 1 for {to.model}")
 
 
-def _with_state(request: Request, memory: Memory) -> Request:
+def _with_reasoning_state(request: Request, memory: Memory) -> Request:
     messages = []
     for message in request.messages:
         call = _first_call(message)

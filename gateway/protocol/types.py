@@ -1,4 +1,4 @@
-"""The neutral form: a request, its parts, and the events and usage of a reply."""
+"""The neutral form that every format converts to and from: a request, its parts, and a reply's events and usage."""
 
 from datetime import datetime
 from typing import Literal
@@ -13,7 +13,7 @@ ANTHROPIC = "anthropic_messages"
 GEMINI = "google_gemini"
 FORMATS = (CHAT, RESPONSES, ANTHROPIC, GEMINI)
 
-# "" is no cache mark; "default" is a mark that names no lifetime; anything else is the lifetime.
+# A prompt-cache breakpoint: "" for none, "default" for one that names no lifetime, or else its lifetime, such as "1h".
 CacheMark = str
 # How the client declared a tool, and so how it wants the call back. Upstream, each is a function.
 # "custom" takes free text; "raw" is Cursor's variant of it; "search" is Codex's tool search.
@@ -21,7 +21,10 @@ ToolKind = Literal["function", "custom", "raw", "search"]
 
 
 class ReasoningState(Struct, frozen=True):
-    """State that only its issuer can read, as that issuer's format wrote it."""
+    """Opaque data, such as a signature, that a vendor wants back with its reasoning on later turns.
+
+    `issuer` identifies the upstream that can read it. `data` is as that upstream's format wrote it.
+    """
 
     issuer: str
     data: Json
@@ -69,11 +72,15 @@ class Media(Struct, frozen=True):
 
 
 class Reasoning(Struct, frozen=True):
+    """A model's thinking: its readable text, its opaque state, or both."""
+
     text: str = ""
-    seal: ReasoningState | None = None
+    seal: ReasoningState | None = None  # the reasoning state that must go back to the vendor
 
 
 class Call(Struct, frozen=True):
+    """A tool call that the model made."""
+
     id: str
     name: str
     arguments: str = ""  # JSON text, unparsed, since it may be cut off
@@ -83,6 +90,8 @@ class Call(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
+    """The client's result for the tool call with this id."""
+
     id: str
     parts: tuple[Text | Media, ...]
     error: bool = False
@@ -90,15 +99,15 @@ class Result(Struct, frozen=True):
 
 
 class Searched(Struct, frozen=True):
-    """A web search that the vendor ran. It is shown to the client and is never a call."""
+    """A web search that the vendor ran. It is shown to the client, but never as a tool call for the client to run."""
 
     query: str
     sources: tuple[Source, ...] = ()
 
 
-Shown = Text | Media
-Part = Text | Media | Reasoning | Call | Result
-Block = Text | Reasoning | Call | Searched
+Shown = Text | Media  # ordinary content
+Part = Text | Media | Reasoning | Call | Result  # what a request's message holds
+Block = Text | Reasoning | Call | Searched  # what a reply holds
 
 
 class Message(Struct, frozen=True):
@@ -117,7 +126,10 @@ class Tool(Struct, frozen=True):
 
 
 class ToolChoice(Struct, frozen=True):
-    """`names` narrows the tools; with one name, "required" forces that tool. "hosted" forces a vendor-run tool."""
+    """Whether the model may or must call a tool.
+
+    `names` narrows the tools; with one name, "required" forces that tool. "hosted" forces a vendor-run tool.
+    """
 
     mode: Literal["auto", "none", "required", "hosted"]
     names: tuple[str, ...] = ()
@@ -125,6 +137,8 @@ class ToolChoice(Struct, frozen=True):
 
 
 class WebSearch(Struct, frozen=True):
+    """The client's request for the vendor's web search. `allowed` and `blocked` are domains."""
+
     allowed: tuple[str, ...] = ()
     blocked: tuple[str, ...] = ()
     location: Json | None = None
@@ -133,7 +147,7 @@ class WebSearch(Struct, frozen=True):
 
 
 class Thinking(Struct, frozen=True):
-    """None means that the client did not say. `forms` names the wire fields that carry the setting."""
+    """A reasoning setting. None means that the client did not say. `forms` names the wire fields that carry it."""
 
     on: bool | None = None
     effort: str | None = None
@@ -143,7 +157,7 @@ class Thinking(Struct, frozen=True):
 
 
 class Output(Struct, frozen=True):
-    """A JSON answer, to a schema if there is one."""
+    """A request for the answer as JSON, following `schema` if there is one."""
 
     schema: Json | None = None
     name: str = "response"
@@ -152,17 +166,19 @@ class Output(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True, kw_only=True):
+    """A client's request, independent of its wire format."""
+
     format: str
     model: str
     messages: tuple[Message, ...]
     stream: bool = False
-    system: tuple[Text, ...] = ()  # filled by repair, from the leading system messages
+    system: tuple[Text, ...] = ()  # filled by history.repair, from the leading system messages
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice | None = None
     parallel_calls: bool | None = None
     search: WebSearch | None = None
     hosted: tuple[str, ...] = ()  # vendor-run tools that no other format has
-    limit: int | None = None
+    limit: int | None = None  # of output tokens
     choices: int = 1
     sampling: dict[str, float] = {}  # by their Chat names
     stop: tuple[str, ...] = ()
@@ -170,19 +186,19 @@ class Request(Struct, frozen=True, kw_only=True):
     output: Output | None = None
     verbosity: str | None = None
     cache_key: str | None = None
-    tier: str | None = None
+    tier: str | None = None  # the service tier asked for
     wants_usage: bool = True
-    relayable: bool = True  # False when the body is not in the format of the route that it came to
+    relayable: bool = True  # whether passthrough is possible: False if the body is not in its route's format
 
     # What the neutral form does not hold. A passthrough keeps all of it.
-    dropped: tuple[str, ...] = ()
-    blockers: tuple[tuple[str, str], ...] = ()  # field, and why leaving it out would change the meaning
-    signatures: tuple[str, ...] = ()  # vendors' own opaque state, as the client returned it
-    unread_bytes: int = 0
+    dropped: tuple[str, ...] = ()  # fields that a translation leaves out
+    blockers: tuple[tuple[str, str], ...] = ()  # (field, description) of what makes a translation a 400
+    signatures: tuple[str, ...] = ()  # vendors' own reasoning state, as the client returned it
+    unread_bytes: int = 0  # the size of content that was not decoded, for the token estimate
 
 
 class Usage(Struct, frozen=True):
-    """Tokens in buckets that do not overlap. `reasoning` alone is a detail: it is part of `output`."""
+    """Token counts in buckets that do not overlap. The exception is `reasoning`, which is part of `output`."""
 
     input: int = 0
     cache_read: int = 0
@@ -214,7 +230,7 @@ class Delta(Struct, frozen=True, gc=False):
 
 
 class End(Struct, frozen=True):
-    """The open block closes; this is the whole of it."""
+    """The open block closes. `block` holds its complete content."""
 
     block: Block
 
@@ -236,13 +252,15 @@ Stop = Literal["stop", "tool_calls", "length", "refusal", "failed"]
 
 
 class Finish(Struct, frozen=True):
+    """How a reply ended, and the usage to show the client."""
+
     stop: Stop
     usage: Usage
     detail: str | None = None  # the stop sequence, or the vendor's word for a refusal or failure
 
 
 class Reply(Struct, frozen=True):
-    """What a writer must know before the first event."""
+    """The reply's id and time, and the request that it answers: what a writer needs before the first event."""
 
     id: str
     created: int
@@ -251,6 +269,8 @@ class Reply(Struct, frozen=True):
 
 
 class ModelCard(Struct, frozen=True):
+    """One entry of the model list that clients see."""
+
     name: str
     created: datetime
     context_window: int | None = None

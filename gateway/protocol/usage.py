@@ -1,4 +1,4 @@
-"""Token counts: vendors' figures put into buckets, and estimates where there are none."""
+"""Token counts: normalises the figures that vendors report, and estimates those that are missing."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,19 +17,21 @@ _MESSAGE_TOKENS = 4
 
 
 class Reported(Struct, frozen=True):
-    """An upstream's own count. A side that is missing or impossible is zero here, and marked unknown."""
+    """The usage that an upstream reported. A missing or impossible total is zero here, and marked as unknown."""
 
     usage: Usage = Usage()
     prompt_known: bool = False
     output_known: bool = False
-    clamped: bool = False
+    clamped: bool = False  # whether the cache counts had to be corrected
     unlisted: Usage | None = None  # tokens that the vendor charges for but leaves out of its totals
     tier: str | None = None  # the service tier at which the vendor says that it served
 
 
 class Estimate(Struct, frozen=True):
+    """The gateway's own estimate of a prompt's tokens."""
+
     prompt: int
-    seen_before: int  # up to the last assistant turn, which the vendor has probably cached
+    seen_before: int  # the tokens up to the last assistant turn, which the vendor has probably cached
 
 
 def count(value: Any, high: int = MAX_COUNT) -> int | None:
@@ -38,7 +40,7 @@ def count(value: Any, high: int = MAX_COUNT) -> int | None:
 
 
 def merge_counts(into: wire.Json, latest: wire.Json) -> None:
-    """Streams repeat running totals: the latest value of each counter wins, and null changes nothing."""
+    """Merge a stream's running totals: the latest value of each counter wins, and null changes nothing."""
     for name, value in latest.items():
         if type(value) is dict:
             if type(into.get(name)) is not dict:
@@ -59,7 +61,11 @@ def report(
     searches: Any = 0,
     tier: Any = None,
 ) -> Reported:
-    """Buckets from totals and their subsets. Subsets are clamped, since vendors' are not always subsets."""
+    """Split a vendor's prompt and output totals into buckets that do not overlap.
+
+    `read` and `written` are the prompt's cache reads and writes, and `long` is the long-lived part of `written`. Each
+    part is clamped to its total, because vendors sometimes report a larger one.
+    """
     total, out = count(prompt) or 0, count(output)
     cache_read = min(count(read) or 0, total)
     cache_write = min(count(written) or 0, total - cache_read)
@@ -110,7 +116,7 @@ def estimate_prompt(request: Request) -> Estimate:
 
 
 def text_tokens(text: str) -> int:
-    """Four ASCII characters to a token, and about one token for each CJK character."""
+    """Estimate a text's tokens: one for four ASCII characters, and about one for each CJK character."""
     extra_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
     return (2 * len(text) + 3 * extra_bytes + 7) // 8
 

@@ -1,4 +1,4 @@
-"""JSON in and out, within limits."""
+"""Parses and serialises JSON, with limits on its depth and its number of values."""
 
 import gc
 import hashlib
@@ -48,7 +48,7 @@ def to_text(value: Any) -> str:
 
 
 def to_object(text: str) -> Json | None:
-    """A call's arguments as an object, or None if they are cut off or something else."""
+    """Parse a tool call's arguments. Returns None if they are cut off or are not a JSON object."""
     try:
         value = loads(_utf8(text))
     except ValueError:
@@ -57,7 +57,7 @@ def to_object(text: str) -> Json | None:
 
 
 def storable(text: str) -> str:
-    """JSON can hold half a surrogate pair and NUL, which databases refuse."""
+    """Make text safe for a database, which would refuse the lone surrogates and NULs that JSON can hold."""
     return text.encode(errors="replace").decode().replace("\0", "")
 
 

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""The codec for Anthropic Messages."""
 
 from gateway.protocol import names
 from gateway.protocol.anthropic import decode, encode, patch, read, write

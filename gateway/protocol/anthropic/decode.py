@@ -1,4 +1,4 @@
-"""A Messages request into the neutral form."""
+"""Decodes a client's Messages request into the neutral form."""
 
 from collections.abc import Iterable, Iterator
 
@@ -36,7 +36,7 @@ _TRACES = ("_tool_use", "_tool_result", "mcp_tool_listing", "fallback")
 _SCHEMALESS_TOOLS = ("bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 
 
-class _Reading(Notes):
+class _DecodeState(Notes):
     def __init__(self) -> None:
         super().__init__()
         self.loaded: dict[str, None] = {}  # deferred tools that the conversation has found, in that order
@@ -45,7 +45,7 @@ class _Reading(Notes):
 
 
 def decode(body: Json) -> Request:
-    notes = _Reading()
+    notes = _DecodeState()
     notes.drop_rest(body, _KNOWN)
     stored_objects.refuse_fields(body, ("container", "thread", "resumption"))
     if body.get("mcp_servers"):
@@ -84,10 +84,11 @@ def decode(body: Json) -> Request:
 
 
 def without_attribution(text: str) -> str:
+    """Remove Claude Code's billing header line from the start of a system prompt."""
     return text.partition("\n")[2].lstrip() if text.startswith(_ATTRIBUTION) else text
 
 
-def _message(message: Json, where: str, notes: _Reading, answered: bool) -> Message:
+def _message(message: Json, where: str, notes: _DecodeState, answered: bool) -> Message:
     role = need(message, "role", str, where)
     if message.get("content") is None and role != "system":
         raise invalid(f"{where}.content", "is required")
@@ -102,14 +103,14 @@ def _message(message: Json, where: str, notes: _Reading, answered: bool) -> Mess
     return Message("system", () if answered and message.get("clear_at") == "next_user_message" else parts)
 
 
-def _user_block(block: Json, where: str, notes: _Reading) -> Iterable[Part]:
+def _user_block(block: Json, where: str, notes: _DecodeState) -> Iterable[Part]:
     if block.get("type") != "tool_result":
         return _block(block, where, notes)
     parts, failed = content(block, "content", where, notes, _block), bool(get(block, "is_error", bool, where))
     return [fields.result(need(block, "tool_use_id", str, where), parts, fields.cache_mark(block, where), failed)]
 
 
-def _assistant_block(block: Json, where: str, notes: _Reading) -> Iterable[Part]:
+def _assistant_block(block: Json, where: str, notes: _DecodeState) -> Iterable[Part]:
     kind = need(block, "type", str, where)
     if kind == "tool_use":
         name, arguments = need(block, "name", str, where), wire.to_text(section(block, "input", where))
@@ -129,29 +130,29 @@ def _assistant_block(block: Json, where: str, notes: _Reading) -> Iterable[Part]
     return []
 
 
-def _block(block: Json, where: str, notes: _Reading) -> Iterator[Part]:
-    kind, mark = need(block, "type", str, where), fields.cache_mark(block, where)
+def _block(block: Json, where: str, notes: _DecodeState) -> Iterator[Part]:
+    kind, cache = need(block, "type", str, where), fields.cache_mark(block, where)
     if kind == "text":
         notes.drop_rest(block, _TEXT_FIELDS, "messages.")
-        yield Text(need(block, "text", str, where), mark)
+        yield Text(need(block, "text", str, where), cache)
     elif kind in ("tool_use", "tool_result", "thinking", "redacted_thinking"):
         role = "a user" if kind == "tool_result" else "an assistant"
         raise invalid(where, f"a {kind} block belongs in {role} message")
     elif kind in ("image", "document"):
-        yield from _media(block, kind, where, mark, notes)
+        yield from _media(block, kind, where, cache, notes)
     elif kind in ("tool_reference", "tool_addition", "tool_removal"):
-        yield Text(_tool_change(block, kind, where, notes), mark)
+        yield Text(_tool_change(block, kind, where, notes), cache)
     elif kind == "search_result":
         yield Text(f"{string(block, 'title', where)} ({string(block, 'source', where)})")
         yield from content(block, "content", where, notes, _block)
     elif kind == "compaction":
-        yield Text(string(block, "content", where), mark)  # none, if the compaction failed
+        yield Text(string(block, "content", where), cache)  # none, if the compaction failed
     else:
         stored_objects.refuse_within(block, where)
         notes.block(where, f"a block of type {kind}", block)
 
 
-def _media(block: Json, kind: str, where: str, mark: str, notes: _Reading) -> Iterator[Part]:
+def _media(block: Json, kind: str, where: str, cache: str, notes: _DecodeState) -> Iterator[Part]:
     source, at = need(block, "source", dict, where), where + ".source"
     default = "image/jpeg" if kind == "image" else "application/pdf"
     title = string(block, "title", where)
@@ -159,11 +160,11 @@ def _media(block: Json, kind: str, where: str, mark: str, notes: _Reading) -> It
     match need(source, "type", str, at):
         case "base64":
             mime = fields.media_type(string(source, "media_type", at)) or default
-            yield Media(mime, need(source, "data", str, at), name=title, cache=mark)
+            yield Media(mime, need(source, "data", str, at), name=title, cache=cache)
         case "url":
-            yield fields.linked_media(need(source, "url", str, at), default, at, name=title, cache=mark)
+            yield fields.linked_media(need(source, "url", str, at), default, at, name=title, cache=cache)
         case "text":
-            yield Text(f"{title}\n\n{need(source, 'data', str, at)}".lstrip(), mark)
+            yield Text(f"{title}\n\n{need(source, 'data', str, at)}".lstrip(), cache)
         case "content":
             yield from content(source, "content", at, notes, _block)
         case "file":
@@ -172,8 +173,11 @@ def _media(block: Json, kind: str, where: str, mark: str, notes: _Reading) -> It
             notes.block(at, f"a source of type {other}", block)
 
 
-def _tool_change(block: Json, kind: str, where: str, notes: _Reading) -> str:
-    """Other formats cannot load a tool in mid-conversation, so the tool is declared and the model is told."""
+def _tool_change(block: Json, kind: str, where: str, notes: _DecodeState) -> str:
+    """Record a tool that is added or removed in mid-conversation, and return a notice for the model.
+
+    Other formats have no such block, so the tool list is changed and the model is told in words.
+    """
     tool = section(block, "tool", where)
     if definition := section(tool, "definition", where + ".tool"):
         notes.inline_tools.append((definition, where + ".tool.definition"))
@@ -187,10 +191,11 @@ def _tool_change(block: Json, kind: str, where: str, notes: _Reading) -> str:
 
 
 def loaded_notice(name: str) -> str:
+    """The text that tells a model that a deferred tool has been loaded."""
     return f"The tool {name} is now available to call."
 
 
-def _tools(body: Json, notes: _Reading) -> tuple[tuple[Tool, ...], WebSearch | None]:
+def _tools(body: Json, notes: _DecodeState) -> tuple[tuple[Tool, ...], WebSearch | None]:
     tools: list[Tool] = []
     deferred: dict[str, Tool] = {}
     search, vendor_searches_tools = None, False

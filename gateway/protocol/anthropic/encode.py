@@ -1,4 +1,4 @@
-"""The neutral form into a Messages request."""
+"""Encodes the neutral form as a Messages request for an upstream."""
 
 from gateway.protocol import cache_control, schema, wire
 from gateway.protocol.codec import Dropped
@@ -21,6 +21,7 @@ from gateway.protocol.wire import Json, present
 
 DEFAULT_SEARCHES = 5
 MAX_STRICT_TOOLS = 20
+# The types of block that a reasoning state may hold.
 SEALED_BLOCKS = ("thinking", "redacted_thinking", "server_tool_use", "web_search_tool_result")
 _JSON_ONLY = "Answer with one JSON object and nothing else."
 
@@ -80,7 +81,10 @@ def search_tool(search: WebSearch) -> Json:
 
 
 def sealed_blocks(data: Json) -> list[Json]:
-    """A client can forge an envelope, so only the kinds of block that we put in one come out."""
+    """The content blocks held in a reasoning state.
+
+    A client can forge an envelope, so only the block types that the gateway puts in one are returned.
+    """
     blocks = data.get("blocks")
     return (
         [b for b in blocks if isinstance(b, dict) and b.get("type") in SEALED_BLOCKS]
@@ -112,13 +116,13 @@ def _messages(messages: tuple[Message, ...]) -> list[Json]:
 
 def _blocks(part: Part) -> list[Json]:
     if isinstance(part, Shown):
-        block = _shown(part)
+        block = _text_or_media(part)
     elif isinstance(part, Reasoning):
         return sealed_blocks(part.seal.data) if part.seal else []
     elif isinstance(part, Call):
         block = {"type": "tool_use", "id": part.id, "name": part.name, "input": wire.to_object(part.arguments) or {}}
     else:
-        content = [_shown(inner) for inner in part.parts if type(inner) is not Text or not is_blank(inner.text)]
+        content = [_text_or_media(inner) for inner in part.parts if type(inner) is not Text or not is_blank(inner.text)]
         block = {"type": "tool_result", "tool_use_id": part.id}
         if content or part.error:
             block["content"] = content or [{"type": "text", "text": "Error"}]
@@ -127,7 +131,7 @@ def _blocks(part: Part) -> list[Json]:
     return [cache_control.written(block, part.cache)]
 
 
-def _shown(part: Shown) -> Json:
+def _text_or_media(part: Shown) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     source = (

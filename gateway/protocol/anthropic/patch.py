@@ -1,4 +1,4 @@
-"""A Messages request for a Messages upstream: the client's own body, changed only where it must be."""
+"""Patches a client's Messages request for passthrough, changing only what the upstream needs changed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -23,11 +23,11 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     messages = body["messages"]
     lost = [_remove_foreign(message, to, memory, dropped) for message in messages]
     thinking = fitted.thinking
-    if thinking.budget is not None and _loop_lost_its_thinking(messages, lost):
+    if thinking.budget is not None and _tool_loop_lacks_thinking(messages, lost):
         thinking, dropped["thinking"] = Thinking(), None
     body["messages"] = list(_without_blanks(messages)) or messages
     if isinstance(body.get("system"), list):
-        patching.put(body, "system", _filled(body["system"]) or None)
+        patching.put(body, "system", _without_blank_text(body["system"]) or None)
     if thinking != asked.thinking:
         _set_thinking(body, thinking, to)
     if to.profile.late_system is False:
@@ -45,7 +45,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     blocks, tools = list(_blocks(body["messages"])), body.get("tools") or ()
     results = [block for block in blocks if block["type"] == "tool_result" and type(block.get("content")) is list]
     for result in results:
-        result["content"] = _filled(result["content"])
+        result["content"] = _without_blank_text(result["content"])
     patching.result_media(results, "content", {"image": "image"}, "text", to, dropped)
     system = body["system"] if isinstance(body.get("system"), list) else ()
     cache_control.trim((*tools, *system, *_with_inner(blocks), body), to.profile, dropped)
@@ -72,16 +72,16 @@ def _with_inner(blocks: list[Json]) -> Iterator[Json]:
         yield block
 
 
-def _filled(blocks: list[Json]) -> list[Json]:
+def _without_blank_text(blocks: list[Json]) -> list[Json]:
     return [block for block in blocks if block["type"] != "text" or not is_blank(block["text"])]
 
 
 def _without_blanks(messages: list[Json]) -> Iterator[Json]:
-    """Anthropic refuses blank text and empty turns. A system message may be there only for its settings."""
+    """Remove blank text and empty turns, which Anthropic refuses. System messages stay: they may carry settings."""
     for message in messages:
         role, content = message["role"], message.get("content") or ""
         if role == "user" and type(content) is list:
-            content = message["content"] = _filled(content)
+            content = message["content"] = _without_blank_text(content)
         if role == "system" or (not is_blank(content) if isinstance(content, str) else content):
             yield message
         elif role == "user":
@@ -89,7 +89,7 @@ def _without_blanks(messages: list[Json]) -> Iterator[Json]:
 
 
 def _remove_foreign(message: Json, to: Destination, memory: Memory, dropped: Dropped) -> bool:
-    """Take out what another model left in an assistant turn. True if anything changed."""
+    """Remove another model's reasoning, searches and citations from an assistant turn. True if anything changed."""
     if message["role"] != "assistant" or not isinstance(message["content"], list):
         return False
     kept = []
@@ -120,8 +120,8 @@ def _is_our_citation(citation: object) -> bool:
     return isinstance(citation, dict) and reasoning_state.is_envelope(str(citation.get("encrypted_index")))
 
 
-def _loop_lost_its_thinking(messages: list[Json], changed: list[bool]) -> bool:
-    """With a budget, the first assistant turn of an open tool loop must begin with thinking."""
+def _tool_loop_lacks_thinking(messages: list[Json], changed: list[bool]) -> bool:
+    """Whether an open tool loop's first assistant turn lacks the thinking that Anthropic demands with a budget."""
     opening = None
     for index in reversed(range(len(messages))):
         kinds = [block["type"] for block in _blocks([messages[index]])]
@@ -165,7 +165,7 @@ def _without_system_role(messages: list[Json]) -> Iterator[Json]:
 
 
 def _load_deferred(body: Json, asked: Request) -> None:
-    """For hosts that copy the format but not its tool search: declare the tools found so far, and say so in words."""
+    """Emulate tool search for hosts that lack it: declare the tools found so far, and announce them in text."""
     specs = {str(tool.get("name")): tool for tool in body.get("tools") or () if tool.get("defer_loading")}
     if specs:
         found = [specs[tool.name] for tool in asked.tools if tool.name in specs]

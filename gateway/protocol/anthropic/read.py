@@ -1,4 +1,4 @@
-"""A Messages reply into events."""
+"""Reads an upstream's Messages reply into neutral events."""
 
 from functools import reduce
 from typing import Any
@@ -30,8 +30,8 @@ _BLOCK_OF = {
 _TEXT_OF = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
-class _Open:
-    """A block as it began, and what its deltas have added beside the text that streams."""
+class _OpenBlock:
+    """An open content block: its start event, and the citations, signature and input that its deltas have added."""
 
     def __init__(self, block: Json, start: int) -> None:
         self.block = block
@@ -45,9 +45,9 @@ class _Open:
 class MessagesReader(Reader):
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
-        self._open: dict[Any, _Open] = {}
+        self._open: dict[Any, _OpenBlock] = {}
         self._latest: Any = None
-        self._blank_call: _Open | None = None
+        self._blank_call: _OpenBlock | None = None
         self._uses: dict[str, Json] = {}  # searches that await their results
         self._searches = 0
 
@@ -106,7 +106,7 @@ class MessagesReader(Reader):
         if (last := self._open.get(self._latest)) and last.block["type"] != "tool_use":
             self._stop(self._latest)
         self.blocks.close(self._blank_call)
-        block = self._open[index] = _Open(given, self.blocks.visible)
+        block = self._open[index] = _OpenBlock(given, self.blocks.visible)
         self._latest = index
         match kind := given["type"]:
             case "text" | "thinking":
@@ -125,7 +125,7 @@ class MessagesReader(Reader):
             case _:
                 self.blocks.skip(kind)
 
-    def _add(self, block: _Open, delta: Json) -> None:
+    def _add(self, block: _OpenBlock, delta: Json) -> None:
         match delta["type"]:
             case "signature_delta":
                 block.signature.append(delta["signature"])
@@ -196,13 +196,13 @@ class MessagesReader(Reader):
 
 
 def implied_block(delta: Json) -> Json:
-    """What a delta belongs in, when its block was never started or has made way for another."""
+    """The empty block to open for a delta whose own block was never started, or was closed by a later one."""
     kind = _BLOCK_OF[delta["type"]]
     return {"type": kind, kind: ""}
 
 
 def _report(counts: Json, searches: int = 0) -> Reported:
-    """Anthropic's input count leaves out the cache; the split by lifetime may lag behind the total."""
+    """Normalise Anthropic's usage. Its input count excludes the cache, and its split by lifetime may lag the total."""
     fresh, read, written = counts.get(_PROMPT[0], -1), counts.get(_PROMPT[1]) or 0, counts.get(_PROMPT[2]) or 0
     possible = all(count(value) is not None for value in (fresh, read, written))
     return usage.report(

@@ -1,4 +1,4 @@
-"""Events into a Messages reply."""
+"""Writes a Messages reply for the client, from neutral events or a passthrough's frames."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,31 +49,31 @@ class MessagesWriter(Writer):
         super().__init__(reply)
         self._began = False
         self._index = -1
-        self._around = (b"", b"")  # the open block's deltas
+        self._delta_template = (b"", b"")  # the bytes before and after the text of each delta
         self._thinking = False
         self._text_open = False  # a text block stays open for citations that follow it
         self._texts: list[str] = []
-        self._starts = [0]  # of each text in the whole answer, and of the next
+        self._starts = [0]  # the offset of each text in the whole answer, and of the next one
         self._refused = False
         self._ending: Json = {}  # a passthrough's message_delta
-        self._places: dict[Any, int] = {}  # our index for each open block of a passthrough
-        self._unstopped: Any = None  # the upstream's index of one that the next block ends
+        self._client_index: dict[Any, int] = {}  # our index for each open block of a passthrough
+        self._unstopped: Any = None  # the upstream's index of the open block that the next block will stop
 
     def write(self, event: Event) -> bytes:
         if type(event) is Delta:
-            return sse.encode(event.text).join(self._around)
+            return sse.encode(event.text).join(self._delta_template)
         match event:
             case Start(Searched() as search):
                 return b"".join(self._start(block) + self._stop() for block in self._search_blocks(search, self._index))
             case Start(Text() | Reasoning() | Call() as block):
                 opening = self._start(_block(block, opening=True))
                 kind, field = _DELTAS[type(block)]
-                self._around = sse.around(self._delta({"type": kind, field: sse.HOLE}))
+                self._delta_template = sse.around(self._delta({"type": kind, field: sse.HOLE}))
                 self._thinking = isinstance(block, Reasoning)
                 return opening
             case End(Text() as text):
                 self._text_open = True
-                self._note(text)
+                self._record_text(text)
             case End(Reasoning() as reasoning):
                 self._thinking = False
                 return (
@@ -92,17 +92,17 @@ class MessagesWriter(Writer):
 
     def pass_event(self, payload: Json) -> bytes:
         match payload.get("type"):
-            case "content_block_delta" if payload["index"] not in self._places:
+            case "content_block_delta" if payload["index"] not in self._client_index:
                 block = implied_block(payload["delta"])
                 opening = {"type": "content_block_start", "index": payload["index"], "content_block": block}
                 return self.pass_event(opening) + self.pass_event(payload)
             case "content_block_delta":
-                payload["index"] = self._places[payload["index"]]
+                payload["index"] = self._client_index[payload["index"]]
                 return b"event: content_block_delta\ndata: %s\n\n" % sse.encode(payload)
             case "content_block_start":
                 index = payload["index"]
                 before = self._begin() + self._stop_passed(index) + self._stop_passed(self._unstopped)
-                self._index = payload["index"] = self._places[index] = self._index + 1
+                self._index = payload["index"] = self._client_index[index] = self._index + 1
                 self._unstopped = None if payload["content_block"]["type"] == "tool_use" else index
                 return before + sse.named(payload)
             case "content_block_stop":
@@ -122,7 +122,7 @@ class MessagesWriter(Writer):
         # Some clients read the input count only here.
         counts = _usage(finish.usage, self._ending.get("usage"))
         ending = {"type": "message_delta", **self._ending, "delta": delta, "usage": counts}
-        closing = self._begin() + self._stop_text() + b"".join(map(self._stop_passed, list(self._places)))
+        closing = self._begin() + self._stop_text() + b"".join(map(self._stop_passed, list(self._client_index)))
         return closing + sse.named(ending) + sse.named({"type": "message_stop"})
 
     def ping(self) -> bytes:
@@ -146,7 +146,7 @@ class MessagesWriter(Writer):
                 content.append(_block(block, opening=False))
             if isinstance(block, Text):
                 texts.append(content[-1])
-                self._note(block)
+                self._record_text(block)
         if citations and not texts:
             content.append({"type": "text", "text": ""})
             texts.append(content[-1])
@@ -160,13 +160,13 @@ class MessagesWriter(Writer):
     def _message(self) -> Json:
         return {"id": f"msg_{self.reply.id}", "type": "message", "role": "assistant", "model": self.model}
 
-    def _note(self, text: Text) -> None:
+    def _record_text(self, text: Text) -> None:
         self._refused |= text.refusal
         self._texts.append(text.text)
         self._starts.append(self._starts[-1] + len(text.text))
 
     def _citation(self, citation: Citation) -> tuple[int, Json]:
-        """Which text it belongs to, and its form here. This format has no spans, so it quotes the words instead."""
+        """The index of the cited text, and the citation's JSON. Messages has no spans, so it quotes the words."""
         index, local = events.locate(citation, self._starts)
         words = self._texts[index][local.start : min(local.end, local.start + _MAX_CITED)] if self._texts else ""
         source = {"type": "web_search_result_location", "url": citation.source.url, "title": citation.source.title}
@@ -226,10 +226,10 @@ class MessagesWriter(Writer):
         return self._stop() if was_open else b""
 
     def _stop_passed(self, index: Any, payload: Json | None = None) -> bytes:
-        """Claude Code ignores a block that is never stopped."""
-        if index not in self._places:
+        """Stop a passthrough's block if it is still open. Claude Code ignores a block that is never stopped."""
+        if index not in self._client_index:
             return b""
-        return sse.named({"type": "content_block_stop", **(payload or {}), "index": self._places.pop(index)})
+        return sse.named({"type": "content_block_stop", **(payload or {}), "index": self._client_index.pop(index)})
 
 
 def _block(block: Text | Reasoning | Call, *, opening: bool) -> Json:

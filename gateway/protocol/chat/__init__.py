@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions, and the dialects of the many vendors that copy it."""
+"""The codec for OpenAI Chat Completions, including the dialects of the many vendors that copy it."""
 
 from gateway.protocol import names, openai_shapes
 from gateway.protocol.chat import decode, encode, patch, read, write

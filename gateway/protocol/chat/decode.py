@@ -1,4 +1,4 @@
-"""A Chat request into the neutral form."""
+"""Decodes a client's Chat request into the neutral form."""
 
 from collections.abc import Iterator
 
@@ -81,11 +81,11 @@ def _message(message: Json, where: str, notes: Notes) -> Message:
     role = need(message, "role", str, where)
     notes.drop_rest(message, _MESSAGE_FIELDS, "messages.")
     content = fields.content(message, "content", where, notes, _part)
-    mark = fields.cache_mark(message, where)
+    cache = fields.cache_mark(message, where)
     if role == "tool":
-        return Message("user", (fields.result(string(message, "tool_call_id", where), content, mark),))
-    if mark and content:
-        content[-1] = replace(content[-1], cache=mark)
+        return Message("user", (fields.result(string(message, "tool_call_id", where), content, cache),))
+    if cache and content:
+        content[-1] = replace(content[-1], cache=cache)
     if role == "assistant":
         return Message("assistant", tuple(_assistant_parts(message, content, where, notes)))
     if role == "function":
@@ -116,21 +116,21 @@ def _assistant_parts(message: Json, content: list[Text | Media], where: str, not
 
 
 def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
-    kind, mark = need(part, "type", str, where), fields.cache_mark(part, where)
+    kind, cache = need(part, "type", str, where), fields.cache_mark(part, where)
     if kind in ("text", "refusal"):
-        yield Text(need(part, kind, str, where), mark)
+        yield Text(need(part, kind, str, where), cache)
         return
     stored_objects.refuse_within(part, where)
     if kind in _LINKS:
         link = {"url": part[kind]} if isinstance(part.get(kind), str) else need(part, kind, dict, where)
         at = f"{where}.{kind}"
         url, detail = need(link, "url", str, at), string(link, "detail", at)
-        yield fields.linked_media(url, _LINKS[kind], at, detail=detail, cache=mark)
+        yield fields.linked_media(url, _LINKS[kind], at, detail=detail, cache=cache)
     elif kind == "input_audio":
         yield openai_shapes.read_audio(part, where)
     elif kind == "file":
         file, at = need(part, "file", dict, where), where + ".file"
-        yield fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, mark)
+        yield fields.file_media(need(file, "file_data", str, at), string(file, "filename", at), at, cache)
     elif kind in ("thinking", "redacted_thinking"):
         notes.drop(reasoning_state.FOREIGN_REASONING, part)
     else:
@@ -153,7 +153,7 @@ def _tools(body: Json, notes: Notes) -> Iterator[Tool]:
 
 
 def is_search(tool: Json) -> bool:
-    """The hosts that run a search declare it as web_search, web_search_premium, browser_search and the like."""
+    """Whether a tool is a web search, which hosts call web_search, web_search_premium, browser_search and the like."""
     kind = str(tool.get("type"))
     return "search" in kind and not kind.startswith(("file_", "tool_"))
 
@@ -192,7 +192,7 @@ def _chosen_name(choice: Json, where: str) -> str:
 
 
 def _thinking(body: Json) -> Thinking:
-    """OpenAI's field, and the switches of OpenRouter, DeepSeek, GLM, Kimi and Qwen."""
+    """Read the thinking setting from OpenAI's field, or from those of OpenRouter, DeepSeek, GLM, Kimi and Qwen."""
     if body.keys().isdisjoint(THINKING_FIELDS):
         return Thinking()
     router, switch = section(body, "reasoning"), section(body, "thinking")

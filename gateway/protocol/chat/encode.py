@@ -1,4 +1,4 @@
-"""The neutral form into a Chat request."""
+"""Encodes the neutral form as a Chat request for an upstream."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -79,14 +79,14 @@ def add_reasoning(message: Json, parts: Iterable[Part], profile: Profile, has_to
                     calls[position].setdefault("extra_content", value)
                 elif name in REASONING_FIELDS:
                     pieces.setdefault(name, []).append(value)
-    state, unsealed = {name: _joined(values) for name, values in pieces.items()}, "".join(texts)
+    state, plain_text = {name: _joined(values) for name, values in pieces.items()}, "".join(texts)
     if profile.reasoning_field == "":
         state = {name: value for name, value in state.items() if not isinstance(value, str)}
     message.update((name, value) for name, value in state.items() if not message.get(name))
     field = profile.reasoning_field
-    stand_in = " " if profile.reasoning_required and has_tools else ""
-    if field and not message.get(field) and not state and (unsealed or stand_in):
-        message[field] = unsealed or stand_in
+    placeholder = " " if profile.reasoning_required and has_tools else ""
+    if field and not message.get(field) and not state and (plain_text or placeholder):
+        message[field] = plain_text or placeholder
     if profile.call_signatures and calls and "extra_content" not in message:
         calls[0].setdefault("extra_content", _UNSIGNED_CALL)
 
@@ -135,7 +135,7 @@ def _arguments(call: Call) -> str:
 
 
 def _content(parts: Sequence[Shown], profile: Profile) -> str | list[Json]:
-    """A string wherever one will do, since every host takes that."""
+    """Encode message content, as a plain string where possible, since every host takes that."""
     texts = [part.text for part in parts if type(part) is Text]
     if not profile.cache_marks:
         return "\n\n".join(texts) if len(texts) == len(parts) else [_part(part) for part in parts]

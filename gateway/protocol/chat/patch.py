@@ -1,4 +1,4 @@
-"""A Chat request for a Chat upstream: the client's own body, changed only where it must be."""
+"""Patches a client's Chat request for passthrough, changing only what the upstream needs changed."""
 
 import re
 from collections.abc import Iterator
@@ -50,9 +50,13 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
             _restore_reasoning(message, calls, to, memory, bool(asked.tools))
     results = (message for message in body["messages"] if message["role"] == "tool")
     patching.result_media(results, "content", {"image_url": "image"}, "text", to, dropped)
-    cache_control.trim(_markable(body), to.profile, dropped)
-    if to.profile.cache_marks and to.profile.auto_cache and not any("cache_control" in h for h in _markable(body)):
-        _add_cache_marks(body["messages"])
+    cache_control.trim(_breakpoint_holders(body), to.profile, dropped)
+    if (
+        to.profile.cache_marks
+        and to.profile.auto_cache
+        and not any("cache_control" in h for h in _breakpoint_holders(body))
+    ):
+        _add_breakpoints(body["messages"])
     slots, tools = list(_id_slots(body["messages"])), body.get("tools") or ()
     made = [call for call, _, is_call in slots if is_call]
     patching.functions(
@@ -65,7 +69,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
 
 def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory: Memory, has_tools: bool) -> None:
     layout = memory.get(calls[0].id, []) if calls else []
-    foreign = to.drop_reasoning or any(seal.issuer != to.issuer for seal in reasoning_state.states_in(layout))
+    foreign = to.drop_reasoning or any(state.issuer != to.issuer for state in reasoning_state.states_in(layout))
     if foreign:
         for holder in (message, *(message.get("tool_calls") or ())):
             holder.pop("reasoning_details", None)
@@ -78,15 +82,18 @@ def _restore_reasoning(message: Json, calls: list[Call], to: Destination, memory
     )
 
 
-def _markable(body: Json) -> Iterator[Json]:
+def _breakpoint_holders(body: Json) -> Iterator[Json]:
     yield from body.get("tools") or ()
     for message in body["messages"]:
         yield from (*message["content"], message) if isinstance(message.get("content"), list) else (message,)
     yield body
 
 
-def _add_cache_marks(messages: list[Json]) -> None:
-    """Chat has no mark of its own, so a client that sets none has not chosen against them."""
+def _add_breakpoints(messages: list[Json]) -> None:
+    """Add breakpoints after the instructions and the last message.
+
+    Standard Chat has no field for them, so a client that sets none has not chosen to go without.
+    """
     leading = list(takewhile(lambda message: message["role"] in ("system", "developer"), messages))
     for message in (*leading[-1:], messages[-1]):
         if content := message.get("content"):

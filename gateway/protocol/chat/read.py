@@ -1,4 +1,7 @@
-"""A Chat reply into events. Each chunk is also mended into the textbook dialect, which is all that SDKs read."""
+"""Reads an upstream's Chat reply into neutral events.
+
+Each chunk is also repaired in place into OpenAI's standard dialect, the only one that SDKs read.
+"""
 
 import re
 from collections import deque
@@ -20,7 +23,7 @@ _STOPS: dict[str, Stop] = {
 _FAILURES = ("error", "network_error", "insufficient_system_resource", "abort", "malformed_function_call")
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
-_BESIDE_CHOICES = frozenset(("error", "usage", "x_groq", "search_results", "citations"))
+_TOP_LEVEL_FIELDS = frozenset(("error", "usage", "x_groq", "search_results", "citations"))
 _UNTRANSLATED = ("audio", "images", "function_call", "executed_tools")
 _MAX_CHOICES = 128
 
@@ -29,22 +32,22 @@ class _Call:
     def __init__(self, given_id: str) -> None:
         self.given_id = given_id
         self.early: list[str] = []  # arguments that came before the name
-        self.index = -1  # counted over announced calls
+        self.index = -1  # its position among the calls sent to the client; -1 until it has a name
 
 
 class _Choice:
-    """One of a reply's alternatives. Only a passthrough has more than one."""
+    """Reads one entry of a reply's `choices`. Only a passthrough has more than one."""
 
     def __init__(self, reader: Reader, blocks: Blocks) -> None:
-        # Not the reader itself: a cycle would keep the reply's text until the collector next runs.
+        # No reference to the reader is kept: a cycle would keep the reply's text until the collector next runs.
         self._issuer, self._calls = reader.issuer, reader.calls
         self.blocks = blocks
         self.reason = ""
         self.began = False
         self.citations: list[Citation] = []
         self._announced = 0
-        self._prose = ""  # the field that feeds the open text, refusal or reasoning block, and that block's key
-        self._details: list[tuple[Json, list[str]]] = []  # OpenRouter's, each with its pieces of text
+        self._text_field = ""  # the field that feeds the open text, refusal or reasoning block; also its key
+        self._details: list[tuple[Json, list[str]]] = []  # OpenRouter's reasoning_details, with their text
         self._extra: Any = None
         self._by_index: dict[Any, _Call] = {}
         self._by_id: dict[str, _Call] = {}
@@ -53,10 +56,10 @@ class _Choice:
         self._nameless: set[_Call] = set()
 
     def read(self, delta: Json, whole: bool) -> None:
-        # Nearly every chunk only goes on with what is open, perhaps beside some nulls.
+        # Fast path: nearly every chunk only continues the open block, perhaps beside some nulls.
         if self.began and (len(delta) == 1 or sum(map(bool, delta.values())) == 1):
-            if self._prose and type(text := delta.get(self._prose)) is str and text:
-                return self.blocks.feed(self._prose, text)
+            if self._text_field and type(text := delta.get(self._text_field)) is str and text:
+                return self.blocks.feed(self._text_field, text)
             if delta.get("tool_calls"):
                 return self._read_calls(delta, whole)
         if not self.began:
@@ -66,7 +69,7 @@ class _Choice:
         if type(delta.get("content")) is list:
             self._flatten(delta)
         else:
-            self._think(delta)
+            self._read_reasoning(delta)
         if delta.get("extra_content"):
             self._extra = delta["extra_content"]
         if delta.get("content"):
@@ -84,7 +87,7 @@ class _Choice:
         return None
 
     def finish(self, entry: Json, whole: bool) -> None:
-        """Leave the one true reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
+        """Normalise the finish reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
         reason = entry["finish_reason"]
         stop = next((_STOPS[word] for word in (self.reason, *_reasons(entry)) if word in _STOPS), None)
         if stop:
@@ -100,30 +103,30 @@ class _Choice:
     def close(self) -> None:
         if self._nameless and self.reason != "length":
             raise failures.UpstreamError("server", "a tool call came without a name")
-        self._end_prose()
+        self._close_text()
         self._cite()
 
-    def _think(self, delta: Json) -> None:
+    def _read_reasoning(self, delta: Json) -> None:
         pieces = [self._detail(piece) for piece in delta["reasoning_details"]] if delta.get("reasoning_details") else ()
         for field in _REASONING:
             if (thought := delta.get(field)) and type(thought) is str:
                 return self._write(field, thought)
         if any(pieces):
-            self._write(self._prose if self._prose in _REASONING else "reasoning_details", "".join(pieces))
+            self._write(self._text_field if self._text_field in _REASONING else "reasoning_details", "".join(pieces))
         return None
 
     def _flatten(self, delta: Json) -> None:
-        """Mistral's array of thinking and text chunks."""
+        """Convert Mistral's array of thinking and text chunks to the standard string fields."""
         chunks = delta["content"]
         thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
         delta["content"] = "".join(chunk.get("text") or "" for chunk in chunks if chunk.get("type") == "text")
         pieces = (t if isinstance(t, str) else "".join(piece.get("text") or "" for piece in t) for t in thoughts)
         if thought := "".join(pieces):
             delta["reasoning_content"] = thought
-        self._think(delta)
+        self._read_reasoning(delta)
 
     def _detail(self, piece: Json) -> str:
-        """OpenRouter streams each of its details in pieces, and wants them back whole."""
+        """Collect a piece of OpenRouter's `reasoning_details`, which stream in pieces but must be returned whole."""
         key = _DETAIL_TEXTS.get(piece.get("type", ""))
         text = (piece.get(key) or "") if key else ""
         last, texts = self._details[-1] if self._details else ({}, [])
@@ -135,22 +138,25 @@ class _Choice:
         return text
 
     def _write(self, field: str, text: str) -> None:
-        if field != self._prose:
-            self._make_way(keep_state=field not in ("content", "refusal"))
+        if field != self._text_field:
+            self._close_finished(keep_state=field not in ("content", "refusal"))
             block = Text("", refusal=field == "refusal") if field in ("content", "refusal") else Reasoning()
             self.blocks.open(field, block)
-            self._prose = field
+            self._text_field = field
         self.blocks.feed(field, text)
 
-    def _make_way(self, keep_state: bool = False) -> None:
-        """Close what is finished, so that the next block need not wait."""
-        self._end_prose(keep_state)
+    def _close_finished(self, keep_state: bool = False) -> None:
+        """Close the blocks that are finished, so that the next block need not wait."""
+        self._close_text(keep_state)
         while self._unfinished and self.blocks.is_complete_call(self._unfinished[0]):
             self.blocks.close(self._unfinished.popleft())
 
-    def _end_prose(self, keep_state: bool = False) -> None:
-        """Opaque state seals the reasoning that it came with. With `keep_state`, that reasoning is yet to open."""
-        field, self._prose = self._prose, ""
+    def _close_text(self, keep_state: bool = False) -> None:
+        """Close the open text or reasoning block, and emit the reasoning state collected so far.
+
+        With `keep_state`, the state is kept for a reasoning block that is about to open.
+        """
+        field, self._text_field = self._text_field, ""
         state = {} if keep_state else self._take_state()
         if field in ("", "content", "refusal"):
             self.blocks.close(field)
@@ -176,7 +182,7 @@ class _Choice:
         self.citations = []
 
     def _read_calls(self, delta: Json, whole: bool) -> None:
-        delta["tool_calls"] = [mended for piece in delta["tool_calls"] if (mended := self._fragment(piece, whole))]
+        delta["tool_calls"] = [repaired for piece in delta["tool_calls"] if (repaired := self._fragment(piece, whole))]
 
     def _fragment(self, fragment: Json, whole: bool) -> Json | None:
         kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
@@ -191,12 +197,11 @@ class _Choice:
                 self.blocks.feed(call, text)
             elif text.strip():
                 raise failures.UpstreamError("server", "more arguments came for a tool call that was complete")
-            mended = {"index": call.index, kind: {key: text}}
-            if fragment.get(
-                "extra_content"
-            ):  # a signature that comes after its call, which only a passthrough can place
-                return mended | {"extra_content": fragment["extra_content"]}
-            return mended if text else None
+            repaired = {"index": call.index, kind: {key: text}}
+            # A signature that comes after its call has begun. Only a passthrough can forward it.
+            if fragment.get("extra_content"):
+                return repaired | {"extra_content": fragment["extra_content"]}
+            return repaired if text else None
         if text:
             call.early.append(text)
         if not name:
@@ -204,7 +209,7 @@ class _Choice:
                 self._nameless.add(call)
             return None
         self._nameless.discard(call)
-        self._make_way()
+        self._close_finished()
         if fragment.get("extra_content"):
             self.blocks.add(Reasoning("", ReasoningState(self._issuer, {"call": fragment["extra_content"]})))
         admitted, text = self._calls.admit(call.given_id, name), "".join(call.early)
@@ -216,7 +221,7 @@ class _Choice:
         return fragment if whole else fragment | {"index": call.index}
 
     def _call_of(self, fragment: Json, name: str | None, text: str) -> _Call:
-        """A new id opens a new call. Otherwise the index decides, and with neither it is the latest call."""
+        """Find a fragment's call. A new id opens a new call; otherwise the index decides, or else it is the latest."""
         given_id, index = fragment.get("id") or "", fragment.get("index")
         call = self._latest if index is None else self._by_index.get(index)
         if given_id and call and call.given_id and call.given_id != given_id:
@@ -246,8 +251,8 @@ class ChatReader(Reader):
         self._tier: Any = None
 
     def feed(self, payload: Json, key: str = "delta") -> None:
-        if not _BESIDE_CHOICES.isdisjoint(payload) or "choices" not in payload:
-            self._read_beside(payload)
+        if not _TOP_LEVEL_FIELDS.isdisjoint(payload) or "choices" not in payload:
+            self._read_top_level(payload)
         for entry in payload.get("choices") or ():
             index = entry["index"] = entry.get("index") or 0
             choice = self._choices.get(index) or self._add_choice(index)
@@ -293,7 +298,7 @@ class ChatReader(Reader):
     def reported(self) -> Reported:
         return openai_shapes.read_usage(self.counts, self._tier)
 
-    def _read_beside(self, payload: Json) -> None:
+    def _read_top_level(self, payload: Json) -> None:
         groq = payload.get("x_groq") or {}
         if payload.get("error") or payload.get("object") == "error" or groq.get("error"):
             raise failures.error_in(groq if groq.get("error") else payload)
@@ -311,5 +316,8 @@ class ChatReader(Reader):
 
 
 def _reasons(entry: Json) -> list[str]:
-    """The maker's own word first. Gemini's Chat endpoint joins two, as in "content_filter: OTHER"."""
+    """The words of a choice's finish reasons, with `native_finish_reason` first.
+
+    Gemini's Chat endpoint joins two, as in "content_filter: OTHER".
+    """
     return re.findall(r"\w+", f"{entry.get('native_finish_reason')} {entry['finish_reason']}"[:200].lower())

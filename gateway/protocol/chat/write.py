@@ -1,4 +1,4 @@
-"""Events into a Chat reply."""
+"""Writes a Chat reply for the client, from neutral events or a passthrough's frames."""
 
 from collections.abc import Sequence
 
@@ -36,31 +36,31 @@ class ChatWriter(Writer):
             "model": self.model,
         }
         self._began = False
-        self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, if it streams
+        self._delta_template: tuple[bytes, bytes] | None = None  # the bytes around each delta's text, if it streams
         self._calls = 0
         # By choice. The SDK cannot join two lists of annotations, so they go out together, at the end.
         self._annotations: dict[int, list[Json]] = {}
         self._endings: dict[int, Json] = {}  # a passthrough's finishing chunk for each choice
         self._usage_chunk: Json = {}
-        self._argued: dict[tuple[int, int], bool] = {}  # whether each passed call has had arguments
+        self._has_arguments: dict[tuple[int, int], bool] = {}  # of a passthrough, by choice and call index
 
     def write(self, event: Event) -> bytes:
         if type(event) is Delta:
-            return sse.encode(event.text).join(self._around) if self._around else b""
+            return sse.encode(event.text).join(self._delta_template) if self._delta_template else b""
         match event:
             case Start(Call(kind="custom" | "raw")):
-                self._around = None  # free text must be unwrapped from its JSON, so it waits until it is whole
+                self._delta_template = None  # free text must be unwrapped from its JSON, so it waits until it is whole
             case Start(Call() as call):
                 opening = self._chunk({"tool_calls": [{"index": self._calls, **_call(call)}]})
-                self._around = sse.around(self._chunk(_arguments(self._calls, sse.HOLE)))
+                self._delta_template = sse.around(self._chunk(_arguments(self._calls, sse.HOLE)))
                 return opening
             case Start(Text() | Reasoning() as block):
                 opening = b"" if self._began else self._chunk({"content": ""})
-                self._around = sse.around(self._chunk({_field_of(block): sse.HOLE}))
+                self._delta_template = sse.around(self._chunk({_field_of(block): sse.HOLE}))
                 return opening
             case End(Call() as call):
                 self._calls += 1
-                if not self._around:
+                if not self._delta_template:
                     return self._chunk({"tool_calls": [{"index": self._calls - 1, **_call(call)}]})
             case Cited(citations):
                 self._annotations.setdefault(0, []).extend(_annotations(citations))
@@ -92,9 +92,9 @@ class ChatWriter(Writer):
 
     def finish(self, finish: Finish) -> bytes:
         frames = [self._chunk({"annotations": notes}, index=index) for index, notes in self._annotations.items()]
-        slots = list(self._argued)
+        slots = list(self._has_arguments)
         for slot in slots[:-1] if finish.stop == "length" else slots:
-            if not self._argued[slot]:
+            if not self._has_arguments[slot]:
                 frames.append(self._chunk(_arguments(slot[1], "{}"), index=slot[0]))
         if 0 not in self._endings:
             frames.append(self._chunk({}, _REASONS.get(finish.stop, finish.stop)))
@@ -138,8 +138,8 @@ class ChatWriter(Writer):
 
     def _note_arguments(self, choice: int, fragments: list[Json]) -> None:
         for call in fragments:
-            if not self._argued.get(slot := (choice, call["index"])):
-                self._argued[slot] = "custom" in call or bool(call["function"]["arguments"].strip())
+            if not self._has_arguments.get(slot := (choice, call["index"])):
+                self._has_arguments[slot] = "custom" in call or bool(call["function"]["arguments"].strip())
 
     def _chunk(self, delta: Json, reason: str | None = None, index: int = 0) -> bytes:
         if not self._began:

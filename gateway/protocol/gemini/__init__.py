@@ -1,4 +1,4 @@
-"""Google Gemini's generateContent."""
+"""The codec for Google Gemini's generateContent."""
 
 from gateway.protocol import names
 from gateway.protocol.codec import Codec
@@ -20,5 +20,6 @@ CODEC = Codec(
     efforts=("minimal", "low", "medium", "high"),
     inputs=("image", "pdf", "audio", "video", "file"),
     linked_inputs=("image", "pdf", "audio", "video", "file"),
+    choices_param="generationConfig.candidateCount",
     opens_with_user=True,
 )

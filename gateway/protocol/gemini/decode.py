@@ -1,4 +1,4 @@
-"""A Gemini request into the neutral form. The route puts `model` and `stream` into the body."""
+"""Decodes a client's Gemini request into the neutral form. The route puts `model` and `stream` into the body."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ def camel_key(key: str) -> str:
 
 
 def camel(obj: Json, where: str = "") -> Json:
-    """Google takes either spelling of a field, even mixed in one body."""
+    """Respell an object's keys in camelCase. Google also takes snake_case, even mixed in one body."""
     if "_" not in "".join(obj):
         return obj
     spelled = {camel_key(key) if "_" in key and len(key) < 64 else key: value for key, value in obj.items()}
@@ -67,7 +67,7 @@ def camel(obj: Json, where: str = "") -> Json:
 
 
 def standard_base64(text: str) -> str:
-    """Google's SDK writes bytes in the URL-safe alphabet, which other vendors refuse."""
+    """Convert to standard base64. Google's SDK uses the URL-safe alphabet, which other vendors refuse."""
     return text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4)
 
 
@@ -80,7 +80,9 @@ def decode(body: Json) -> Request:
         raise invalid("contents", "at least one content is required")
     system = body.get("systemInstruction")
     system = {"parts": [{"text": system}]} if isinstance(system, str) else _section(body, "systemInstruction")
-    if parts := [found for part, at in _parts(system, "systemInstruction") for found in _shown(part, at, notes)]:
+    if parts := [
+        found for part, at in _parts(system, "systemInstruction") for found in _text_or_media(part, at, notes)
+    ]:
         messages.insert(0, Message("system", tuple(parts)))
     config, at = _section(body, "generationConfig"), "generationConfig"
     notes.drop_rest(config, _CONFIG, "generationConfig.")
@@ -111,13 +113,13 @@ def _section(obj: Json, key: str, where: str = "") -> Json:
 
 
 def _objects(obj: Json, key: str, where: str = "") -> list[tuple[Json, str]]:
-    """Google also takes a lone object where an array belongs."""
+    """Each object of an array, with its path. Google also takes a lone object where an array belongs."""
     holder = {key: [obj[key]]} if isinstance(obj.get(key), dict) else obj
     return [(camel(item, at), at) for item, at in objects(holder, key, where)]
 
 
 def _parts(holder: Json, where: str) -> list[tuple[Json, str]]:
-    """A file is checked whatever else its part holds, since a passthrough passes on all of it."""
+    """Each part of a content, with its path. Any part is checked for stored files, since a passthrough sends all."""
     parts = _objects(holder, "parts", where)
     for part, at in parts:
         if "fileData" in part and (file := _section(part, "fileData", at)):
@@ -144,6 +146,7 @@ def _messages(body: Json, notes: Notes) -> Iterator[Message]:
 
 
 def is_model(content: Json) -> bool:
+    """Whether an entry of `contents` is the model's turn."""
     return _role(content, "contents") == "assistant"
 
 
@@ -167,7 +170,7 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
         elif signature:
             notes.signatures.append(standard_base64(signature))
         if "functionResponse" in part:
-            _parts(_section(part, "functionResponse", where), where)  # out of place, but a passthrough passes it on
+            _parts(_section(part, "functionResponse", where), where)  # out of place, but a passthrough forwards it
         if call := _section(part, "functionCall", where):
             at = where + ".functionCall"
             # A made-up id depends only on the call's place, so it is the same on every turn.
@@ -177,7 +180,7 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
         elif part.get("thought"):
             turn.append(Reasoning(string(part, "text", where)))
         else:
-            turn += _shown(part, where, notes)
+            turn += _text_or_media(part, where, notes)
     joined: list[Part] = []
     for kind, group in groupby(turn, type):
         run = list(group)
@@ -188,7 +191,10 @@ def _model_turn(parts: list[tuple[Json, str]], earlier_calls: int, notes: Notes)
 
 
 def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -> Iterator[Part]:
-    """A given id decides the pairing. Otherwise the nth response of a name answers the nth call of that name."""
+    """Decode a user's turn, pairing each function response with its call.
+
+    An id decides the pairing. Without one, the nth response of a name answers the nth call of that name.
+    """
     responses = {where: found for part, where in parts if (found := _section(part, "functionResponse", where))}
     claimed = {call.id for call in calls} & {string(found, "id", where) for where, found in responses.items()}
     unanswered: dict[str, deque[str]] = {}
@@ -197,7 +203,7 @@ def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -
             unanswered.setdefault(call.name, deque()).append(call.id)
     for part, where in parts:
         if where not in responses:
-            yield from _shown(part, where, notes)
+            yield from _text_or_media(part, where, notes)
             continue
         response, at = responses[where], where + ".functionResponse"
         name, call_id = string(response, "name", at), string(response, "id", at)
@@ -206,12 +212,12 @@ def _user_turn(parts: list[tuple[Json, str]], calls: list[Call], notes: Notes) -
         value = fields.section(response, "response", at)
         plain = next(iter(value.values())) if len(value) == 1 and value.keys() <= {"output", "error"} else value
         inner = _parts(response, at) if "parts" in response else ()
-        media = [found for one in inner for found in _shown(*one, notes)]
+        media = [found for one in inner for found in _text_or_media(*one, notes)]
         text = Text(plain if isinstance(plain, str) else wire.to_text(plain))
         yield Result(call_id or name, (text, *media), error=bool(value.get("error")) and "output" not in value)
 
 
-def _shown(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
+def _text_or_media(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
     notes.drop_rest(part, _PART_FIELDS, "contents.")
     if blob := _section(part, "inlineData", where):
         at = where + ".inlineData"

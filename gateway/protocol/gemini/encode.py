@@ -1,4 +1,4 @@
-"""The neutral form into a Gemini request."""
+"""Encodes the neutral form as a Gemini request for an upstream."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Shown, Text, Thinking, Tool
 from gateway.protocol.wire import Json, present
 
-# Google's documented stand-in, for calls that another model made.
+# Google's documented placeholder signature, for calls that another model made.
 UNSIGNED = "skip_thought_signature_validator"
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
@@ -43,7 +43,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
 
 
 def thinking_config(thinking: Thinking) -> Json | None:
-    """Never both a budget and a level."""
+    """Gemini's `thinkingConfig`, with a budget or a level but never both."""
     if not thinking.forms:
         return None
     if thinking.on is False:
@@ -71,7 +71,7 @@ def _contents(message: Message, names: dict[str, str], profile: Profile) -> Iter
 
 
 def _model_parts(message: Message, profile: Profile) -> list[Json]:
-    """Each signature goes back on the kind of part that it came on."""
+    """Encode a model's turn, putting each signature back on the kind of part that it came on."""
     parts: list[Json] = []
     waiting: dict[str, str] = {}
     for part in message.parts:
@@ -151,6 +151,7 @@ def _declaration(tool: Tool, profile: Profile) -> Json:
 
 
 def parameters_field(given: Json, profile: Profile) -> Json:
+    """The field of a function declaration that holds its schema, in the dialect that the host takes."""
     if profile.schemas != "openapi":
         # Alternatives at the root are legal here, so they stay.
         return {"parametersJsonSchema": given if given.get("type") == "object" else schema.object_root(given)}

@@ -1,4 +1,4 @@
-"""A Gemini request for a Gemini upstream: the client's own body, changed only where it must be."""
+"""Patches a client's Gemini request for passthrough, changing only what the upstream needs changed."""
 
 import re
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         if asked.tools:
             tool_config = body[_key(body, "toolConfig")] = _get(body, "toolConfig") or {}
             tool_config[_key(tool_config, "includeServerSideToolInvocations")] = True
-    _mend_signatures(body, to, memory, dropped)
+    _repair_signatures(body, to, memory, dropped)
     _remove_blanks(body)
 
     specs = [spec for group in _list(body, "tools") for spec in _list(group, "functionDeclarations")]
@@ -59,7 +59,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         calling[_key(calling, "allowedFunctionNames")] = allowed
 
 
-def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropped) -> None:
+def _repair_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropped) -> None:
     step_has_call = False
     for content in _list(body, "contents"):
         if not decode.is_model(content):
@@ -80,7 +80,7 @@ def _mend_signatures(body: Json, to: Destination, memory: Memory, dropped: Dropp
 
 
 def _remove_blanks(body: Json) -> None:
-    """Google refuses a turn with no parts, although its own reply is one when thinking uses up the limit."""
+    """Remove empty parts and turns. Google refuses an empty turn, yet sends one when thinking uses up the limit."""
     contents = _list(body, "contents")
     for content in contents:
         content["parts"] = [part for part in _list(content, "parts") if any(part.values())]
@@ -88,7 +88,7 @@ def _remove_blanks(body: Json) -> None:
 
 
 def _remove_tool_choice(body: Json) -> None:
-    """With no function declared, a setting for calling them is refused."""
+    """Remove the function-calling settings, which Google refuses when no function is declared."""
     groups = [g for g in _list(body, "tools") if g.keys() != {_key(g, "functionDeclarations")} and g]
     patching.put(body, "tools", groups or None)
     config = _get(body, "toolConfig") or {}
@@ -102,7 +102,7 @@ def _own_signature(envelope: str, to: Destination) -> str | None:
         if reasoning_state.is_envelope(envelope) and not to.drop_reasoning
         else []
     )
-    signature = next((seal.data.get("signature") for seal in reversed(found) if seal.issuer == to.issuer), None)
+    signature = next((state.data.get("signature") for state in reversed(found) if state.issuer == to.issuer), None)
     return signature if isinstance(signature, str) else None
 
 

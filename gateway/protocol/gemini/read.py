@@ -1,4 +1,4 @@
-"""A Gemini reply into events. A whole reply is read as a stream of one chunk."""
+"""Reads an upstream's Gemini reply into neutral events. An unstreamed reply is read as a stream of one chunk."""
 
 import re
 from typing import Any
@@ -24,7 +24,7 @@ _STOPS: dict[str, Stop] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION
 class GeminiReader(Reader):
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
-        self._prose = ""  # the key of the open text or thought block
+        self._text_key = ""  # the key of the open text or thought block
         self._late_signature: Json = {}  # one that came in the middle of the text, and waits for its end
         self._arguments: Json = {}  # of the open call
         self._partial: dict[str, list[Any]] = {}  # and their pieces by JSON path, where Vertex streams them
@@ -46,8 +46,8 @@ class GeminiReader(Reader):
                 self.blocks.skip("candidates")
                 continue
             for part in (candidate.get("content") or {}).get("parts") or ():
-                if len(part) == 1 and self._prose == "text" and part.get("text"):
-                    self.blocks.feed("text", part["text"])  # nearly every chunk
+                if len(part) == 1 and self._text_key == "text" and part.get("text"):
+                    self.blocks.feed("text", part["text"])  # fast path: nearly every chunk
                 else:
                     self._part(part)
             if candidate.get("groundingMetadata"):
@@ -75,7 +75,7 @@ class GeminiReader(Reader):
         if self.stop is not None:
             sources = list(map(source_of, self._pages))
             self.blocks.cite(self._citations(sources))
-            self._end_prose()
+            self._close_text()
             found = tuple(source for source in sources if source.url)
             if len(found) < len(sources):
                 self.blocks.skip("groundingChunks")
@@ -108,24 +108,24 @@ class GeminiReader(Reader):
             self.signatures.append(standard_base64(signature))
         if part.get("functionCall") is not None:
             self._write("thought" if part.get("thought") else "text", text)
-            self._sign(signature, "call")
+            self._keep_signature(signature, "call")
             self._call(part["functionCall"])
         elif "toolCall" in part or "toolResponse" in part:
-            self._end_prose()
+            self._close_text()
             self.blocks.add(Reasoning("", self.seal({"part": dict(part)})))
         elif other := [name for name, value in part.items() if value and name not in _TEXT_FIELDS and not text]:
             self.blocks.skip(other[0])
         elif part.get("thought"):
             self._write("thought", text)
-            self._sign(signature, "thought")
+            self._keep_signature(signature, "thought")
         else:
-            self._sign(signature, "text")
+            self._keep_signature(signature, "text")
             self._write("text", text)
 
     def _call(self, call: Json) -> None:
         if "call" not in self.blocks or call.get("name"):
             self._end_call()
-            self._end_prose()
+            self._close_text()
             admitted = self.calls.admit(call.get("id"), call["name"])
             call |= {"name": admitted.name, **({"id": admitted.id} if call.get("id") else {})}
             self.blocks.open("call", admitted)
@@ -144,44 +144,44 @@ class GeminiReader(Reader):
             self._partial = {}
 
     def _write(self, kind: str, text: str) -> None:
-        if text and kind != self._prose:
-            self._end_prose()
+        if text and kind != self._text_key:
+            self._close_text()
             self.blocks.open(kind, Text("") if kind == "text" else Reasoning())
-            self._prose = kind
+            self._text_key = kind
         self.blocks.feed(kind, text)
 
-    def _sign(self, signature: str | None, on: str) -> None:
-        """A signature becomes the seal of the reasoning just before its part."""
+    def _keep_signature(self, signature: str | None, on: str) -> None:
+        """Keep a part's signature as reasoning state, on the reasoning block just before that part."""
         if not signature:
             return
         data = {"on": on, "signature": signature} | (
             {"text": self.blocks.text_of("thought")} if on == "thought" else {}
         )
-        if self._prose == "thought":
+        if self._text_key == "thought":
             self.blocks.close("thought", seal=self.seal(data))
-            self._prose = ""
-        elif self._prose == "text" and on == "text":
+            self._text_key = ""
+        elif self._text_key == "text" and on == "text":
             self._late_signature = data
         else:
-            self._end_prose()
+            self._close_text()
             self.blocks.add(Reasoning("", self.seal(data)))
 
-    def _end_prose(self) -> None:
-        self.blocks.close(self._prose)
-        self._prose = ""
+    def _close_text(self) -> None:
+        self.blocks.close(self._text_key)
+        self._text_key = ""
         if self._late_signature:
             self.blocks.add(Reasoning("", self.seal(self._late_signature)))
             self._late_signature = {}
 
     def _note_grounding(self, grounding: Json) -> None:
-        """A later chunk may repeat the sources or add to them; supports count over all of them."""
+        """Collect search sources. A later chunk may repeat or extend them, and supports index the whole list."""
         pages = [chunk.get("web") or {} for chunk in grounding.get("groundingChunks") or ()]
         self._pages += pages[len(self._pages) :] if pages[:1] == self._pages[:1] else pages
         self._supports |= {wire.dumps(support): support for support in grounding.get("groundingSupports") or ()}
         self._queries |= {str(query): None for query in grounding.get("webSearchQueries") or () if query}
 
     def _citations(self, sources: list[Source]) -> list[Citation]:
-        """Spans are counted in bytes."""
+        """Convert grounding supports, whose spans count bytes, to citations, whose spans count characters."""
         if not self._supports:
             return []
         answer = "".join(b.text for b in self.blocks.so_far() if isinstance(b, Text)).encode(errors="surrogatepass")

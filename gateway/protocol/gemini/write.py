@@ -1,4 +1,4 @@
-"""Events into a Gemini reply."""
+"""Writes a Gemini reply for the client, from neutral events or a passthrough's frames."""
 
 from collections.abc import Sequence
 
@@ -47,10 +47,10 @@ class GeminiWriter(Writer):
             self.media_type = "application/json"
         self._framing = b",\r\n%s" if reply.as_array else b"data: %s\n\n"
         self._began = False
-        self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, if it streams
-        self._marks: Json = {}  # what each of its parts has beside the text
-        self._sealed = False  # whether a block that no envelope describes yet has a seal
-        self._reason: str | None = None  # a passthrough's, taken from a chunk that proved not to be the last
+        self._delta_template: tuple[bytes, bytes] | None = None  # the bytes around each delta's text, if it streams
+        self._part_fields: Json = {}  # the fields beside `text` in each part of the open block
+        self._has_unsent_state = False  # whether there is reasoning state that no envelope holds yet
+        self._reason: str | None = None  # a passthrough's finish reason, from a chunk that was not the last
         self._blocks: list[Block] = []
         self._carried = 0  # how many of the blocks an envelope already describes
         self._citations: list[Citation] = []
@@ -59,15 +59,19 @@ class GeminiWriter(Writer):
 
     def write(self, event: Event) -> bytes:
         if type(event) is Delta:
-            if self._began and self._around:
-                return sse.encode(event.text).join(self._around)
-            return self._frame(self._chunk([{"text": event.text, **self._marks}])) if self._around else b""
+            if self._began and self._delta_template:
+                return sse.encode(event.text).join(self._delta_template)
+            return (
+                self._frame(self._chunk([{"text": event.text, **self._part_fields}])) if self._delta_template else b""
+            )
         match event:
             case Start(Text() | Reasoning() as block):
-                self._marks = {"thought": True} if isinstance(block, Reasoning) else {}
-                self._around = sse.around(self._framing % sse.encode(self._chunk([{"text": sse.HOLE, **self._marks}])))
+                self._part_fields = {"thought": True} if isinstance(block, Reasoning) else {}
+                self._delta_template = sse.around(
+                    self._framing % sse.encode(self._chunk([{"text": sse.HOLE, **self._part_fields}]))
+                )
             case Start():
-                self._around = None
+                self._delta_template = None
             case End(block) if call := self._ended(block):
                 return self._frame(self._chunk([call]))
             case Cited(citations):
@@ -87,7 +91,7 @@ class GeminiWriter(Writer):
         if not payload.get("candidates"):
             self._ending = earlier | {name: value for name, value in payload.items() if value}  # late usage
             return b""
-        # More follows a reason, which must not reach the client before the last frame.
+        # More content follows a finish reason, and the reason must not reach the client before the last frame.
         for candidate in earlier.get("candidates") or ():
             if not candidate.get("index") and (reason := candidate.pop("finishReason", None)):
                 self._reason = reason if self._reason in (None, "STOP") else self._reason
@@ -123,13 +127,16 @@ class GeminiWriter(Writer):
         return {**body, "modelVersion": self.model, **({} if counted else {"usageMetadata": _usage(finish.usage)})}
 
     def _ended(self, block: Block) -> Json | None:
-        """A call goes out whole, and carries the reasoning before it: Gemini CLI returns no other signature."""
+        """Record a finished block, and return its part if it is a tool call.
+
+        A call is sent whole and carries the reasoning state before it, because Gemini CLI returns no other signature.
+        """
         arguments = wire.to_object(block.arguments) if isinstance(block, Call) else {}
         if arguments is None:
             self._broken_call = True
             return None
         self._blocks.append(block)
-        self._sealed |= isinstance(block, Reasoning) and block.seal is not None
+        self._has_unsent_state |= isinstance(block, Reasoning) and block.seal is not None
         if not isinstance(block, Call):
             return None
         return present(
@@ -137,10 +144,10 @@ class GeminiWriter(Writer):
         )
 
     def _envelope(self) -> str | None:
-        if not self._sealed:
+        if not self._has_unsent_state:
             return None
         layout = reasoning_state.layout_of(self._blocks[self._carried :])
-        self._carried, self._sealed = len(self._blocks), False
+        self._carried, self._has_unsent_state = len(self._blocks), False
         return reasoning_state.pack(layout)
 
     def _last(self, parts: list[Json], finish: Finish) -> Json:

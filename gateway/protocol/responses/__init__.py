@@ -1,4 +1,4 @@
-"""OpenAI Responses, stateless."""
+"""The codec for OpenAI Responses, without stored state."""
 
 from gateway.protocol import names, openai_shapes
 from gateway.protocol.codec import Codec

@@ -1,4 +1,4 @@
-"""A Responses request into the neutral form."""
+"""Decodes a client's Responses request into the neutral form."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ _HOSTED_TRACES = (
 )
 
 
-class _Reading(Notes):
+class _DecodeState(Notes):
     def __init__(self) -> None:
         super().__init__()
         self.tools: dict[tuple[str, str], Tool] = {}  # those in `tools`, then those that items add
@@ -57,7 +57,7 @@ class _Reading(Notes):
 
 
 def decode(body: Json) -> Request:
-    notes = _Reading()
+    notes = _DecodeState()
     notes.drop_rest(body, _KNOWN)
     stored_objects.refuse_fields(body, _STORED)
     _add_tools(body, "", notes)
@@ -97,7 +97,7 @@ def decode(body: Json) -> Request:
     )
 
 
-def _item(item: Json, where: str, notes: _Reading) -> Message | None:
+def _item(item: Json, where: str, notes: _DecodeState) -> Message | None:
     kind = string(item, "type", where) or ("item_reference" if "id" in item and "role" not in item else "message")
     match kind:
         case "message":
@@ -169,24 +169,24 @@ def _content(holder: Json, key: str, where: str, notes: Notes) -> tuple[Text | M
 
 
 def _part(part: Json, where: str, notes: Notes) -> Iterator[Text | Media]:
-    kind, mark = need(part, "type", str, where), fields.cache_mark(part, where)
+    kind, cache = need(part, "type", str, where), fields.cache_mark(part, where)
     if kind in _TEXTS:
-        yield Text(need(part, _TEXTS[kind], str, where), mark)
+        yield Text(need(part, _TEXTS[kind], str, where), cache)
         return
     stored_objects.refuse_within(part, where)
     if kind in _LINKS and (kind == "input_image" or part.get(_LINKS[kind][0])):
         key, mime = _LINKS[kind]
-        about = {"name": string(part, "filename", where), "detail": string(part, "detail", where), "cache": mark}
+        about = {"name": string(part, "filename", where), "detail": string(part, "detail", where), "cache": cache}
         yield fields.linked_media(need(part, key, str, where), mime, where, **about)
     elif kind == "input_file":
-        yield fields.file_media(need(part, "file_data", str, where), string(part, "filename", where), where, mark)
+        yield fields.file_media(need(part, "file_data", str, where), string(part, "filename", where), where, cache)
     elif kind == "input_audio":
         yield openai_shapes.read_audio(part, where)
     else:
         notes.block(where, f"content of type {kind}", part)
 
 
-def _add_tools(holder: Json, where: str, notes: _Reading, *, loaded: bool = False) -> list[str]:
+def _add_tools(holder: Json, where: str, notes: _DecodeState, *, loaded: bool = False) -> list[str]:
     added = []
     for tool, deferred in _tools(holder, where, "", notes):
         if deferred and not loaded:
@@ -197,7 +197,7 @@ def _add_tools(holder: Json, where: str, notes: _Reading, *, loaded: bool = Fals
     return added
 
 
-def _tools(holder: Json, where: str, namespace: str, notes: _Reading) -> Iterator[tuple[Tool, bool]]:
+def _tools(holder: Json, where: str, namespace: str, notes: _DecodeState) -> Iterator[tuple[Tool, bool]]:
     for spec, at in objects(holder, "tools", where):
         kind, deferred = need(spec, "type", str, at), bool(spec.get("defer_loading"))
         if kind == "function":

@@ -1,4 +1,4 @@
-"""The neutral form into a Responses request."""
+"""Encodes the neutral form as a Responses request for an upstream."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -37,7 +37,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         dropped.update((f"tools.web_search.{name}", None) for name, value in lost.items() if value)
     if tools:
         body |= present(tools=tools, tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
-    # The word does not count in `instructions`.
+    # JSON mode needs the word "JSON" in `input`; it does not count in `instructions`.
     reminder = Message("system", openai_shapes.json_reminder(request, request.messages[0].parts))
     body["input"] = [item for message in (reminder, *request.messages) for item in _items(message, profile)]
     body |= request.sampling
@@ -74,7 +74,10 @@ def search_tool(search: WebSearch) -> Json:
 
 
 def sealed_item(data: Json) -> Json | None:
-    """A client can forge an envelope, so only the kinds of item that we put in one come out."""
+    """The input item held in a reasoning state, or None if it cannot be sent again.
+
+    A client can forge an envelope, so only the item types that the gateway puts in one are returned.
+    """
     item = data.get("item")
     if not isinstance(item, dict):
         return None

@@ -1,4 +1,4 @@
-"""A Responses request for a Responses upstream: the client's own body, changed only where it must be."""
+"""Patches a client's Responses request for passthrough, changing only what the upstream needs changed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -61,7 +61,7 @@ def _remove_search(holders: Iterable[Json]) -> None:
 
 
 def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dropped) -> Iterator[Json]:
-    """Leave out reasoning that this upstream cannot read, and ids that it would look up in vain."""
+    """Leave out reasoning that this upstream cannot read, and item ids that it would fail to find."""
     orphaned = False  # the item follows reasoning that was left out, to which its id is tied
     for item in items:
         kind, ours = item.get("type"), OUR_ITEM in str(item.get("id"))

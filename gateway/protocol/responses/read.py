@@ -1,4 +1,4 @@
-"""A Responses reply into events."""
+"""Reads an upstream's Responses reply into neutral events."""
 
 from typing import Any
 
@@ -33,11 +33,11 @@ class _Item:
         self.section: Any = None  # the part that the open block is fed from
         self.start = 0  # where a message begins in the whole answer
         self.sent = 0  # and how many of its characters have come
-        self.arguments = ""  # a call's, once they are whole
+        self.arguments = ""  # a call's arguments, once they are whole
 
 
 class ResponsesReader(Reader):
-    """Deltas stream as they come. Whatever they left out is taken from the finished item or the final response."""
+    """Streams deltas as they come, and takes whatever they left out from the finished item or the final response."""
 
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         super().__init__(issuer, calls)
@@ -63,7 +63,7 @@ class ResponsesReader(Reader):
             elif item.call and not item.arguments:
                 item.arguments = self._complete(item, payload.get("arguments") or "")
         elif kind == "response.output_item.added" and (given := payload.get("item")):
-            self._name(self._new(index, given.get("type"), given.get("id")), given)
+            self._register_call(self._new(index, given.get("type"), given.get("id")), given)
         elif kind == "response.output_item.done" and (given := payload.get("item")):
             last = self._at.get(index)
             repeated = last and last.done and (last.kind, last.id) == (given.get("type"), given.get("id"))
@@ -106,7 +106,7 @@ class ResponsesReader(Reader):
         self.stop, self.ended, self._tier = stop, True, response.get("service_tier")
 
     def _open(self, index: Any, kind: Any, item_id: Any) -> _Item:
-        """The unfinished item that an event is about. Some hosts misnumber their deltas, or give them no index."""
+        """Find or create the unfinished item that an event is about. Some hosts misnumber deltas, or give no index."""
         item = self._at.get(index)
         if item is None or item.kind != kind or item.done:
             item = self._named.get(item_id)
@@ -132,7 +132,7 @@ class ResponsesReader(Reader):
         item.section = section
         self.blocks.feed(item, text)
 
-    def _name(self, item: _Item, given: Json) -> None:
+    def _register_call(self, item: _Item, given: Json) -> None:
         if item.kind == "custom_tool_call" and str(given.get("call_id")).startswith(_RUN_BY_HOST):
             item.hosted = True
         if item.hosted or item.kind not in _CALLS or not (item.call or given.get("name")):
@@ -153,7 +153,7 @@ class ResponsesReader(Reader):
         return self.blocks.text_of(item)
 
     def _done(self, item: _Item, given: Json) -> None:
-        self._name(item, given)
+        self._register_call(item, given)
         cut = given.get("status") == "incomplete"
         if item.call and item.kind == "function_call" and not given["arguments"].strip():
             item.arguments = given["arguments"] = self.blocks.text_of(item) or item.arguments or ("" if cut else "{}")

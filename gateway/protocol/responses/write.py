@@ -1,4 +1,4 @@
-"""Events into a Responses reply."""
+"""Writes a Responses reply for the client, from neutral events or a passthrough's frames."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -38,13 +38,13 @@ class ResponsesWriter(Writer):
         self._id = f"resp_{reply.id}"
         self._began = False
         self._sequence = -1
-        self._where: Json = {}  # what places an event in the open item
-        self._around: tuple[bytes, bytes] | None = None  # the open block's deltas, up to their number, if it streams
+        self._where: Json = {}  # the id and index fields of the open item's events
+        self._delta_template: tuple[bytes, bytes] | None = None  # a delta's frame, less its text and sequence number
         self._summary_due = False
         self._texts: list[Text] = []  # the open message. It stays open for more text, and for citations
-        self._starts: list[int] = []  # of each message in the whole answer
+        self._starts: list[int] = []  # the offset of each message in the whole answer
         self._length = 0
-        self._notes: list[list[Json]] = []  # each message's annotations
+        self._annotations: list[list[Json]] = []  # each message's annotations
         self._ending: Json | None = None  # a passthrough's last event
         self._added: dict[Any, Json] = {}  # a passthrough's items by index, as they were announced
         self._parts: set[tuple[Any, Any]] = set()
@@ -52,11 +52,11 @@ class ResponsesWriter(Writer):
 
     def write(self, event: Event) -> bytes:
         if type(event) is Delta:
-            if self._around is None:
+            if self._delta_template is None:
                 return b""
             opening = self._start_summary() if self._summary_due else b""
             self._sequence += 1
-            before, after = self._around
+            before, after = self._delta_template
             return b"%s%s%s%s%d}\n\n" % (opening, before, sse.encode(event.text), after, self._sequence)
         match event:
             case Start(block) if not self._continues(block):
@@ -73,7 +73,7 @@ class ResponsesWriter(Writer):
     def pass_event(self, payload: Json) -> bytes:
         kind, index = payload.get("type"), payload.get("output_index")
         if kind in _PARTS and (index, payload.get("content_index")) in self._parts:
-            self._sequence = payload["sequence_number"] = self._sequence + 1  # nearly every event
+            self._sequence = payload["sequence_number"] = self._sequence + 1  # fast path: nearly every event
             return b"event: %s\ndata: %s\n\n" % (kind.encode(), sse.encode(payload))
         if kind is None or (kind == "response.created" and self._began):
             return b""
@@ -85,7 +85,7 @@ class ResponsesWriter(Writer):
         if kind in _ENDINGS:
             self._ending = payload
             return b""
-        return self._begin() + self._left_out(kind, index, payload) + self._frame(payload)
+        return self._begin() + self._missing_openers(kind, index, payload) + self._frame(payload)
 
     def finish(self, finish: Finish) -> bytes:
         closing = self._begin() + self._end_text()
@@ -131,6 +131,7 @@ class ResponsesWriter(Writer):
         return {**body, "status": status, "model": self.model, "usage": usage_field(finish.usage, body.get("usage"))}
 
     def finished(self, finish: Finish) -> Json:
+        """The final response object of a translated reply."""
         reason = _INCOMPLETE.get(finish.stop)
         return self._response(
             "incomplete" if reason else "completed",
@@ -140,6 +141,7 @@ class ResponsesWriter(Writer):
         )
 
     def event(self, kind: str, **content: object) -> bytes:
+        """The next frame of the stream, of type `response.<kind>`."""
         return self._frame({"type": f"response.{kind}", **content})
 
     def _frame(self, payload: Json) -> bytes:
@@ -171,7 +173,7 @@ class ResponsesWriter(Writer):
         self._began = True
         return b"".join(self.event(kind, response=self._response("in_progress")) for kind in ("created", "in_progress"))
 
-    def _left_out(self, kind: str, index: Any, payload: Json) -> bytes:
+    def _missing_openers(self, kind: str, index: Any, payload: Json) -> bytes:
         """The opening events that the upstream omitted before this one. The SDK and Codex need them."""
         frames = b""
         if kind == "response.output_item.added" and payload.get("item"):
@@ -196,7 +198,7 @@ class ResponsesWriter(Writer):
         return self.event("output_item.added", output_index=index, item=item)
 
     def _finish_listed(self, output: list[Json]) -> bytes:
-        """Codex takes items only from their done events, which some hosts leave to the final list."""
+        """Send `done` events for items that a host put only in the final list. Codex reads items only from those."""
         announced = {item.get("id"): index for index, item in self._added.items()}
         finished = {item.get("id") for item in self.output}
         frames = []
@@ -209,29 +211,32 @@ class ResponsesWriter(Writer):
         return b"".join(frames)
 
     def _continues(self, block: Block) -> bool:
-        """Anthropic splits its text at every citation, and Codex would show each piece as a message."""
+        """Whether a block continues the open message.
+
+        Anthropic splits its text at every citation, and Codex would show each piece as a message.
+        """
         return isinstance(block, Text) and bool(self._texts) and self._texts[0].refusal == block.refusal
 
     def _note_start(self, block: Block) -> None:
         if isinstance(block, Text):
             self._starts.append(self._length)
-            self._notes.append([])
+            self._annotations.append([])
 
     def _take_text(self) -> list[Text]:
         texts, self._texts = self._texts, []
         return [Text("".join(text.text for text in texts), refusal=texts[0].refusal)] if texts else []
 
     def _cite(self, citations: Sequence[Citation]) -> None:
-        """A message that is already done shows late citations in the final response, which shares its list."""
+        """Add citations to their messages. Those for a message that is already done appear in the final response."""
         for citation in citations if self._starts else ():
             index, local = events.locate(citation, self._starts)
-            self._notes[index].append({"type": "url_citation", **openai_shapes.write_citation(local)})
+            self._annotations[index].append({"type": "url_citation", **openai_shapes.write_citation(local)})
 
     def _start(self, block: Block) -> bytes:
         item = self._item(block, done=False)
         self._note_start(block)
         self._where = where = {"item_id": item["id"], "output_index": len(self.output)}
-        self._around, self._summary_due = None, isinstance(block, Reasoning)
+        self._delta_template, self._summary_due = None, isinstance(block, Reasoning)
         frames = self.event("output_item.added", output_index=len(self.output), item=item)
         if isinstance(block, Text):
             where["content_index"] = 0
@@ -248,7 +253,7 @@ class ResponsesWriter(Writer):
 
     def _stream(self, name: str, more: Json | None = None) -> None:
         payload = {"type": f"response.{name}.delta", **self._where, "delta": sse.HOLE, **(more or {})}
-        self._around = sse.around(sse.named(payload | {"sequence_number": 0}).removesuffix(b"0}\n\n"))
+        self._delta_template = sse.around(sse.named(payload | {"sequence_number": 0}).removesuffix(b"0}\n\n"))
 
     def _start_summary(self) -> bytes:
         self._summary_due = False
@@ -288,7 +293,7 @@ class ResponsesWriter(Writer):
         suffix = f"{OUR_ITEM}{self.reply.id}{len(self.output)}"
         status = "completed" if done else "in_progress"
         if isinstance(block, Text):
-            return _message(f"msg{suffix}", status, [_text_part(block, self._notes[-1])] if done else [])
+            return _message(f"msg{suffix}", status, [_text_part(block, self._annotations[-1])] if done else [])
         if isinstance(block, Reasoning):
             summary = [{"type": "summary_text", "text": block.text}] if block.text else []
             return present(
@@ -318,7 +323,7 @@ def _text_part(text: Text, annotations: list[Json]) -> Json:
 
 
 def _call_item(call: Call, suffix: str, done: bool) -> Json:
-    """The call in the form in which its tool was declared; Codex aborts any other."""
+    """The output item for a call, of the type in which its tool was declared. Codex aborts a call of any other type."""
     arguments = wire.to_object(call.arguments) if done else {}
     status = "in_progress" if not done else "incomplete" if arguments is None else "completed"
     if call.kind == "search":
