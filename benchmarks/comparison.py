@@ -67,5 +67,5 @@ def of_pairs(gateway: Server, names: list[str], pairs: list[Pair], rounds: int, 
         main = max(cpu[: len(MAIN_PAIRS)])
         columns.append([f"{report.figure(c)} ({c / main:.2f}, {report.verdict(c <= PAIR_LIMIT * main)})" for c in cpu])
     headers = ["client:upstream", *(f"{name}, {WORKLOADS[name].unit}" for name in names)]
-    title = f"Every pair: CPU, and its ratio to the dearer of the first two (target: at most {PAIR_LIMIT})"
+    title = f"Every pair: CPU, and its ratio to the costlier of the first two (target: at most {PAIR_LIMIT})"
     return report.table(title, headers, list(zip(pairs, *columns, strict=True)))

@@ -18,7 +18,7 @@ _STAGES = {
     "requests and urllib3": "(gateway/upstreams/transport.py)",
     "Metrics and the log line": "(gateway/usage/monitoring.py)",
     "Translation": "(gateway/protocol/",
-    "Key, routing, prices and relay": "(gateway/api/",
+    "Key, routing, prices and attempts": "(gateway/api/",
     "Flask and Werkzeug": "(flask/",
     "gunicorn": "GeventWorker.handle (",
     "gevent's loop, with the wait for the client and the upstream": "Hub.run (",

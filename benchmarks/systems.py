@@ -94,7 +94,7 @@ class Gateway(Server):
 
 
 def litellm(folder: Path, url: str, cache: Path) -> Server:
-    """With a master key and no database, so it checks a key but keeps no books."""
+    """With a master key and no database, so it checks a key but keeps no ledger."""
     models = [
         {"model_name": model_on(name), "litellm_params": {"model": model, "api_base": base, "api_key": KEYS[0]}}
         for name, model, base in ((CHAT, "openai/scripted", f"{url}/v1"), (MESSAGES, "anthropic/scripted", url))
@@ -109,7 +109,7 @@ def litellm(folder: Path, url: str, cache: Path) -> Server:
 
 
 def rosetta(folder: Path, url: str, cache: Path) -> Server:
-    """It checks a key and logs each request, but keeps no books."""
+    """It checks a key and logs each request, but keeps no ledger."""
     programs, port, config = installed(ROSETTA, cache), free_port(), folder / "config.jsonc"
     command = [programs / "llm-rosetta-gateway", "--config", config, "--data-dir", folder, "--no-banner"]
     server = Server(command, folder, port, {}, _PEER_KEY, folder)
@@ -140,7 +140,7 @@ def installed(name: str, cache: Path) -> Path:
 
 
 def _loopback_certificate() -> bytes:
-    """Self-signed, with its key."""
+    """A self-signed certificate, with its key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name.from_rfc4514_string("CN=scripted upstream")
     address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])

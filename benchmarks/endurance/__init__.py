@@ -1,1 +1,1 @@
-"""Mixed traffic under crashes and outages, then the gateway's books against the clients' own account."""
+"""Sends mixed traffic during crashes and outages, then compares the ledger with what the clients received."""

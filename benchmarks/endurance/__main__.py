@@ -18,7 +18,7 @@ _EXAMPLES = 5
 @click.option("--seed", default=1, show_default=True)
 @click.option("--keep", type=click.Path(path_type=Path), help="A new folder in which to leave the database and logs.")
 def main(long: bool, seed: int, keep: Path | None) -> None:
-    """Put the gateway through crashes and outages, then check its books. Exits 1 if a promise was broken."""
+    """Put the gateway through crashes and outages, then check its ledger. Exits 1 if a promise was broken."""
     if keep:
         if keep.exists():
             raise click.BadParameter(f"{keep} exists already.", param_hint="--keep")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from benchmarks.endurance.evidence import Books, Charge, Footprint
+from benchmarks.endurance.evidence import Charge, Footprint, Ledger
 from benchmarks.endurance.mishaps import Event, Stall
 from benchmarks.endurance.traffic import CLIENTS, Receipt
 from benchmarks.script import PAIRS, Script
@@ -23,12 +23,12 @@ class Outcome:
     events: list[Event]
     kills: int
     stalls: list[Stall]
-    books: Books
+    ledger: Ledger
     before: Footprint
     after: Footprint
 
     def charges(self, receipt: Receipt) -> list[Charge]:
-        return self.books.charges.get(receipt.plan.script.tag, [])
+        return self.ledger.charges.get(receipt.plan.script.tag, [])
 
 
 def price(script: Script) -> int:
@@ -50,7 +50,7 @@ def early_failures_are_free(run: Outcome) -> Iterator[str]:
 def other_charges_are_fair(run: Outcome) -> Iterator[str]:
     """A reply that was cut short costs its exact price or a marked estimate of no more than all of it, once."""
     sent = {receipt.plan.script.tag for receipt in run.receipts}
-    yield from (f"{found} for no request" for tag, found in run.books.charges.items() if tag not in sent)
+    yield from (f"{found} for no request" for tag, found in run.ledger.charges.items() if tag not in sent)
     for receipt in run.receipts:
         script, found = receipt.plan.script, run.charges(receipt)
         if found and found != [_exact(receipt)]:
@@ -63,7 +63,7 @@ def other_charges_are_fair(run: Outcome) -> Iterator[str]:
 
 
 def no_hold_is_left(run: Outcome) -> Iterator[str]:
-    yield from run.books.holds
+    yield from run.ledger.holds
 
 
 def no_overdraft(run: Outcome) -> Iterator[str]:
@@ -73,13 +73,13 @@ def no_overdraft(run: Outcome) -> Iterator[str]:
     for receipt in run.receipts:
         if _met(receipt, outages):
             excused[receipt.plan.user] += sum(charge.amount for charge in run.charges(receipt))
-    yield from (f"{user} has {balance}" for user, balance in run.books.balances.items() if balance < -excused[user])
+    yield from (f"{user} has {balance}" for user, balance in run.ledger.balances.items() if balance < -excused[user])
 
 
 def ledger_verifies(run: Outcome) -> Iterator[str]:
-    yield from run.books.complaints
-    for user, balance in run.books.balances.items():
-        if balance != (entries := run.books.sums.get(user, 0)):
+    yield from run.ledger.complaints
+    for user, balance in run.ledger.balances.items():
+        if balance != (entries := run.ledger.sums.get(user, 0)):
             yield f"{user} has {balance} but entries of {entries}"
 
 

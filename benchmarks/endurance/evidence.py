@@ -1,4 +1,4 @@
-"""What the gateway has to show after a run: its books, read straight from the database, and what it still holds."""
+"""The gateway's state after a run: its ledger, read straight from the database, and the resources that it still has."""
 
 import contextlib
 import json
@@ -25,7 +25,7 @@ class Charge:
 
 
 @dataclass(frozen=True)
-class Books:
+class Ledger:
     charges: dict[int | None, list[Charge]]  # by the request's tag; under None, those that name no request
     balances: dict[str, int]
     sums: dict[str, int]  # of each account's entries
@@ -51,7 +51,7 @@ def holds(gateway: Gateway) -> list[str]:
     return [f"{name} for {model}" for name, model in query(gateway, "SELECT id, model FROM holds")]
 
 
-def books(gateway: Gateway) -> Books:
+def ledger(gateway: Gateway) -> Ledger:
     charges: dict[int | None, list[Charge]] = defaultdict(list)
     sums: dict[str, int] = defaultdict(int)
     for user, amount, kind, estimated, model in query(gateway, _LEDGER):
@@ -64,7 +64,7 @@ def books(gateway: Gateway) -> Books:
     except RuntimeError as error:
         complaints.append(str(error))
     balances = dict(query(gateway, "SELECT name, balance FROM users"))
-    return Books(dict(charges), balances, dict(sums), holds(gateway), complaints)
+    return Ledger(dict(charges), balances, dict(sums), holds(gateway), complaints)
 
 
 def footprint(gateway: Gateway, upstream: Upstream) -> Footprint:

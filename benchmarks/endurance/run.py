@@ -1,4 +1,4 @@
-"""The course of a run: first crashes, then a spell without any, in which a leak would show."""
+"""Runs the endurance test: first a period with crashes, then one without, in which a leak would show."""
 
 import asyncio
 import random
@@ -76,9 +76,9 @@ async def _course(gateway: Gateway, upstream: Upstream, traffic: Traffic, size: 
     before = await _at_rest(gateway, upstream)
     await traffic.flow_during(spread(outages, 0.3))
     after = await _at_rest(gateway, upstream, before)
-    books = evidence.books(gateway)
+    ledger = evidence.ledger(gateway)
     await mishaps.wake_sleepers()
-    return Outcome(traffic.receipts, mishaps.events, mishaps.kills, mishaps.stalls, books, before, after)
+    return Outcome(traffic.receipts, mishaps.events, mishaps.kills, mishaps.stalls, ledger, before, after)
 
 
 def _crashes(mishaps: Mishaps, size: Size) -> list[Step]:

@@ -15,7 +15,7 @@ def of(run: Outcome) -> str:
     measured: dict[checks.Check, str] = {
         checks.memory_is_back: f"{run.before.megabytes:.0f} MB, then {run.after.megabytes:.0f} MB",
         checks.descriptors_are_back: f"{run.before.descriptors}, then {run.after.descriptors}",
-        checks.no_overdraft: f"{sum(balance < 0 for balance in run.books.balances.values())} negative",
+        checks.no_overdraft: f"{sum(balance < 0 for balance in run.ledger.balances.values())} negative",
         checks.lock_stalls_no_stream: (
             f"{max(stall.through_gateway for stall in run.stalls):.0f} ms; "
             f"{max(stall.direct for stall in run.stalls):.0f} ms without the gateway"

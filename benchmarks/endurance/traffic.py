@@ -1,4 +1,4 @@
-"""The clients, and their account of what each request received."""
+"""The clients, and their record of what each request received."""
 
 import asyncio
 import itertools
@@ -93,7 +93,7 @@ class Traffic:
     async def send(
         self, plan: Plan, connection: Connection | None = None, on_chunk: Callable[[], Awaitable[None]] | None = None
     ) -> Receipt:
-        # The tag in the model's name finds the request in the books, even if no byte of its reply arrived.
+        # The tag in the model's name finds the request in the ledger, even if no byte of its reply arrived.
         model = f"{model_on(plan.pair.upstream)}-{plan.script.tag}"
         call = Call(plan.pair.client, model, self._keys[plan.user], plan.script, plan.stream)
         used = connection or Connection(self._port, narrow=plan.reads_slowly)

@@ -86,7 +86,7 @@ def test_no_arguments_are_an_empty_object_and_nothing_precedes_real_ones(upstrea
 @every_client
 @pytest.mark.parametrize("arguments", ["null", " ", None, {}])
 @pytest.mark.parametrize("finish", ["tool_calls", None])
-def test_other_ways_to_send_no_arguments(client, arguments, finish):
+def test_other_forms_of_no_arguments_become_an_empty_object(client, arguments, finish):
     assert from_chat(client, piece(0, "a", "now", arguments), finish=finish).seen.calls == [Call("now", {})]
 
 

@@ -29,7 +29,7 @@ translated_from_responses = pytest.mark.parametrize("client", [CHAT, MESSAGES, G
 
 
 @every_client
-def test_a_role_nulls_and_a_numeric_logprob_on_every_chat_chunk(client):
+def test_a_role_nulls_and_a_numeric_logprob_on_every_chat_chunk_are_tolerated(client):
     chunks = [chunk(role="assistant", content=text, tool_calls=None, reasoning_content=None) for text in "ab"]
     for one in chunks:
         one["choices"][0]["logprobs"] = -0.5
@@ -53,7 +53,7 @@ def test_chat_reasoning_is_shown_once_in_whichever_field_it_came(client, thought
     assert (seen.reasoning, seen.text) == ("HmHm", "So.")
 
 
-def test_reasoning_details_are_sealed_whole():
+def test_reasoning_details_are_kept_whole_as_reasoning_state():
     pieces = [
         {"type": "reasoning.text", "index": 0, **more} for more in ({"text": "a"}, {"text": "b"}, {"signature": "S"})
     ]
@@ -64,19 +64,19 @@ def test_reasoning_details_are_sealed_whole():
 
 
 @every_client
-def test_whole_chat_calls_with_blank_ids_and_one_index(client):
+def test_whole_chat_calls_with_blank_ids_and_one_index_stay_separate(client):
     calls = from_chat(client, piece(0, "", "ls", '{"p":1}'), piece(0, "", "ls", '{"p":2}')).seen.calls
     assert calls == [Call("ls", {"p": 1}), Call("ls", {"p": 2})]
 
 
-def test_a_relay_keeps_a_signature_that_comes_after_its_call():
+def test_a_passthrough_keeps_a_signature_that_comes_after_its_call():
     late = chunk(tool_calls=[{"index": 0, "extra_content": {"google": {"thought_signature": "S"}}}])
     result = pipe(CHAT, CHAT, stream_of(piece(0, "a", "ls", "{}"), late, chunk("stop"))).by_sdk()
     assert result.calls == [Call("ls")]
     assert result.native.choices[0].message.tool_calls[0].extra_content == {"google": {"thought_signature": "S"}}
 
 
-def test_a_relay_keeps_several_chat_choices_apart():
+def test_a_passthrough_keeps_several_chat_choices_apart():
     chunks = [
         chunk(finish, content=text) for finish, text in [(None, "a"), (None, "b"), ("stop", "c"), ("length", "d")]
     ]
@@ -89,7 +89,7 @@ def test_a_relay_keeps_several_chat_choices_apart():
 @every_client
 @pytest.mark.parametrize("indexes", [(0, 0), (1, 5)])
 @pytest.mark.parametrize("stops", [True, False])
-def test_misnumbered_or_unstopped_messages_blocks(client, indexes, stops):
+def test_misnumbered_or_unstopped_messages_blocks_are_repaired(client, indexes, stops):
     text, call = indexes
     events = [start(text, "text"), delta(text, "text_delta", text="a"), *[stop(text)] * stops]
     events += [start(call, "tool_use", id="a", name="ls"), delta(call, "input_json_delta", partial_json='{"p":1}')]
@@ -98,14 +98,14 @@ def test_misnumbered_or_unstopped_messages_blocks(client, indexes, stops):
 
 
 @every_client
-def test_messages_deltas_whose_block_is_not_open(client):
+def test_messages_deltas_with_no_open_block_get_one(client):
     events = [delta(0, "text_delta", text="a"), start(1, "thinking"), delta(1, "thinking_delta", thinking="Hm")]
     seen = both_ways(MESSAGES, client, message(*events, delta(0, "text_delta", text="b"), stop(1), stop(0))).seen
     assert (seen.text, seen.reasoning) == ("ab", "Hm")
 
 
 @every_client
-def test_a_chat_message_in_a_stream_and_a_delta_in_a_whole_reply(client):
+def test_a_chat_message_in_a_stream_and_a_delta_in_a_whole_reply_are_read(client):
     as_message = {"choices": [{"message": {"content": "a"}, "finish_reason": "stop"}]}
     assert both_ways(CHAT, client, stream_of(as_message)).seen.text == "a"
     assert both_ways(CHAT, client, whole(chunk("stop", content="a"))).seen.text == "a"
@@ -119,7 +119,7 @@ def test_a_search_that_xai_ran_is_not_a_call(client):
 
 
 @every_client
-def test_a_messages_call_that_comes_whole_in_the_first_event(client):
+def test_a_messages_call_that_comes_whole_in_the_first_event_is_kept(client):
     content = [{"type": "tool_use", "id": "a", "name": "ls", "input": {"p": 1}}]
     first = {"type": "message_start", "message": {"id": "m", "content": content, "stop_reason": "tool_use"}}
     assert both_ways(MESSAGES, client, stream_of(first, {"type": "message_stop"})).seen.calls == [Call("ls", {"p": 1})]
@@ -136,7 +136,7 @@ def test_a_messages_call_that_comes_whole_in_the_first_event(client):
     ],
     ids=["only the final list", "only deltas", "only done", "only added"],
 )
-def test_responses_events_that_are_left_out(client, events):
+def test_responses_events_that_are_left_out_are_supplied(client, events):
     chunks = response(*events, output=[said("ab"), called("ls", "{}")])
     for stream in (True, False):
         seen = pipe(RESPONSES, client, chunks, stream=stream).seen
@@ -144,14 +144,14 @@ def test_responses_events_that_are_left_out(client, events):
 
 
 @every_client
-def test_a_final_responses_list_that_is_empty(client):
+def test_a_final_responses_list_that_is_empty_loses_no_items(client):
     events = event("output_text.delta", 0, item_id="msg_1", delta="a"), event("output_item.done", 0, item=said("a"))
     assert both_ways(RESPONSES, client, response(*events)).seen.text == "a"
 
 
 @translated_from_responses
 @pytest.mark.parametrize("numbers", [(0, 0, 0), (None, None, None), (1, 2, 3)])
-def test_responses_items_that_are_misnumbered_and_renamed_at_the_end(client, numbers):
+def test_responses_items_that_are_misnumbered_and_renamed_at_the_end_are_not_repeated(client, numbers):
     items = [said("a"), called("ls", '{"p":1}'), called("ls", '{"p":2}', "b")]
     events = [
         event(f"output_item.{step}", number, item=item)
@@ -165,7 +165,7 @@ def test_responses_items_that_are_misnumbered_and_renamed_at_the_end(client, num
 
 @translated_from_responses
 @pytest.mark.parametrize("place", [{"index": None}, {"index": 7, "item_id": "msg_1"}])
-def test_responses_deltas_that_have_no_index_or_a_wrong_one(client, place):
+def test_responses_deltas_that_have_no_index_or_a_wrong_one_reach_their_item(client, place):
     events = [event("output_item.added", 0, item=said("")), event("output_text.delta", **place, delta="a")]
     assert (
         both_ways(RESPONSES, client, response(*events, event("output_item.done", 0, item=said("a")))).seen.text == "a"
@@ -191,7 +191,7 @@ def test_a_streamed_custom_call_reaches_a_waiting_responses_client_in_its_form()
 
 
 @every_client
-def test_gemini_chunks_that_all_say_stop(client):
+def test_gemini_chunks_that_all_say_stop_do_not_end_the_reply_early(client):
     chunks = [candidate({"text": "a"}, finishReason=reason) for reason in ("STOP", "MAX_TOKENS", "STOP")]
     seen = both_ways(GEMINI, client, stream_of(*chunks)).seen
     assert (seen.text, seen.stop) == ("aaa", "length")
@@ -216,6 +216,6 @@ def test_arguments_that_vertex_streams_are_assembled(client):
         (GEMINI, stream_of(candidate({"inlineData": {"data": "x"}}, finishReason="STOP")), "inlineData"),
     ],
 )
-def test_content_that_only_one_format_has_is_relayed_or_named_as_dropped(upstream, chunks, name):
+def test_content_that_only_one_format_has_is_passed_through_or_named_as_dropped(upstream, chunks, name):
     assert name.encode() in pipe(upstream, upstream, chunks).body
     assert f"reply.{name}" in pipe(upstream, MESSAGES if upstream == CHAT else CHAT, chunks).dropped

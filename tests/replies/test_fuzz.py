@@ -103,14 +103,14 @@ def test_a_mutated_reply_is_answered_or_refused(upstream):
             body[at : at + dice.randrange(3)] = dice.choice([b"", b"\n", b"\r", b"\xff", b"[" * 300, dice.randbytes(3)])
         client, stream = dice.choice(FORMATS), dice.random() < 0.7
         try:
-            answered += check(pipe(upstream, client, [bytes(body)], stream=stream), relayed=upstream == client)
+            answered += check(pipe(upstream, client, [bytes(body)], stream=stream), passthrough=upstream == client)
         except Exception as error:
             error.add_note(f"case {case}, to {client}, stream={stream}: {bytes(body)[:3000]}")
             raise
     assert 0.2 < answered / ROUNDS < 0.95, "the mutations reach both outcomes"
 
 
-def check(sent, relayed):
+def check(sent, passthrough):
     # What the exchange goes on to store.
     assert all(type(signature) is str for signature in sent.reader.signatures)
     assert all(name.isascii() and name.isprintable() and len(name) < 100 for name in sent.dropped)
@@ -119,8 +119,8 @@ def check(sent, relayed):
         assert sent.error.status in (400, 404, 413, 429, 503)
     else:
         assert all(type(n) is int and n >= 0 for n in (sent.usage.input, sent.usage.output, sent.usage.searches))
-    # A relay passes on whatever it does not understand, but a translation is always well formed.
-    if sent.body and not relayed:
+    # A passthrough forwards whatever it does not understand, but a translation is always well formed.
+    if sent.body and not passthrough:
         assert bool(sent.seen.error) == bool(sent.error)
     return not sent.error
 
@@ -136,7 +136,7 @@ def test_a_long_address_cited_many_times_does_not_fill_the_memory(client):
 
 def test_the_names_of_unknown_blocks_are_few_short_and_fit_a_header():
     sent = pipe(MESSAGES, CHAT, message(*(start(n, f"{n}\r\n\ud83d" * 50) for n in range(100))))
-    assert check(sent, relayed=False)
+    assert check(sent, passthrough=False)
     assert 0 < len(sent.dropped) <= 16
 
 
@@ -209,7 +209,7 @@ def lines_run(work, *arguments):
 
 
 @pytest.mark.parametrize("name", FLOODS)
-def test_work_grows_in_step_with_the_reply(name):
+def test_work_grows_in_proportion_to_the_reply(name):
     upstream, make = FLOODS[name]
 
     def read(client, chunks, stream):

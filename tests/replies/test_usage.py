@@ -29,7 +29,7 @@ def test_cached_tokens_are_counted_once(upstream, client, stream):
 
 @every_client
 @pytest.mark.parametrize("name", ["prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"])
-def test_other_names_for_cached_tokens(client, name):
+def test_cached_tokens_are_read_under_other_names(client, name):
     counts = {"prompt_tokens": 1000, "completion_tokens": 9, "prompt_tokens_details": None, name: 800}
     assert from_chat(client, chunk(content="Hi", usage=counts), finish="stop").seen.usage == Usage(200, 9, 800)
 
@@ -94,7 +94,7 @@ def test_gemini_usage_may_follow_the_finish(client):
 
 @every_pair
 @either_way
-def test_reasoning_is_output_once(upstream, client, stream):
+def test_reasoning_is_counted_once_as_output(upstream, client, stream):
     used = Usage(7, 100, reasoning=90)
     sent = pipe(upstream, client, frames(upstream, Turn("Hi", usage=used), stream), stream=stream)
     assert (sent.usage, sent.by_sdk().usage) == (Billed(7, output=100, reasoning=90), used)
@@ -102,7 +102,7 @@ def test_reasoning_is_output_once(upstream, client, stream):
 
 @every_client
 @pytest.mark.parametrize("details", [{"reasoning_tokens": 90}, None])
-def test_reasoning_that_shows_only_in_the_total(client, details):
+def test_reasoning_that_shows_only_in_the_total_counts_as_output(client, details):
     counts = {"prompt_tokens": 7, "completion_tokens": 10, "total_tokens": 107, "completion_tokens_details": details}
     assert from_chat(client, chunk(content="Hi", usage=counts), finish="stop").seen.usage == Usage(7, 100, reasoning=90)
 

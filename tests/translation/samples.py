@@ -28,9 +28,9 @@ STATES = {
         {"part": {"toolCall": {}}},
     ],
 }
-SEALS = [[f"issuer:{format}", state] for format in FORMATS for state in STATES[format]]
-ENVELOPES = [reasoning_state.pack([seal]) for seal in SEALS]
-LAYOUT = [*SEALS, 2, "call", 3]
+ISSUED_STATES = [[f"issuer:{format}", state] for format in FORMATS for state in STATES[format]]
+ENVELOPES = [reasoning_state.pack([state]) for state in ISSUED_STATES]
+LAYOUT = [*ISSUED_STATES, 2, "call", 3]
 LOOP = [User("Go"), Said("Hello"), Asked(("a", "read", {"n": 1}), ("b.1", "9x")), Answered(("b.1", "B"), ("a", "A"))]
 TOOLS = [Tool("read", SCHEMA), "9x"]
 GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: X"}

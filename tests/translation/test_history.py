@@ -45,7 +45,7 @@ def assert_results_follow_calls(sent, given_ids):
 
 
 @each_pair
-def test_ids_become_legal_and_stay_distinct(client, upstream):
+def test_call_ids_become_legal_and_stay_distinct(client, upstream):
     body = write(client, *loop(ODD_IDS), tools=["read"])
     sent = send(client, upstream, body)
     assert_results_follow_calls(sent, ODD_IDS)
@@ -54,13 +54,13 @@ def test_ids_become_legal_and_stay_distinct(client, upstream):
 
 
 @pytest.mark.parametrize("upstream", but(GEMINI))
-def test_the_scripted_vendor_would_refuse_those_ids_unmended(upstream):
+def test_the_scripted_vendor_would_refuse_unrepaired_call_ids(upstream):
     unmended = as_received(upstream, MODELS[upstream], {"model": "m", **write(upstream, *loop(ODD_IDS))})
     assert {rule for rule, _ in problems(unmended, Issued())} == {"ids"}
 
 
 @each_client
-def test_mistral_gets_nine_letters_or_digits(client):
+def test_mistral_gets_call_ids_of_nine_letters_or_digits(client):
     sent = send(client, CHAT, write(client, *loop(ODD_IDS), tools=["read"]), "mistral-large-4")
     assert_results_follow_calls(sent, ODD_IDS)
     assert all(re.fullmatch("[A-Za-z0-9]{9}", id) for id, _, _ in sent.only("call"))
@@ -79,7 +79,7 @@ def test_the_client_never_sees_an_id_twice(client, upstream):
 
 
 @each_pair
-def test_names_are_made_legal_everywhere_and_come_back(client, upstream):
+def test_tool_names_are_made_legal_everywhere_and_come_back(client, upstream):
     size = 80 if client != upstream else 140  # some vendors take 128 characters
     names = ["n" * size + "1", "n" * size + "2", "9fs.read", "legal_name"]
     turns = User("Go"), Asked(("a", names[1])), Answered(("a", "ok"), name=names[1])
@@ -194,7 +194,7 @@ def test_an_older_gemini_gets_the_image_in_a_following_turn():
     assert len(sent.json["contents"]) == 4
 
 
-def test_a_text_only_model_gets_a_note():
+def test_a_text_only_model_gets_a_note_in_place_of_an_image():
     sent = send(MESSAGES, CHAT, image_result(MESSAGES), "deepseek-v4-pro", "deepseek")
     assert "image left out" in sent.only("result")[0][1]
     assert (sent.only("media"), sent.dropped) == ([], ["image"])
@@ -212,7 +212,7 @@ def test_media_that_the_model_cannot_take_is_refused_only_in_the_newest_question
 
 
 @each_translation
-def test_an_unanswered_call_gets_a_stand_in_and_a_stray_result_becomes_text(client, upstream):
+def test_an_unanswered_call_gets_a_placeholder_and_a_stray_result_becomes_text(client, upstream):
     turns = Answered(("x", "stray")), Asked(("y", "read")), User("Stop."), *loop(["z"])[1:]
     assert send(client, upstream, write(client, *turns, tools=["read"])).steps[1:] == [
         ("user", "stray"),
@@ -242,7 +242,7 @@ def test_gemini_calls_without_ids_pair_by_name_and_order(upstream):
 
 
 @pytest.mark.parametrize("upstream", but(GEMINI))
-def test_given_ids_decide_the_pairing(upstream):
+def test_given_ids_decide_which_call_a_result_answers(upstream):
     turns = *loop("ab")[:2], Answered(("b", "of b"), ("a", "of a"))
     assert_results_follow_calls(send(GEMINI, upstream, write(GEMINI, *turns)), "ab")
 
@@ -254,7 +254,7 @@ def test_blank_text_and_empty_turns_are_not_sent(client, upstream):
     assert (sent.only("assistant"), sent.only("system"), len(sent.only("call"))) == ([("Well?",)], [], 1)
 
 
-def test_a_relay_removes_the_blank_text_that_another_model_left():
+def test_a_passthrough_removes_the_blank_text_that_another_model_left():
     body = write(MESSAGES, *loop("a"))
     body["messages"][1]["content"].insert(0, {"type": "text", "text": "\n\n"})
     assert [block["type"] for block in send(MESSAGES, MESSAGES, body).json["messages"][1]["content"]] == ["tool_use"]
@@ -302,7 +302,7 @@ def test_a_vendor_without_the_developer_role_never_gets_it(client):
 
 
 @each_client
-def test_only_the_first_foreign_call_of_a_step_gets_the_stand_in_signature(client):
+def test_only_the_first_foreign_call_of_a_step_gets_the_placeholder_signature(client):
     parts = send(client, GEMINI, write(client, *loop("ab"))).json["contents"][1]["parts"]
     assert [part.get("thoughtSignature") for part in parts] == ["skip_thought_signature_validator", None]
 
@@ -323,7 +323,7 @@ def test_reasoning_without_content_is_removed_with_the_ids_tied_to_it():
 
 
 @each_client
-def test_a_vendor_that_demands_reasoning_gets_a_stand_in_where_it_is_gone(client):
+def test_a_vendor_that_demands_reasoning_gets_a_placeholder_where_it_is_gone(client):
     sent = send(client, CHAT, write(client, *loop("a"), tools=["read"]), "kimi-k2.6")
     assert sent.json["messages"][1]["reasoning_content"] == " "
 
@@ -358,7 +358,7 @@ def marked(text, **mark):
 
 @pytest.mark.parametrize("client", [CHAT, MESSAGES])
 @pytest.mark.parametrize("to", [(MESSAGES,), (CHAT, "anthropic/claude-sonnet-5", "openrouter")])
-def test_given_marks_stay_where_they_are(client, to):
+def test_given_cache_breakpoints_stay_where_they_are(client, to):
     turns = {"role": "user", "content": [marked("Go")]}, Said("Done."), User("More")
     body = write(client, *turns, system=[marked("Rules.", ttl="1h")])
     sent = send(client, to[0], body, *to[1:], overlook=["fields"] if to[0] == CHAT else [])
@@ -368,7 +368,7 @@ def test_given_marks_stay_where_they_are(client, to):
 
 
 @pytest.mark.parametrize("client", but(MESSAGES))
-def test_claude_gets_marks_when_the_client_sets_none(client):
+def test_claude_gets_cache_breakpoints_when_the_client_sets_none(client):
     body = write(client, User("Go"), Said("Done."), User("More"), system="Rules.")
     sent = send(client, MESSAGES, body).json
     assert (sent["system"], sent["messages"][-1]["content"]) == ([marked("Rules.")], [marked("More")])
@@ -377,7 +377,7 @@ def test_claude_gets_marks_when_the_client_sets_none(client):
     assert (routed[0]["content"], routed[-1]["content"]) == ([marked("Rules.")], [marked("More")])
 
 
-def test_only_the_last_four_marks_are_kept():
+def test_only_the_last_four_cache_breakpoints_are_kept():
     sent = send(CHAT, MESSAGES, write(CHAT, {"role": "user", "content": [marked(str(n)) for n in range(6)]}))
     assert ["cache_control" in block for block in sent.json["messages"][0]["content"]] == [False] * 2 + [True] * 4
     assert sent.dropped == ["cache_control"]
@@ -385,7 +385,7 @@ def test_only_the_last_four_marks_are_kept():
 
 @pytest.mark.parametrize("client", [CHAT, MESSAGES])
 @each_upstream
-def test_a_vendor_that_refuses_marks_gets_none(client, upstream):
+def test_a_vendor_that_refuses_cache_control_gets_none(client, upstream):
     body = write(client, {"role": "user", "content": [marked("Go")]}, system=[marked("Rules.")], tools=["read"])
     body["tools"][0]["cache_control"] = {"type": "ephemeral"}
     sent = send(client, upstream, body, flags={"cache_marks": False})

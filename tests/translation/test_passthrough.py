@@ -1,4 +1,4 @@
-"""What a relay mends in a client's own body, and the newer shapes that it and a translation must both take."""
+"""What a passthrough repairs in a client's body, and newer request shapes that translations must accept too."""
 
 import pytest
 
@@ -70,7 +70,7 @@ def test_gemini_gets_no_tool_choice_without_functions(tools):
     assert send(GEMINI, GEMINI, body).json.keys() == {"contents"}
 
 
-def test_claude_gets_the_last_four_marks():
+def test_claude_gets_the_last_four_cache_breakpoints():
     body = write(MESSAGES, {"role": "user", "content": [text(word, **MARK) for word in "abcd"]}, **MARK)
     sent = send(MESSAGES, MESSAGES, body)
     assert ["cache_control" in block for block in sent.json["messages"][0]["content"]] == [False, True, True, True]
@@ -108,7 +108,7 @@ def test_a_vendors_own_notes_do_not_stop_a_switch_of_model(client, left):
     ("client", "field", "value"),
     [(MESSAGES, "compaction", {"type": "summarize"}), (RESPONSES, "prompt_cache_options", {"prewarm": True})],
 )
-def test_a_request_for_something_else_than_an_answer_does_not_get_one(client, field, value):
+def test_a_request_for_something_other_than_an_answer_does_not_get_one(client, field, value):
     assert field in refusal(client, CHAT, write(client, **{field: value}))
 
 

@@ -40,7 +40,7 @@ def talk_on(route, client, **options):
 
 @each_pair
 @both_ways
-def test_state_returns_unchanged_and_each_turn_extends_the_last(gateway, vendor, client, upstream, stream):
+def test_reasoning_state_returns_unchanged_and_each_turn_extends_the_last(gateway, vendor, client, upstream, stream):
     thoughts = [Thought("First."), Thought("Second."), Thought("Third.")]
     vendor.reply(
         Turn(thoughts[0], "Let me see.", weather("Oslo"), weather("北京")),
@@ -122,7 +122,7 @@ def test_a_tool_loop_survives_every_switch_of_model(gateway, vendor, client):
 
 @pytest.mark.parametrize("upstream", but(CHAT))
 @each_client
-def test_state_never_goes_to_another_vendor_of_the_same_format(gateway, new_vendor, client, upstream):
+def test_reasoning_state_never_goes_to_another_vendor_of_the_same_format(gateway, new_vendor, client, upstream):
     first, second, thought = new_vendor(), new_vendor(), Thought("Hmm.")
     first.reply(Turn(thought, weather("Oslo")))
     talk = talk_on(gateway.route(first, upstream), client)
@@ -141,7 +141,7 @@ def test_state_never_goes_to_another_vendor_of_the_same_format(gateway, new_vend
     ],
 )
 @each_client
-def test_refused_state_is_left_out_on_one_retry(gateway, vendor, client, upstream, refusal):
+def test_refused_reasoning_state_is_left_out_on_one_retry(gateway, vendor, client, upstream, refusal):
     thought = Thought("Hmm.", "c2lnbmF0dXJl")
     vendor.overlook("lost-state")
     vendor.reply(Turn(thought, weather("Oslo")), refusal, Turn("Cold."))
@@ -170,7 +170,7 @@ def test_a_chat_vendors_own_signatures_return_through_any_client(gateway, vendor
     assert (returned["reasoning_details"], returned["tool_calls"][0]["extra_content"]) == (details, extra)
 
 
-def test_state_outlives_the_workers_that_saw_it(start_gateway, vendor):
+def test_reasoning_state_outlives_the_workers_that_saw_it(start_gateway, vendor):
     gateway = start_gateway(GATEWAY_WORKERS="2")
     routes = [gateway.route(vendor, upstream) for upstream in FORMATS]
     talks = [talk_on(route, client) for route in routes for client in FORMATS]
@@ -195,7 +195,7 @@ def test_one_customers_call_id_does_not_fetch_anothers_state(gateway, vendor):
 
 
 @pytest.mark.parametrize("client", but(CHAT))
-def test_a_vendor_that_does_not_know_the_field_never_gets_it(gateway, new_vendor, client):
+def test_a_vendor_that_does_not_know_the_reasoning_field_never_gets_it(gateway, new_vendor, client):
     first, second = new_vendor(), new_vendor()
     first.reply(Turn(Thought("Hmm."), weather("Oslo")))
     talk = talk_on(gateway.route(first, CHAT), client)

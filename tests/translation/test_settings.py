@@ -93,7 +93,7 @@ def test_each_model_gets_the_one_form_of_thinking_that_it_takes(upstream, model,
     for client in HIGH:
         for asked, expected in ((HIGH[client], high), (OFF[client], off), ({}, {})):
             found = thinking_of(send(client, upstream, write(client, **asked), model, vendor))
-            # A relay leaves alone another way to say the same thing.
+            # A passthrough leaves alone another way to say the same thing.
             as_written = client == upstream and (vendor == "openrouter" or asked in (DISABLED, effort("high")))
             assert found == expected or (as_written and found == asked and model != "gpt-4.1"), (client, asked)
 
@@ -111,14 +111,14 @@ def test_a_chat_clients_own_dialect_is_understood(dialect):
 
 
 @each_client
-def test_a_budget_stays_below_the_limit_or_thinking_goes(client):
+def test_a_budget_stays_below_the_limit_or_thinking_is_turned_off(client):
     assert send(client, MESSAGES, write(client, limit=2000, **HIGH[client])).json["thinking"]["budget_tokens"] == 1024
     sent = send(client, MESSAGES, write(client, limit=1024, **HIGH[client]))
     assert (thinking_of(sent), sent.json["max_tokens"], sent.dropped) == ({}, 1024, ["thinking"])
 
 
 @pytest.mark.parametrize("terms", [{}, {"flags": {"output_limit": 8192}}, {"credit_limit": 5000}])
-def test_a_limit_of_our_choosing_leaves_room_after_the_budget(terms):
+def test_a_limit_that_the_gateway_chose_leaves_room_after_the_budget(terms):
     sent = send(CHAT, MESSAGES, write(CHAT, reasoning_effort="max"), **terms).json
     assert sent["max_tokens"] >= sent["thinking"]["budget_tokens"] + 1024
 
@@ -337,7 +337,7 @@ def test_a_field_of_one_format_is_not_sent_to_another(client, upstream):
 
 
 @each_client
-def test_a_relay_keeps_what_it_does_not_know(client):
+def test_a_passthrough_keeps_unknown_fields(client):
     body = write(client, User("Go"), system="Rules.", tools=["read"]) | {"novelty": {"a": 1}}
     body["tools"][0]["novelty"] = 2
     sent = send(client, client, body, overlook=["fields"])

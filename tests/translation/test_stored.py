@@ -1,4 +1,4 @@
-"""Nothing that reaches a vendor's stored objects gets through, translated or relayed."""
+"""Nothing that reaches a vendor's stored objects gets through, in a translation or a passthrough."""
 
 import pytest
 
@@ -70,7 +70,7 @@ REFERENCES = [
 
 
 @pytest.mark.parametrize(("client", "fields"), REFERENCES)
-def test_a_reference_is_refused_even_in_a_relay(client, fields):
+def test_a_stored_object_is_refused_even_in_a_passthrough(client, fields):
     assert "stored at a vendor" in refusal(client, client, write(client) | fields)
 
 
@@ -79,7 +79,7 @@ def test_a_previous_response_is_refused_by_name(upstream):
     assert refusal(RESPONSES, upstream, {"input": "Hi", "previous_response_id": "x"}).startswith("previous_response_id")
 
 
-def test_an_earlier_container_is_left_out_of_a_translation_and_refused_in_a_relay():
+def test_an_earlier_container_is_left_out_of_a_translation_and_refused_in_a_passthrough():
     body = write(RESPONSES, {"type": "code_interpreter_call", "id": "ci_1", "container_id": "cntr_1"}, User("Hi"))
     assert send(RESPONSES, CHAT, body).dropped == ["input.code_interpreter_call"]
     assert "container_id" in refusal(RESPONSES, RESPONSES, body)
@@ -92,5 +92,5 @@ def test_a_tools_own_argument_may_be_called_file_id(upstream):
 
 
 @pytest.mark.parametrize("client", [CHAT, RESPONSES])
-def test_store_is_overridden(client):
+def test_store_true_is_sent_as_false(client):
     assert prepare(client, write(client, store=True), destination(client)).body["store"] is False
