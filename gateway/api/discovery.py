@@ -1,4 +1,4 @@
-"""What the gateway offers, and whether it is alive."""
+"""The model list, and the liveness check."""
 
 import time
 from datetime import UTC, datetime

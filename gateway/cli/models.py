@@ -8,12 +8,13 @@ import click
 from gateway.cli import common, price_options
 from gateway.cli.common import COUNT, ROW_ID, Group
 from gateway.routing import describe, mappings
+from gateway.services import models, option_parsing
+from gateway.services.actors import COMMAND_LINE
+from gateway.services.models import ModelChange, TargetChange
 
 _target_settings = common.combine(
     click.option("--upstream-model", metavar="ID", help="The provider's name for it, if that differs."),
-    click.option(
-        "--format", metavar="FORMAT", help="auto, openai_chat, openai_responses, anthropic_messages or google_gemini."
-    ),
+    price_options.format_option,
     click.option("--priority", type=int, help="Lower is tried first."),
     click.option("--weight", type=int, help="Its share among targets of one priority."),
     click.option("--context-window", type=COUNT, help="In tokens; 0 clears it."),
@@ -41,7 +42,7 @@ def model() -> None:
 @_model_settings
 def add(name: str, **given: Any) -> None:
     """Add a model. NAME may hold *."""
-    _report("Added", mappings.add(name, *_options(given)).name)
+    _report("Added", models.add(COMMAND_LINE, name, *_changes(given)).name)
 
 
 @model.command("set")
@@ -51,14 +52,14 @@ def add(name: str, **given: Any) -> None:
 @_model_settings
 def set_(name: str, **given: Any) -> None:
     """Change a model, and each of its targets."""
-    _report("Changed", mappings.update(name, *_options(given)).name)
+    _report("Changed", models.update(COMMAND_LINE, name, *_changes(given)).name)
 
 
 @model.command("list")
 @common.as_json
 def list_(as_json: bool) -> None:
     """List models and aliases."""
-    rows = describe.models()
+    rows: list[dict[str, Any]] = [dict(row) for row in describe.models()]
     for row in () if as_json else rows:
         row["targets"] = [f"{found['upstream_model']} at {found['provider']}" for found in row["targets"]]
     common.print_rows(rows, as_json, ("name", "kind", "enabled", "default", "alias_of", "targets"))
@@ -76,7 +77,7 @@ def show(name: str, as_json: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Remove a model or an alias."""
-    mappings.remove(name)
+    models.remove(COMMAND_LINE, name)
 
 
 @model.command()
@@ -84,7 +85,7 @@ def remove(name: str) -> None:
 @click.argument("of")
 def alias(name: str, of: str) -> None:
     """Make NAME, which may hold *, another name for the model OF."""
-    mappings.alias(name, of)
+    models.set_alias(COMMAND_LINE, name, of)
 
 
 @model.group()
@@ -98,8 +99,7 @@ def target() -> None:
 @_target_settings
 def add_target(name: str, **given: Any) -> None:
     """Add a target: by default, as the last fallback."""
-    mappings.add_target(name, _options(given)[0])
-    _report("Added a target to", mappings.find(name).name)
+    _report("Added a target to", models.add_target(COMMAND_LINE, name, _changes(given)[0]).name)
 
 
 @target.command("set")
@@ -109,8 +109,7 @@ def add_target(name: str, **given: Any) -> None:
 @_target_settings
 def set_target(name: str, target_id: int, **given: Any) -> None:
     """Change one target."""
-    mappings.update_target(name, target_id, _options(given)[0])
-    _report("Changed a target of", mappings.find(name).name)
+    _report("Changed a target of", models.update_target(COMMAND_LINE, name, target_id, _changes(given)[0]).name)
 
 
 @target.command("list")
@@ -126,13 +125,13 @@ def list_targets(name: str, as_json: bool) -> None:
 @click.argument("target_id", type=ROW_ID)
 def remove_target(name: str, target_id: int) -> None:
     """Remove one target."""
-    mappings.remove_target(name, target_id)
+    models.remove_target(COMMAND_LINE, name, target_id)
 
 
-def _options(given: dict[str, Any]) -> tuple[mappings.TargetOptions, mappings.Options]:
+def _changes(given: dict[str, Any]) -> tuple[TargetChange, ModelChange]:
     given = price_options.with_prices(given)
-    own = {field.name: given.pop(field.name, None) for field in fields(mappings.Options)}
-    return mappings.TargetOptions(**given), mappings.Options(**own)
+    own = {field.name: given.pop(field.name, None) for field in fields(ModelChange)}
+    return option_parsing.target_change(**given), option_parsing.model_change(**own)
 
 
 def _report(done: str, name: str) -> None:

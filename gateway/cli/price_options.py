@@ -1,4 +1,4 @@
-"""The price options that the commands for providers and models share."""
+"""The price and format options that the commands for providers and models share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,9 @@ import click
 
 from gateway.billing.pricing import price_config
 from gateway.cli import common
+from gateway.protocol.types import FORMATS
+
+format_option = click.option("--format", metavar="FORMAT", help=f"auto, {', '.join(FORMATS[:-1])} or {FORMATS[-1]}.")
 
 
 def _price_option(name: str) -> Callable[[Any], Any]:
@@ -27,5 +30,5 @@ options = common.combine(
 def with_prices(given: dict[str, Any]) -> dict[str, Any]:
     """A command's options, with the price options gathered under `prices`."""
     names = {f"{name}_price": name for name in price_config.NAMES} | {name: name for name in price_config.RULES}
-    rest = {option: value for option, value in given.items() if option not in names}
-    return rest | {"prices": {name: given[option] for option, name in names.items()}}
+    others = {option: value for option, value in given.items() if option not in names}
+    return others | {"prices": {name: given[option] for option, name in names.items()}}

@@ -4,18 +4,18 @@ from typing import Any
 
 import click
 
-from gateway.base.errors import InputError
 from gateway.cli import common, price_options
 from gateway.cli.common import ROW_ID, Group
 from gateway.relay import probe
-from gateway.routing import describe, providers, wildcards
-from models import Provider
+from gateway.routing import describe, wildcards
+from gateway.routing.providers import as_upstream, find
+from gateway.services import models, option_parsing, providers
+from gateway.services.actors import COMMAND_LINE
+from gateway.services.providers import ProviderChange
 
 _settings = common.combine(
     click.option("--base-url", help="With or without /v1, or a whole endpoint."),
-    click.option(
-        "--format", metavar="FORMAT", help="auto, openai_chat, openai_responses, anthropic_messages or google_gemini."
-    ),
+    price_options.format_option,
     click.option("--preset", help="The known vendor that this provider is, under another name or URL."),
     click.option("--url", "urls", multiple=True, metavar="FORMAT=URL", help="The endpoint for one format."),
     click.option("--stream-usage", metavar="auto|on|off", help="Whether to ask Chat streams for usage."),
@@ -40,9 +40,9 @@ def provider() -> None:
 @click.argument("name")
 @click.option("--key", "keys", multiple=True, required=True, help="May be repeated; - reads standard input.")
 @_settings
-def add(name: str, keys: tuple[str, ...], **given: Any) -> None:
+def add(name: str, **given: Any) -> None:
     """Add a provider. A known NAME brings its URL and name prefixes. Prices here are its models' fallback."""
-    _report("Added", providers.add(name, common.secrets(keys), _options(given)).name)
+    _report("Added", providers.add(COMMAND_LINE, name, _change(given)).name)
 
 
 @provider.command("set")
@@ -51,16 +51,16 @@ def add(name: str, keys: tuple[str, ...], **given: Any) -> None:
 @click.option("--key", "keys", multiple=True, help="Replaces all of its keys.")
 @common.switch
 @_settings
-def set_(name: str, keys: tuple[str, ...], **given: Any) -> None:
+def set_(name: str, **given: Any) -> None:
     """Change a provider. An empty value clears a setting."""
-    _report("Changed", providers.update(name, _options(given), common.secrets(keys)).name)
+    _report("Changed", providers.update(COMMAND_LINE, name, _change(given)).name)
 
 
 @provider.command("list")
 @common.as_json
 def list_(as_json: bool) -> None:
     """List providers."""
-    rows = [describe.provider(row) for row in Provider.select().order_by(Provider.id)]
+    rows: list[dict[str, Any]] = [dict(row) for row in describe.all_providers()]
     for row in () if as_json else rows:
         row["keys"] = f"{sum(key['state'] == 'ready' for key in row['keys'])} of {len(row['keys'])} ready"
     common.print_rows(rows, as_json, ("name", "enabled", "base_url", "format", "catalog_entry", "keys"))
@@ -71,14 +71,14 @@ def list_(as_json: bool) -> None:
 @common.as_json
 def show(name: str, as_json: bool) -> None:
     """Show a provider's settings and the health of each key."""
-    common.print_record(describe.provider(providers.find(name)), as_json)
+    common.print_record(describe.provider(find(name)), as_json)
 
 
 @provider.command()
 @click.argument("name")
 def remove(name: str) -> None:
     """Remove a provider that no model uses."""
-    providers.remove(name)
+    providers.remove(COMMAND_LINE, name)
 
 
 @provider.command()
@@ -104,12 +104,9 @@ def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool)
     """List the upstream's models, or add those chosen. A MODEL may hold *."""
     listed = probe.list_models(name)
     if chosen or everything:
-        patterns = [pattern for pattern in ",".join(chosen or "*").split(",") if pattern.strip()]
-        wanted = [model for pattern in patterns for model in _matching(listed, pattern)]
-        listed = probe.import_models(name, wanted)
-        common.note(
-            f"Added {len(listed)} of {len(set(wanted))}; any others exist already, or are of a kind not served."
-        )
+        wanted = wildcards.select(listed, ",".join(chosen or "*").split(","))
+        listed = models.import_listed(COMMAND_LINE, name, wanted)
+        common.note(f"Added {len(listed)} of {len(wanted)}; any others exist already, or are of a kind not served.")
         common.warn_of_models(listed)
     else:
         common.note("To add some: gateway provider import NAME MODEL..., or --all")
@@ -129,7 +126,7 @@ def key() -> None:
 @click.argument("keys", nargs=-1, required=True)
 def add_keys(name: str, keys: tuple[str, ...]) -> None:
     """Add keys to the pool; - reads them from standard input, one to a line."""
-    common.note(f"Added {providers.add_keys(name, common.secrets(keys))} new.")
+    common.note(f"Added {providers.add_keys(COMMAND_LINE, name, common.secrets(keys))} new.")
 
 
 @key.command("list")
@@ -137,16 +134,16 @@ def add_keys(name: str, keys: tuple[str, ...]) -> None:
 @common.as_json
 def list_keys(name: str, as_json: bool) -> None:
     """List the pool and its health."""
-    common.print_rows(describe.provider(providers.find(name))["keys"], as_json)
+    common.print_rows(describe.provider(find(name))["keys"], as_json)
 
 
 @key.command("set")
 @click.argument("name")
 @click.argument("key_id", type=ROW_ID)
-@click.option("--enable/--disable", "enabled", required=True, help="Enabling also ends a rest.")
+@click.option("--enable/--disable", "enabled", required=True, help="Enabling also ends a cooldown.")
 def set_key(name: str, key_id: int, enabled: bool) -> None:
     """Enable or disable one key."""
-    providers.enable_key(name, key_id, enabled)
+    providers.enable_key(COMMAND_LINE, name, key_id, enabled)
 
 
 @key.command("remove")
@@ -154,32 +151,26 @@ def set_key(name: str, key_id: int, enabled: bool) -> None:
 @click.argument("key_id", type=ROW_ID)
 def remove_key(name: str, key_id: int) -> None:
     """Remove one key."""
-    providers.remove_key(name, key_id)
+    providers.remove_key(COMMAND_LINE, name, key_id)
 
 
 def _report(done: str, name: str) -> None:
-    row = providers.find(name)
+    row = find(name)
     common.note(f"{done} {row.name} at {row.base_url}.")
     if row.catalog_entry:
         common.note(f"Its catalog entry is {row.catalog_entry} ({row.catalog_why}).")
-    upstream = providers.as_upstream(row)
+    upstream = as_upstream(row)
     for warning in describe.format_warnings(upstream) + describe.provider_warnings(upstream):
         common.warn(warning)
 
 
-def _options(given: dict[str, Any]) -> providers.Options:
-    private: dict[str, Any] = {
+def _change(given: dict[str, Any]) -> ProviderChange:
+    private = {
+        "keys": common.secrets(given["keys"]) or None,
         "proxy": given["proxy"] and common.secret(given["proxy"]),
         "headers": common.secrets(given["headers"]),
     }
-    return providers.Options(**price_options.with_prices(given) | private)
-
-
-def _matching(listed: list[str], pattern: str) -> list[str]:
-    found = [model for model in listed if wildcards.matches(pattern.strip(), model)]
-    if not found:
-        raise InputError(f"The upstream lists no model {pattern.strip()!r}.")
-    return found
+    return option_parsing.provider_change(**price_options.with_prices(given) | private)
 
 
 COMMANDS = (provider,)

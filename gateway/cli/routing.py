@@ -1,12 +1,17 @@
 """`gateway route`, `rule` and `catalog`."""
 
+from typing import Any
+
 import click
 
 from gateway.cli import common
 from gateway.cli.common import Command, Group
-from gateway.routing import describe, mappings, providers
+from gateway.routing import describe
 from gateway.routing.catalog import refresh
-from gateway.routing.table import RoutingTable
+from gateway.routing.table import RoutingTable, stored_tiers
+from gateway.services import catalog as catalog_service
+from gateway.services import routing_rules
+from gateway.services.actors import COMMAND_LINE
 
 
 @click.command(cls=Command)
@@ -14,7 +19,7 @@ from gateway.routing.table import RoutingTable
 @common.as_json
 def route(model: str, as_json: bool) -> None:
     """Explain where a request for MODEL would go, and which rule decided each thing."""
-    found = describe.route(model, RoutingTable())
+    found: dict[str, Any] = dict(describe.route(model, RoutingTable()))
     if not as_json:
         del found["profile"]
         found |= {f"{what} decided by": rule for what, rule in found.pop("decided_by").items()}
@@ -28,7 +33,7 @@ def route(model: str, as_json: bool) -> None:
 
 @click.group(cls=Group)
 def rule() -> None:
-    """How a name with no mapping is routed."""
+    """How a name with no model of its own is routed."""
 
 
 @rule.command("list")
@@ -43,7 +48,7 @@ def list_rules(as_json: bool) -> None:
 @click.option("--provider", required=True)
 def add(prefix: str, provider: str) -> None:
     """Send names that begin with PREFIX to a provider."""
-    mappings.add_rule(prefix, provider)
+    routing_rules.add(COMMAND_LINE, prefix, provider)
 
 
 @rule.command()
@@ -51,7 +56,7 @@ def add(prefix: str, provider: str) -> None:
 @click.option("--provider", help="Only this provider's rule.")
 def remove(prefix: str, provider: str | None) -> None:
     """Remove the rules for PREFIX."""
-    mappings.remove_rule(prefix, provider)
+    routing_rules.remove(COMMAND_LINE, prefix, provider)
 
 
 @rule.command()
@@ -59,11 +64,10 @@ def remove(prefix: str, provider: str | None) -> None:
 @click.option("--default/--no-default", default=None, help="Send other names to the default model.")
 @common.as_json
 def tiers(as_json: bool, **switches: bool | None) -> None:
-    """Show or switch tiers 2 and 3. With both off, only mapped names are served."""
-    for tier, on in switches.items():
-        if on is not None:
-            mappings.switch_tier(tier, on)
-    common.print_record(RoutingTable().tiers, as_json)
+    """Show or switch tiers 2 and 3. With both off, only the models that were added are served."""
+    if given := {tier: on for tier, on in switches.items() if on is not None}:
+        routing_rules.switch_tiers(COMMAND_LINE, given)
+    common.print_record(stored_tiers(), as_json)
 
 
 @click.group(cls=Group)
@@ -76,7 +80,7 @@ def catalog() -> None:
 @common.as_json
 def refresh_(source: str | None, as_json: bool) -> None:
     """Fetch the catalog and match every provider again."""
-    common.print_record(refresh.refresh(source), as_json)
+    common.print_record(catalog_service.refresh(COMMAND_LINE, source), as_json)
 
 
 @catalog.command()
@@ -91,14 +95,14 @@ def status(as_json: bool) -> None:
 @click.argument("entry")
 def pin(provider: str, entry: str) -> None:
     """Use the catalog's ENTRY for PROVIDER, whatever would match."""
-    providers.update(provider, providers.Options(catalog_pin=entry))
+    catalog_service.pin(COMMAND_LINE, provider, entry.strip() or None)
 
 
 @catalog.command()
 @click.argument("provider")
 def unpin(provider: str) -> None:
     """Match PROVIDER by its host and models again."""
-    providers.update(provider, providers.Options(catalog_pin=""))
+    catalog_service.pin(COMMAND_LINE, provider, None)
 
 
 COMMANDS = (route, rule, catalog)

@@ -14,9 +14,10 @@ from gateway.base.errors import InputError
 from gateway.cli import common, price_options
 from gateway.cli.common import COUNT, Command, StorelessCommand
 from gateway.clients import client_settings
-from gateway.routing import mappings, presets, providers
+from gateway.routing import presets
 from gateway.routing.table import RoutingTable
-from gateway.services import first_start
+from gateway.services import first_start, option_parsing
+from gateway.services.actors import COMMAND_LINE
 from gateway.store import vault
 from models import Provider
 
@@ -61,7 +62,7 @@ def serve(bind: str | None, workers: str | None, **given: Any) -> None:
 def setup(**given: Any) -> None:
     """Add a provider and a default model, asking at a terminal for what the options leave out."""
     if not (given["provider"] or given["base_url"] or sys.stdin.isatty()):
-        raise InputError("Give --provider and --key, or run this at a terminal.")
+        raise InputError("Give --provider and --key, or run this at a terminal.", code="setup_needs_provider")
     _set_up(given, ask=True)
 
 
@@ -91,7 +92,10 @@ def _set_up(given: dict[str, Any], *, ask: bool) -> None:
     elif given["provider"]:
         _add(given)
     elif any(given.values()):
-        raise InputError("These options describe a first provider, so they need --provider or --base-url.")
+        raise InputError(
+            "These options describe a first provider, so they need --provider or --base-url.",
+            code="setup_options_need_provider",
+        )
     if welcome := first_start.make_owner():
         if sys.stdout.isatty():
             click.echo(f"\n{welcome}")
@@ -128,11 +132,13 @@ def _ask(question: str, default: str | None = None) -> str:
 
 def _add(given: dict[str, Any]) -> None:
     given = price_options.with_prices(given)
-    provider = providers.Options(base_url=given["base_url"], format=given["wire_format"])
-    target = mappings.TargetOptions(
+    provider = option_parsing.provider_change(
+        base_url=given["base_url"], format=given["wire_format"], keys=given["keys"] or None
+    )
+    target = option_parsing.target_change(
         context_window=given["context_window"], output_limit=given["output_limit"], prices=given["prices"]
     )
-    name = first_start.add_default_model(given["provider"], given["keys"], provider, given["model"], target)
+    name = first_start.set_up(COMMAND_LINE, given["provider"], provider, given["model"], target)
     common.note(f"{name} at {given['provider'].strip()} is the default model. `gateway connect` sets up a client.")
     common.warn_of_models([name])
 

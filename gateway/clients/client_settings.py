@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gateway import store
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import ANTHROPIC, GEMINI, RESPONSES
 from gateway.routing.table import RoutingTable
@@ -44,7 +45,9 @@ class ClientSettings:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _Setup:
+    """What a client's settings are made from."""
+
     url: str
     key: str
     model: str
@@ -57,11 +60,11 @@ class _Asked:
 
 
 def for_client(client: str, table: RoutingTable, model: str | None = None, key: str | None = None) -> ClientSettings:
-    """With no model named, the default one."""
+    """The settings that make a client use a model here: the one named, or else the default one."""
     name = client.strip().lower().replace("_", "-").replace(" ", "-")
     name = {"claude": "claude-code", "gemini": "gemini-cli", "google": "google-genai"}.get(name, name)
     if name not in CLIENTS:
-        raise InputError(f"The client must be one of {', '.join(CLIENTS)}.")
+        raise InputError("The client must be one of {known}.", code="unknown_client", known=", ".join(CLIENTS))
     default = table.default()
     model = (model or "").strip() or (default["name"] if default else "")
     try:
@@ -69,51 +72,67 @@ def for_client(client: str, table: RoutingTable, model: str | None = None, key: 
     except GatewayError as error:
         raise InputError(error.message) from None
     target = next((target for target in found if target.upstream.active), found[0] if found else None)
-    asked = _Asked(store.settings().public_url, (key or "").strip() or KEY_PLACEHOLDER, model, target, table)
-    settings = CLIENTS[name](asked)
-    if model and not asked.window and name in ("claude-code", "codex", "gemini-cli", "opencode"):
+    setup = _Setup(store.settings().public_url, (key or "").strip() or KEY_PLACEHOLDER, model, target, table)
+    settings = CLIENTS[name](setup)
+    if model and not setup.window and name in ("claude-code", "codex", "gemini-cli", "opencode"):
         settings.notes.append(
-            "The model's context window is not known, so the client may compact too late. The operator can set it: "
-            f"gateway model set {shlex.quote(model)} --context-window TOKENS"
+            Message(
+                "The model's context window is not known, so the client may compact too late.",
+                code="client_window_unknown",
+                hint=f"The operator can set it: gateway model set {shlex.quote(model)} --context-window TOKENS",
+            )
         )
     return settings
 
 
-def _claude_code(asked: _Asked) -> ClientSettings:
-    env = {"ANTHROPIC_BASE_URL": asked.url, "ANTHROPIC_AUTH_TOKEN": asked.key}
-    if asked.model:
+def _claude_code(setup: _Setup) -> ClientSettings:
+    env = {"ANTHROPIC_BASE_URL": setup.url, "ANTHROPIC_AUTH_TOKEN": setup.key}
+    if setup.model:
         roles = ("MODEL", *(f"DEFAULT_{family}_MODEL" for family in ("FABLE", "OPUS", "SONNET", "HAIKU")))
-        env |= {f"ANTHROPIC_{role}": asked.model for role in roles}
-    if asked.window:
-        env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(asked.window)
-    if asked.target and asked.target.format == ANTHROPIC and "claude" in asked.target.model.lower():
+        env |= {f"ANTHROPIC_{role}": setup.model for role in roles}
+    if setup.window:
+        env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(setup.window)
+    if setup.target and setup.target.format == ANTHROPIC and "claude" in setup.target.model.lower():
         return ClientSettings(env, command="claude")
-    note = "Auto mode needs safety verdicts that only Anthropic gives, so use another permission mode."
+    note = Message(
+        "Auto mode needs safety verdicts that only Anthropic gives, so use another permission mode.",
+        code="client_no_auto_mode",
+    )
     return ClientSettings(env, command="claude --permission-mode acceptEdits", notes=[note])
 
 
-def _codex(asked: _Asked) -> ClientSettings:
-    lines = [f"model = {_quoted(asked.model or 'MODEL')}", 'model_provider = "gateway"']
-    if asked.window:
-        lines += [f"model_context_window = {asked.window}", f"model_auto_compact_token_limit = {asked.window * 4 // 5}"]
-    lines += ["", "[model_providers.gateway]", 'name = "gateway"', f"base_url = {_quoted(asked.url + '/v1')}"]
+def _codex(setup: _Setup) -> ClientSettings:
+    lines = [f"model = {_quoted(setup.model or 'MODEL')}", 'model_provider = "gateway"']
+    if setup.window:
+        lines += [
+            f"model_context_window = {setup.window}",
+            f"model_auto_compact_token_limit = {setup.window * 4 // 5}",
+        ]
+    lines += ["", "[model_providers.gateway]", 'name = "gateway"', f"base_url = {_quoted(setup.url + '/v1')}"]
     lines += ['env_key = "GATEWAY_API_KEY"', 'wire_api = "responses"', ""]
-    return ClientSettings({"GATEWAY_API_KEY": asked.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex")
+    return ClientSettings({"GATEWAY_API_KEY": setup.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex")
 
 
-def _gemini_cli(asked: _Asked) -> ClientSettings:
-    env = {"GOOGLE_GEMINI_BASE_URL": asked.url, "GEMINI_API_KEY": asked.key}
+def _gemini_cli(setup: _Setup) -> ClientSettings:
+    env = {"GOOGLE_GEMINI_BASE_URL": setup.url, "GEMINI_API_KEY": setup.key}
     config: dict[str, object] = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
-    if asked.model:
-        env["GEMINI_MODEL"] = asked.model
-    if asked.window and asked.window * 0.7 < _GEMINI_WINDOW / 2:  # where it would compact by itself
-        config["model"] = {"compressionThreshold": round(0.7 * asked.window / _GEMINI_WINDOW, 4)}
-    unserved = [side for side in GEMINI_SIDE_MODELS if asked.model and not _is_named(side, asked.table)]
+    if setup.model:
+        env["GEMINI_MODEL"] = setup.model
+    if setup.window and setup.window * 0.7 < _GEMINI_WINDOW / 2:  # where it would compact by itself
+        config["model"] = {"compressionThreshold": round(0.7 * setup.window / _GEMINI_WINDOW, 4)}
+    unserved = [side for side in GEMINI_SIDE_MODELS if setup.model and not _is_named(side, setup.table)]
     if uses := [use for side in unserved for use in GEMINI_SIDE_MODELS[side]]:
-        overrides = [{"match": {"model": use}, "modelConfig": {"model": asked.model}} for use in uses]
+        overrides = [{"match": {"model": use}, "modelConfig": {"model": setup.model}} for use in uses]
         config["modelConfigs"] = {"customOverrides": overrides}
-    notes = [
-        f"Side requests for {side} go to {asked.model if side in unserved else 'that model'}."
+    notes: list[str] = [
+        Message(
+            "Side requests for {side} go to {model}.",
+            code="client_side_requests_moved",
+            side=side,
+            model=setup.model,
+        )
+        if side in unserved
+        else Message("Side requests for {side} go to that model.", code="client_side_requests_kept", side=side)
         for side in GEMINI_SIDE_MODELS
     ]
     return ClientSettings(env, {"~/.gemini/settings.json": json.dumps(config, indent=2)}, "gemini", notes)
@@ -127,68 +146,73 @@ def _is_named(model: str, table: RoutingTable) -> bool:
         return False
 
 
-def _opencode(asked: _Asked) -> ClientSettings:
+def _opencode(setup: _Setup) -> ClientSettings:
     """OpenCode speaks all four formats, so it is given the model's own."""
-    model, wire_format = asked.model or "MODEL", asked.target.format if asked.target else ""
-    entry: dict[str, object] = {"reasoning": not asked.target or asked.target.profile.thinking != ()}
-    if asked.target:
+    model, wire_format = setup.model or "MODEL", setup.target.format if setup.target else ""
+    entry: dict[str, object] = {"reasoning": not setup.target or setup.target.profile.thinking != ()}
+    if setup.target:
         # OpenCode keeps attachments from a model that is not said to take them.
-        inputs = [kind for kind in ("image", "pdf") if kind in asked.target.profile.inputs]
+        inputs = [kind for kind in ("image", "pdf") if kind in setup.target.profile.inputs]
         entry["modalities"] = {"input": ["text", *inputs], "output": ["text"]}
-    if asked.target and asked.window:
-        entry["limit"] = {"context": asked.window, "output": asked.target.profile.output_limit or 8192}
+    if setup.target and setup.window:
+        entry["limit"] = {"context": setup.window, "output": setup.target.profile.output_limit or 8192}
     provider = {
         "npm": f"@ai-sdk/{_OPENCODE_SDKS.get(wire_format, 'openai-compatible')}",
         "options": {
-            "baseURL": asked.url + ("/v1beta" if wire_format == GEMINI else "/v1"),
+            "baseURL": setup.url + ("/v1beta" if wire_format == GEMINI else "/v1"),
             "apiKey": "{env:GATEWAY_API_KEY}",
         },
         "models": {model: entry},
     }
     config = {"model": f"gateway/{model}", "small_model": f"gateway/{model}", "provider": {"gateway": provider}}
     files = {"~/.config/opencode/opencode.json": json.dumps(config, indent=2, ensure_ascii=False)}
-    return ClientSettings({"GATEWAY_API_KEY": asked.key}, files, "opencode")
+    return ClientSettings({"GATEWAY_API_KEY": setup.key}, files, "opencode")
 
 
-def _cursor(asked: _Asked) -> ClientSettings:
+def _cursor(setup: _Setup) -> ClientSettings:
     return ClientSettings(
         notes=[
-            "In Cursor's Settings, under Models:",
-            f"  OpenAI API Key: {asked.key}",
-            f"  Override OpenAI Base URL: {asked.url}/v1",
-            f"  Add a custom model: {asked.model or 'MODEL'}",
-            "Cursor calls from its own servers, so the URL must be public HTTPS (GATEWAY_PUBLIC_URL).",
-            "These steps follow reports and have not been run against Cursor.",
+            Message("In Cursor's Settings, under Models:", code="cursor_settings"),
+            Message("  OpenAI API Key: {key}", code="cursor_key", key=setup.key),
+            Message("  Override OpenAI Base URL: {url}/v1", code="cursor_url", url=setup.url),
+            Message("  Add a custom model: {model}", code="cursor_model", model=setup.model or "MODEL"),
+            Message(
+                "Cursor calls from its own servers, so the URL must be public HTTPS (GATEWAY_PUBLIC_URL).",
+                code="cursor_public_url",
+            ),
+            Message("These steps follow reports and have not been run against Cursor.", code="cursor_untested"),
         ]
     )
 
 
-def _openai(asked: _Asked) -> ClientSettings:
-    call = f'openai.OpenAI().responses.create(model={_quoted(asked.model or "MODEL")}, input="Hello").output_text'
+def _openai(setup: _Setup) -> ClientSettings:
+    call = f'openai.OpenAI().responses.create(model={_quoted(setup.model or "MODEL")}, input="Hello").output_text'
     return ClientSettings(
-        {"OPENAI_BASE_URL": f"{asked.url}/v1", "OPENAI_API_KEY": asked.key}, command=_python("import openai", call)
+        {"OPENAI_BASE_URL": f"{setup.url}/v1", "OPENAI_API_KEY": setup.key},
+        command=_python("import openai", call),
     )
 
 
-def _anthropic(asked: _Asked) -> ClientSettings:
+def _anthropic(setup: _Setup) -> ClientSettings:
     arguments = (
-        f'model={_quoted(asked.model or "MODEL")}, max_tokens=1024, messages=[{{"role": "user", "content": "Hello"}}]'
+        f'model={_quoted(setup.model or "MODEL")}, max_tokens=1024, messages=[{{"role": "user", "content": "Hello"}}]'
     )
     call = f"anthropic.Anthropic().messages.create({arguments}).content"
     return ClientSettings(
-        {"ANTHROPIC_BASE_URL": asked.url, "ANTHROPIC_API_KEY": asked.key}, command=_python("import anthropic", call)
+        {"ANTHROPIC_BASE_URL": setup.url, "ANTHROPIC_API_KEY": setup.key},
+        command=_python("import anthropic", call),
     )
 
 
-def _google_genai(asked: _Asked) -> ClientSettings:
-    call = f'client.models.generate_content(model={_quoted(asked.model or "MODEL")}, contents="Hello").text'
+def _google_genai(setup: _Setup) -> ClientSettings:
+    call = f'client.models.generate_content(model={_quoted(setup.model or "MODEL")}, contents="Hello").text'
     command = _python("from google import genai; client = genai.Client()", call)
-    return ClientSettings({"GOOGLE_GEMINI_BASE_URL": asked.url, "GEMINI_API_KEY": asked.key}, command=command)
+    return ClientSettings({"GOOGLE_GEMINI_BASE_URL": setup.url, "GEMINI_API_KEY": setup.key}, command=command)
 
 
-def _curl(asked: _Asked) -> ClientSettings:
-    body = json.dumps({"model": asked.model or "MODEL", "messages": [{"role": "user", "content": "Hello"}]})
-    words = ["curl", f"{asked.url}/v1/chat/completions", "-H", f"Authorization: Bearer {asked.key}"]
+def _curl(setup: _Setup) -> ClientSettings:
+    body = json.dumps({"model": setup.model or "MODEL", "messages": [{"role": "user", "content": "Hello"}]})
+    words = ["curl", f"{setup.url}/v1/chat/completions", "-H", f"Authorization: Bearer {setup.key}"]
     return ClientSettings(command=shlex.join([*words, "-H", "Content-Type: application/json", "-d", body]))
 
 
@@ -201,7 +225,7 @@ def _python(setup: str, expression: str) -> str:
     return shlex.join(["python", "-c", f"{setup}; print({expression})"])
 
 
-CLIENTS: dict[str, Callable[[_Asked], ClientSettings]] = {
+CLIENTS: dict[str, Callable[[_Setup], ClientSettings]] = {
     "claude-code": _claude_code,
     "codex": _codex,
     "gemini-cli": _gemini_cli,

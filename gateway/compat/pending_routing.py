@@ -1,3 +1,36 @@
 """Rows for the table in moved.py."""
 
-MOVED: dict[str, str] = {}
+MOVED: dict[str, str] = {
+    # Providers, models and prices
+    "gateway.billing.prices:edit": "gateway.compat.routing:edit_prices",
+    "gateway.billing.sheets:RULES": "gateway.compat.routing:PRICE_RULES",
+    "gateway.billing.sheets:Sheet": "gateway.billing.pricing.price_config:PriceConfig",
+    "gateway.billing.sheets:edit": "gateway.compat.routing:edit_prices",
+    "gateway.first_start:add_default_model": "gateway.compat.routing:add_default_model",
+    "gateway.routing.catalog:Listing": "gateway.routing.catalog.models_dev:CatalogModel",
+    "gateway.routing.flags:edit": "gateway.compat.routing:edit_flags",
+    "gateway.routing.mappings:KINDS": "gateway.routing.targets:KINDS",
+    "gateway.routing.mappings:Options": "gateway.compat.routing:ModelOptions",
+    "gateway.routing.mappings:TargetOptions": "gateway.compat.routing:TargetOptions",
+    "gateway.routing.mappings:add": "gateway.compat.routing:add_model",
+    "gateway.routing.mappings:add_listed": "gateway.compat.routing:add_listed",
+    "gateway.routing.mappings:add_many": "gateway.compat.routing:add_many",
+    "gateway.routing.mappings:add_rule": "gateway.compat.routing:add_rule",
+    "gateway.routing.mappings:add_target": "gateway.compat.routing:add_target",
+    "gateway.routing.mappings:alias": "gateway.compat.routing:alias",
+    "gateway.routing.mappings:remove": "gateway.compat.routing:remove_model",
+    "gateway.routing.mappings:remove_rule": "gateway.compat.routing:remove_rule",
+    "gateway.routing.mappings:remove_target": "gateway.compat.routing:remove_target",
+    "gateway.routing.mappings:switch_tier": "gateway.compat.routing:switch_tier",
+    "gateway.routing.mappings:update": "gateway.compat.routing:update_model",
+    "gateway.routing.mappings:update_target": "gateway.compat.routing:update_target",
+    "gateway.routing.providers:Options": "gateway.compat.routing:ProviderOptions",
+    "gateway.routing.providers:STREAM_USAGE": "gateway.services.providers:STREAM_USAGE",
+    "gateway.routing.providers:add": "gateway.compat.routing:add_provider",
+    "gateway.routing.providers:add_keys": "gateway.compat.routing:add_keys",
+    "gateway.routing.providers:enable_key": "gateway.compat.routing:enable_key",
+    "gateway.routing.providers:remove": "gateway.compat.routing:remove_provider",
+    "gateway.routing.providers:remove_key": "gateway.compat.routing:remove_key",
+    "gateway.routing.providers:update": "gateway.compat.routing:update_provider",
+    "gateway.routing.table:Row": "gateway.protocol.wire:Json",
+}

@@ -1,96 +1,193 @@
-"""The routing configuration as plain data, for commands, the admin API and pages. It holds no secret."""
+"""The routing configuration as plain data, and warnings about it, for commands, the admin API and pages.
+
+Nothing here holds a secret.
+"""
 
 import json
 import time
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypedDict
 
 from msgspec.structs import asdict
+from peewee import Expression
 
 from gateway import store
+from gateway.base.messages import Message
 from gateway.base.parsing import timestamp
 from gateway.billing.pricing import prices
+from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
 from gateway.routing import providers, targets
-from gateway.routing.table import RoutingTable
+from gateway.routing.catalog import matching
+from gateway.routing.flags import Flags
+from gateway.routing.table import Route, RoutingTable
 from gateway.routing.targets import Target, Upstream
 from gateway.upstreams import urls
 from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
+
+
+class ResolvedTarget(TypedDict):
+    """A target with all that follows from its settings, its provider and the catalog."""
+
+    provider: str
+    model: str
+    format: str
+    url: str | None
+    active: bool
+    priority: int
+    weight: int
+    prices: dict[str, Any] | None
+    context_window: int | None
+    output_limit: int | None
+    catalog_entry: str | None
+    decided_by: targets.Reasons
+    profile: dict[str, Any]
+
+
+class RouteRecord(ResolvedTarget):
+    tier: str
+    name: str
+    why: str
+    fallbacks: list[ResolvedTarget]
+
+
+class TargetRecord(TypedDict):
+    """A target's own settings."""
+
+    id: int
+    provider: str
+    upstream_model: str
+    format: str
+    priority: int
+    weight: int
+    prices: PriceConfig
+    flags: Flags
+
+
+class ModelRecord(TypedDict):
+    name: str
+    kind: str
+    enabled: bool
+    default: bool
+    alias_of: str | None
+    web_search: bool
+    targets: list[TargetRecord]
+
+
+class CooldownRecord(TypedDict):
+    model: str | None  # None if it is for all models
+    reason: str
+    detail: str
+    until: str
+
+
+class KeyRecord(TypedDict):
+    id: int
+    hint: str
+    enabled: bool
+    state: str
+    rests: list[CooldownRecord]
+
+
+class ProviderRecord(TypedDict):
+    name: str
+    enabled: bool
+    preset: str | None
+    base_url: str
+    format: str
+    urls: dict[str, str]
+    stream_usage: str
+    connect_timeout: float | None
+    idle_timeout: float | None
+    headers: list[str]  # their names only
+    proxy: str | None  # without its password
+    prices: PriceConfig
+    flags: Flags
+    catalog_entry: str | None
+    catalog_why: str | None
+    catalog_pin: str | None
+    keys: list[KeyRecord]
+
+
+class RuleRecord(TypedDict):
+    prefix: str
+    provider: str
+    active: bool
 
 
 def url_of(target: Target, *, stream: bool = False) -> str:
     return target.url(stream=stream)
 
 
-def route(name: str, table: RoutingTable) -> dict[str, Any]:
-    """The first target's details, and the rest as fallbacks. Raises GatewayError if nothing may serve."""
+def route(name: str, table: RoutingTable) -> RouteRecord:
+    """Where a name leads: its first usable target, and the others as fallbacks. Raises GatewayError if nowhere."""
     found = table.route(name.strip(), table.kind_of(name.strip()))
     usable_first = sorted(found.targets, key=lambda target: not (target.upstream.active and target.root))
-    first, *rest = map(_target, usable_first)
-    return {"tier": found.tier, "name": found.name, "why": found.why, **first, "fallbacks": rest}
+    first, *fallbacks = map(_resolved, usable_first)
+    return {"tier": found.tier, "name": found.name, "why": found.why, **first, "fallbacks": fallbacks}
 
 
-def warnings(name: str, table: RoutingTable) -> list[str]:
+def warnings(name: str, table: RoutingTable) -> list[Message]:
     """What would stop a model from serving."""
     try:
         found = table.route(name, table.kind_of(name))
     except GatewayError:
         return []
-    notes = []
-    for target in found.targets:
-        upstream = target.upstream
-        if not target.root:
-            notes.append(f"{name} cannot be served: {target.why['url']}.")
-        if "*" in target.model:
-            notes += provider_warnings(upstream)
-            continue
-        if target.prices is None:
-            needed = "--input-price and --output-price" if found.kind == "chat" else "--input-price"
-            notes.append(
-                f"{name} has no price at {upstream.name}, so only unlimited accounts can use it there. Set {needed}."
-            )
-        elif found.web_search and target.prices.search is None:
-            notes.append(f"{name} has no --search-price, so only unlimited accounts get web search.")
-        listing = targets.find_listing(upstream, target.model, loosely=True)
-        if listing and listing.model != target.model:
-            notes.append(f"The catalog calls it {listing.model} at {upstream.name}. Give that as --upstream-model.")
+    notes = [note for target in found.targets for note in _target_warnings(name, found, target)]
     if not any(target.upstream.active for target in found.targets):
-        notes.append(f"{name} has no provider that is enabled and has an enabled key.")
+        notes.append(
+            Message(
+                "{name} has no provider that is enabled and has an enabled key.",
+                code="model_has_no_active_provider",
+                name=name,
+            )
+        )
     return notes
 
 
-def format_warnings(upstream: Upstream) -> list[str]:
-    """A preset and the catalog outrank the URL's path, which may not be what its operator meant."""
+def format_warnings(upstream: Upstream) -> list[Message]:
+    """Warn when a preset or the catalog overrules the format that the base URL's path names."""
     named = urls.format_named_by(upstream.base_url)
     chosen = set(upstream.listed_formats) or {targets.choose_format(upstream, "", None, None)[0]}
     if upstream.format != "auto" or named in (None, *chosen):
         return []
     return [
-        f"The base URL of {upstream.name} is for {named}, but its vendor is known for {', '.join(sorted(chosen))}, "
-        f"which comes first. To use that URL, set --format {named}."
+        Message(
+            "The base URL of {provider} is for {named}, but its vendor is known for {chosen}, which comes first.",
+            code="url_format_overruled",
+            hint=f"To use that URL, set --format {named}.",
+            provider=upstream.name,
+            named=named,
+            chosen=", ".join(sorted(chosen)),
+        )
     ]
 
 
-def provider_warnings(upstream: Upstream) -> list[str]:
+def provider_warnings(upstream: Upstream) -> list[Message]:
+    """Warn when neither the provider nor the catalog has a price for models without their own."""
     has_fallback = {"input", "output"} <= upstream.prices.keys()
-    if has_fallback or any(json.loads(listing.facts)["prices"] for listing in upstream.listings.values()):
+    if has_fallback or any(listed.details()["prices"] for listed in upstream.listings.values()):
         return []
     return [
-        f"{upstream.name} has no fallback price and none from the catalog, so only unlimited accounts can use a "
-        "model of it that has no price of its own."
+        Message(
+            "{provider} has no fallback price and none from the catalog, so only unlimited accounts can use a "
+            "model of it that has no price of its own.",
+            code="provider_has_no_prices",
+            provider=upstream.name,
+        )
     ]
 
 
-def model(mapping: Mapping) -> dict[str, Any]:
+def model(mapping: Mapping) -> ModelRecord:
     return _models(Mapping.id == mapping.id)[0]
 
 
-def models() -> list[dict[str, Any]]:
-    """Every mapping, oldest first."""
+def models() -> list[ModelRecord]:
+    """Every model and alias, oldest first."""
     return _models(Mapping.id.is_null(False))
 
 
-def provider(row: Provider) -> dict[str, Any]:
+def provider(row: Provider) -> ProviderRecord:
     private = providers.private_of(row)
     return {
         "name": row.name,
@@ -107,69 +204,120 @@ def provider(row: Provider) -> dict[str, Any]:
         "prices": json.loads(row.prices),
         "flags": json.loads(row.flags),
         "catalog_entry": row.catalog_entry,
-        "catalog_why": row.catalog_why,
+        "catalog_why": matching.reason(row),
         "catalog_pin": row.catalog_pin,
         "keys": _keys(row),
     }
 
 
-def rules() -> list[dict[str, Any]]:
+def all_providers() -> list[ProviderRecord]:
+    """Oldest first."""
+    return [provider(row) for row in list(Provider.select().order_by(Provider.id))]
+
+
+def rules() -> list[RuleRecord]:
     with_keys = Provider.select(Provider.folded).join(ProviderKey).where(Provider.enabled, ProviderKey.enabled)
     active = {row.folded for row in with_keys.distinct()}
     found = PrefixRule.select().order_by(PrefixRule.id)
     return [{"prefix": rule.prefix, "provider": rule.provider, "active": rule.provider in active} for rule in found]
 
 
-def _models(which: Any) -> list[dict[str, Any]]:
+def _target_warnings(name: str, found: Route, target: Target) -> list[Message]:
+    upstream, notes = target.upstream, []
+    if not target.root:
+        notes.append(
+            Message("{name} cannot be served: {reason}.", code="target_has_no_url", name=name, reason=target.why["url"])
+        )
+    if "*" in target.model:
+        return notes + provider_warnings(upstream)
+    if target.prices is None:
+        notes.append(
+            Message(
+                "{name} has no price at {provider}, so only unlimited accounts can use it there.",
+                code="target_has_no_price",
+                hint="Set --input-price and --output-price." if found.kind == "chat" else "Set --input-price.",
+                name=name,
+                provider=upstream.name,
+            )
+        )
+    elif found.web_search and target.prices.search is None:
+        notes.append(
+            Message(
+                "{name} has no --search-price, so only unlimited accounts get web search.",
+                code="target_has_no_search_price",
+                name=name,
+            )
+        )
+    listed = targets.find_listing(upstream, target.model, loosely=True)
+    if listed and listed.model != target.model:
+        notes.append(
+            Message(
+                "The catalog calls it {model} at {provider}.",
+                code="catalog_spells_differently",
+                hint="Give that as --upstream-model.",
+                model=listed.model,
+                provider=upstream.name,
+            )
+        )
+    return notes
+
+
+def _models(which: Expression) -> list[ModelRecord]:
     query = MappingTarget.select(MappingTarget, Provider.name).join(Provider).switch().join(Mapping).where(which)
     rows = defaultdict(list)
     for row in store.dicts(query.order_by(MappingTarget.priority, MappingTarget.id)):
         rows[row["mapping"]].append(row)
     return [
         {
-            "name": mapping["name"],
-            "kind": mapping["kind"],
-            "enabled": mapping["enabled"],
-            "default": mapping["is_default"],
-            "alias_of": mapping["alias_of"],
-            "web_search": mapping["web_search"],
+            "name": stored["name"],
+            "kind": stored["kind"],
+            "enabled": stored["enabled"],
+            "default": stored["is_default"],
+            "alias_of": stored["alias_of"],
+            "web_search": stored["web_search"],
             "targets": [
                 {
                     "id": row["id"],
                     "provider": row["name"],
-                    "upstream_model": row["upstream_model"] or mapping["name"],
+                    "upstream_model": row["upstream_model"] or stored["name"],
                     "format": row["format"] or "auto",
                     "priority": row["priority"],
                     "weight": row["weight"],
                     "prices": json.loads(row["prices"]),
                     "flags": json.loads(row["flags"]),
                 }
-                for row in rows[mapping["id"]]
+                for row in rows[stored["id"]]
             ],
         }
-        for mapping in store.dicts(Mapping.select().where(which).order_by(Mapping.id))
+        for stored in store.dicts(Mapping.select().where(which).order_by(Mapping.id))
     ]
 
 
-def _keys(row: Provider) -> list[dict[str, Any]]:
-    rests = defaultdict(list)
+def _keys(row: Provider) -> list[KeyRecord]:
+    cooldowns: dict[int, list[CooldownRecord]] = defaultdict(list)
     current = KeyRest.select().join(ProviderKey).where(ProviderKey.provider == row, KeyRest.until > time.time())
-    for rest in store.dicts(current):
-        shown = {"model": rest["model"] or None, "reason": rest["reason"], "detail": rest["detail"]}
-        rests[rest["key"]].append(shown | {"until": timestamp(rest["until"])})
+    for found in store.dicts(current):
+        cooldowns[found["key"]].append(
+            CooldownRecord(
+                model=found["model"] or None,
+                reason=found["reason"],
+                detail=found["detail"],
+                until=timestamp(found["until"]),
+            )
+        )
     return [
         {
             "id": key.id,
             "hint": key.hint,
             "enabled": key.enabled,
-            "state": "disabled" if not key.enabled else "resting" if rests[key.id] else "ready",
-            "rests": rests[key.id],
+            "state": "disabled" if not key.enabled else "resting" if cooldowns[key.id] else "ready",
+            "rests": cooldowns[key.id],
         }
         for key in ProviderKey.select().where(ProviderKey.provider == row).order_by(ProviderKey.id)
     ]
 
 
-def _target(target: Target) -> dict[str, Any]:
+def _resolved(target: Target) -> ResolvedTarget:
     return {
         "provider": target.upstream.name,
         "model": target.model,

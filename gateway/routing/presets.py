@@ -1,9 +1,12 @@
-"""Vendors that a provider's name alone configures."""
+"""Known vendors: the URL, format, name prefixes and suggested model that come with each name."""
 
 from dataclasses import dataclass, field
 
+from gateway.base.messages import Message
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from gateway.upstreams import urls
+
+REASON = Message("the vendor's preset", code="from_preset")
 
 
 @dataclass(frozen=True)

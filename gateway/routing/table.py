@@ -1,57 +1,94 @@
-"""A worker's immutable copy of the routing configuration, and the three tiers that read it."""
+"""Finds the targets for a model name: by a model of that name, else by a prefix rule, else the default model.
+
+Each worker keeps an immutable copy of the configuration, and builds a new one when the stored version changes.
+"""
 
 import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, reduce
+from typing import TypedDict, cast
 
 from gateway import store
 from gateway.base import tasks
+from gateway.base.messages import Message
 from gateway.billing.pricing import prices
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.types import ModelCard
 from gateway.routing import providers, targets, wildcards
+from gateway.routing.catalog.models_dev import ModelDetails
 from gateway.routing.targets import Target, Upstream
 from gateway.store import options
 from models import Mapping, MappingTarget, PrefixRule
 
 TIER_SWITCHES = {"prefix": "route_by_prefix", "default": "route_to_default"}
 _CONTEXT_SUFFIX = re.compile(r"\s*\[\d+[km]\]$", re.IGNORECASE)
+_OWN_PRICE = Message("the model's own", code="price_from_model")
+_CATALOG_PRICE = Message("the catalog's", code="price_from_catalog")
+_FALLBACK_PRICE = Message("the provider's fallback", code="price_from_provider")
+_NO_PRICE = Message("none is set", code="price_not_set")
 
-Row = dict[str, Any]
+
+class ModelRow(TypedDict):
+    """A stored model or alias."""
+
+    id: int
+    name: str
+    kind: str
+    enabled: bool
+    is_default: bool
+    alias_of: str | None
+    web_search: bool
+    created_at: float
+
+
+class TargetRow(TypedDict, total=False):
+    """A stored target. A name that a prefix rule routes has an empty one."""
+
+    mapping: int
+    provider: int
+    upstream_model: str | None
+    format: str | None
+    priority: int
+    weight: int
+    prices: str  # JSON
+    flags: str  # JSON
 
 
 @dataclass(frozen=True)
 class Route:
+    """Where a name leads, and why."""
+
     tier: str  # exact, prefix or default
-    name: str  # the model that would serve: the mapping's name, or the name asked for if a prefix matched
+    name: str  # the model that would serve: the model's name, or the name asked for if a prefix matched
     kind: str
-    why: str
+    why: Message
     targets: tuple[Target, ...]
     web_search: bool = False
 
 
 class RoutingTable:
+    """The providers, models and rules as they were stored when it was built."""
+
     def __init__(self) -> None:
         # The version is read first. A change during the build then leaves it behind, and the next request rebuilds.
         self._version = (store.settings(), _stored_version())
         self.upstreams = providers.load_upstreams()
         self._by_name = {upstream.name.casefold(): upstream for upstream in self.upstreams.values()}
-        self.mappings: dict[str, Row] = {row["name"]: row for row in store.dicts(Mapping.select().order_by(Mapping.id))}
+        self.mappings = {row["name"]: cast(ModelRow, row) for row in store.dicts(Mapping.select().order_by(Mapping.id))}
         self._folded = {name.casefold(): row for name, row in reversed(self.mappings.items())}
         patterns = (name for name in self.mappings if "*" in name)
         self._patterns = sorted(patterns, key=lambda name: name.count("*") - len(name))  # the most specific first
-        self._targets: dict[int, list[Row]] = defaultdict(list)
+        self._targets: dict[int, list[TargetRow]] = defaultdict(list)
         for row in store.dicts(MappingTarget.select().order_by(MappingTarget.priority, MappingTarget.id)):
             if row["provider"] in self.upstreams:
-                self._targets[row["mapping"]].append(row)
+                self._targets[row["mapping"]].append(cast(TargetRow, row))
         rules = [(rule.prefix, rule.provider) for rule in PrefixRule.select().order_by(PrefixRule.id)]
         self._rules = sorted(rules, key=lambda rule: -len(rule[0]))
-        self.tiers = {tier: options.get(switch, True) for tier, switch in TIER_SWITCHES.items()}
-        self._pricing = prices.load_policy()
+        self.tiers = stored_tiers()
+        self._markup = prices.load_policy()
         self._default = self._choose_default()
         self._cards: list[ModelCard] | None = None
         self.route = lru_cache(maxsize=1024)(self._route)  # clients choose the names, so it may fill
@@ -76,11 +113,11 @@ class RoutingTable:
                 return ModelCard(name, created, profile.context_window, profile.output_limit, final["kind"])
         return None
 
-    def default(self) -> Row | None:
+    def default(self) -> ModelRow | None:
         return self._default
 
     def served_by(self, upstream: Upstream) -> list[tuple[str, Target]]:
-        """The name and target of each mapping that uses this provider."""
+        """The name and target of each model that uses this provider."""
         return [
             (name, self._target(upstream, found, name, row["kind"]))
             for name, row in self.mappings.items()
@@ -92,35 +129,33 @@ class RoutingTable:
         return self._target(upstream, {}, model, kind)
 
     def kind_of(self, name: str) -> str:
-        if row := self._mapping(name):
+        if row := self._find_model(name):
             return self._follow(row)["kind"]
         rule = self._rule(name)
-        listing = rule and targets.find_listing(rule[1], name, loosely=True)
-        return listing.kind if listing and listing.kind in targets.KINDS else "chat"
+        listed = rule and targets.find_listing(rule[1], name, loosely=True)
+        return listed.kind if listed and listed.kind in targets.KINDS else "chat"
 
     def _route(self, asked: str, kind: str = "chat") -> Route:
-        """Raises GatewayError if nothing may serve the name. The health of keys plays no part here."""
+        """The route for a name, whatever keys are in cooldown. Raises GatewayError if nothing may serve it."""
         name = _CONTEXT_SUFFIX.sub("", asked) or asked
-        if row := self._mapping(asked):
-            how = "matches" if "*" in row["name"] else "is the name of"
-            return self._mapped(row, name, kind, "exact", f"{asked} {how} the mapping {row['name']}")
+        if row := self._find_model(asked):
+            return self._route_to(row, name, kind, "exact", _why_exact(asked, row))
         if rule := self._rule(name):
             prefix, upstream = rule
-            why = f"no mapping has this name; the prefix {prefix} leads to {upstream.name}, which is active"
-            listing = targets.find_listing(upstream, name, loosely=True)
-            _check_kind(name, listing.kind if listing else kind, kind)
+            why = Message(
+                "no mapping has this name; the prefix {prefix} leads to {provider}, which is active",
+                code="route_by_prefix",
+                prefix=prefix,
+                provider=upstream.name,
+            )
+            listed = targets.find_listing(upstream, name, loosely=True)
+            _check_kind(name, listed.kind if listed else kind, kind)
             return Route("prefix", name, kind, why, (self._target(upstream, {}, name, kind),))
         if self.tiers["default"] and kind == "chat" and (row := self.default()):
-            chosen = "is marked as the default" if row["is_default"] else "is the oldest enabled mapping"
-            return self._mapped(row, name, kind, "default", f"no mapping or prefix rule fits; {row['name']} {chosen}")
-        hint = (
-            "GET /v1/models lists those it has." if self.mappings else "Its operator must add one with `gateway setup`."
-        )
-        raise GatewayError(
-            404, f"This gateway has no model named {asked}. {hint}", code="model_not_found", param="model"
-        )
+            return self._route_to(row, name, kind, "default", _why_default(row))
+        raise GatewayError(404, _not_found(asked, bool(self.mappings)), code="model_not_found", param="model")
 
-    def _mapping(self, asked: str) -> Row | None:
+    def _find_model(self, asked: str) -> ModelRow | None:
         bare = _CONTEXT_SUFFIX.sub("", asked)
         for name in (asked, bare):
             if row := self.mappings.get(name) or self._folded.get(name.casefold()):
@@ -134,7 +169,7 @@ class RoutingTable:
                 return prefix, upstream
         return None
 
-    def _choose_default(self) -> Row | None:
+    def _choose_default(self) -> ModelRow | None:
         marked = [row for row in self.mappings.values() if row["is_default"]]
         for row in (*marked, *self.mappings.values()):
             final = self._follow(row)
@@ -147,64 +182,68 @@ class RoutingTable:
                 return row
         return None
 
-    def _listed_kinds(self, row: Row, name: str = "") -> set[str]:
-        listings = (
+    def _listed_kinds(self, row: ModelRow, name: str = "") -> set[str]:
+        in_catalog = (
             targets.find_listing(self.upstreams[found["provider"]], found["upstream_model"] or name or row["name"])
             for found in self._targets.get(row["id"], ())
         )
-        return {listing.kind for listing in listings if listing}
+        return {listed.kind for listed in in_catalog if listed}
 
-    def _follow(self, row: Row) -> Row:
+    def _follow(self, row: ModelRow) -> ModelRow:
+        """The model that an alias leads to, or the first disabled one on the way."""
         for _ in self.mappings:  # loops are refused when an alias is set; this only bounds the walk
-            if not row["enabled"] or row["alias_of"] not in self.mappings:
+            if not row["enabled"] or row["alias_of"] is None or row["alias_of"] not in self.mappings:
                 break
             row = self.mappings[row["alias_of"]]
         return row
 
-    def _mapped(self, row: Row, asked: str, kind: str, tier: str, why: str) -> Route:
+    def _route_to(self, row: ModelRow, asked: str, kind: str, tier: str, why: Message) -> Route:
         final = self._follow(row)
         if not final["enabled"]:
             raise GatewayError(
-                403, f"The model {asked} is disabled on this gateway.", code="model_disabled", param="model"
+                403,
+                Message("The model {name} is disabled on this gateway.", code="routed_model_disabled", name=asked),
+                code="model_disabled",
+                param="model",
             )
         is_pattern = "*" in final["name"]
         name = asked if is_pattern else final["name"]
         rows = self._targets.get(final["id"], ())
         if not rows:  # the table was read in the middle of a change
-            raise unavailable(f"The model {asked} is being changed. Try again.", retry_after=1)
+            raise unavailable(
+                Message("The model {name} is being changed. Try again.", code="model_being_changed", name=asked),
+                retry_after=1,
+            )
         found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, is_pattern) for t in rows)
         # Chat is also what a model is taken for when nothing says otherwise. Then its upstream is the judge.
         if final["kind"] != "chat" or "chat" in self._listed_kinds(final, name):
-            _check_kind(asked, final["kind"], kind, " If that is wrong, the operator can set its --kind.")
-        why += f", an alias of {final['name']}" if final is not row else ""
+            _check_kind(asked, final["kind"], kind, hint="If that is wrong, the operator can set its --kind.")
+        if final is not row:
+            why = Message("{reason}, an alias of {model}", code="route_through_alias", reason=why, model=final["name"])
         return Route(tier, name, kind, why, found, bool(final["web_search"]))
 
-    def _target(self, upstream: Upstream, row: Row, name: str, kind: str, is_pattern: bool = False) -> Target:
-        """A name that the client chose takes the catalog's spelling. One that the operator set is sent as it is."""
+    def _target(self, upstream: Upstream, row: TargetRow, name: str, kind: str, is_pattern: bool = False) -> Target:
+        """Build a target. A name that the client chose takes the catalog's spelling; the operator's is kept."""
         model = row.get("upstream_model") or name
-        listing = targets.find_listing(upstream, model, loosely=not row or (is_pattern and not row["upstream_model"]))
-        model = listing.model if listing else model
-        facts = json.loads(listing.facts) if listing else {}
-        wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listing)
+        listed = targets.find_listing(upstream, model, loosely=not row or (is_pattern and not row["upstream_model"]))
+        model = listed.model if listed else model
+        details: ModelDetails = listed.details() if listed else {}
+        wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listed)
         own = json.loads(row.get("prices", "{}"))
-        price = prices.for_model(own, facts, upstream.prices, self._pricing, needs_output=kind == "chat", model=model)
-        sources = (
-            (own, "the model's own"),
-            (facts.get("prices"), "the catalog's"),
-            (upstream.prices, "the provider's fallback"),
-        )
-        price_why = ", then ".join(label for sheet, label in sources if sheet) if price else "none is set"
+        price = prices.for_model(own, details, upstream.prices, self._markup, needs_output=kind == "chat", model=model)
+        sources = ((own, _OWN_PRICE), (details.get("prices"), _CATALOG_PRICE), (upstream.prices, _FALLBACK_PRICE))
+        price_why = reduce(_then, (label for config, label in sources if config)) if price else _NO_PRICE
         return Target(
             upstream,
             model,
             wire_format,
             root,
-            targets.build_profile(upstream, model, wire_format, facts, json.loads(row.get("flags", "{}"))),
+            targets.build_profile(upstream, model, wire_format, details, json.loads(row.get("flags", "{}"))),
             price,
             row.get("priority", 1),
             row.get("weight", 1),
-            why | {"price": price_why},
-            facts,
+            {**why, "price": price_why},
+            details,
             kind,
             format_is_guess=why["format"] is targets.GUESSED,
         )
@@ -212,25 +251,75 @@ class RoutingTable:
 
 def _check_kind(name: str, actual: str, wanted: str, hint: str = "") -> None:
     if actual != wanted:
-        raise GatewayError(
-            400, f"The model {name} is for {actual}, and this route is for {wanted} models.{hint}", param="model"
+        message = Message(
+            "The model {name} is for {actual}, and this route is for {wanted} models.",
+            code="wrong_model_kind",
+            hint=hint,
+            name=name,
+            actual=actual,
+            wanted=wanted,
         )
+        raise GatewayError(400, message, param="model")
 
 
-_current: RoutingTable | None = None
-_building = tasks.Turns()
+def _why_exact(asked: str, row: ModelRow) -> Message:
+    if "*" in row["name"]:
+        return Message("{name} matches the mapping {model}", code="route_by_pattern", name=asked, model=row["name"])
+    return Message("{name} is the name of the mapping {model}", code="route_by_name", name=asked, model=row["name"])
+
+
+def _why_default(row: ModelRow) -> Message:
+    name = row["name"]
+    if row["is_default"]:
+        return Message(
+            "no mapping or prefix rule fits; {model} is marked as the default", code="route_to_default", model=name
+        )
+    return Message(
+        "no mapping or prefix rule fits; {model} is the oldest enabled mapping", code="route_to_oldest", model=name
+    )
+
+
+def _not_found(name: str, has_models: bool) -> Message:
+    if has_models:
+        return Message(
+            "This gateway has no model named {name}. GET /v1/models lists those it has.", code="no_route", name=name
+        )
+    hint = "Its operator must add one with `gateway setup`."
+    return Message("This gateway has no model named {name}.", code="no_models_yet", hint=hint, name=name)
+
+
+def _then(first: Message, second: Message) -> Message:
+    return Message("{first}, then {second}", code="price_sources", first=first, second=second)
+
+
+class TableCache:
+    """Keeps a worker's routing table, and builds a new one when the configuration has changed."""
+
+    def __init__(self) -> None:
+        self._table: RoutingTable | None = None
+        self._building = tasks.Turns()
+
+    def get(self, version: int) -> RoutingTable:
+        table = self._table  # a console page, on its thread, may replace that with an older one at any moment
+        if table is None or not table.is_at(version):
+            with self._building:
+                table = self._table
+                if table is None or not table.is_at(_stored_version()):
+                    table = self._table = tasks.offload(RoutingTable)
+        return table
+
+
+_cache = TableCache()
 
 
 def current(version: int) -> RoutingTable:
     """The table for a version that the caller has just read, or a newer one."""
-    global _current
-    table = _current  # a console page, on its thread, may replace that with an older one at any moment
-    if table is None or not table.is_at(version):
-        with _building:
-            table = _current
-            if table is None or not table.is_at(_stored_version()):
-                table = _current = tasks.offload(RoutingTable)
-    return table
+    return _cache.get(version)
+
+
+def stored_tiers() -> dict[str, bool]:
+    """Whether routing by prefix and routing to the default model are on."""
+    return {tier: options.get(switch, True) for tier, switch in TIER_SWITCHES.items()}
 
 
 def latest() -> RoutingTable:

@@ -1,19 +1,22 @@
-"""One place that can serve a model: its format, endpoint, profile and price, and which rule decided each."""
+"""A target is one provider and upstream model that can serve a model. This decides its format, URL and profile."""
 
 import re
 import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
 from gateway.base.messages import Message
+from gateway.billing.pricing.price_config import PriceConfig
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol import profiles, quirks
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.routing.catalog.models_dev import Listing
+from gateway.routing import presets
+from gateway.routing.catalog.models_dev import CatalogModel, ModelDetails
+from gateway.routing.flags import Flags
 from gateway.routing.presets import Preset
 from gateway.upstreams import urls
 
@@ -25,7 +28,24 @@ GUESSED = Message("the default, as no rule named a format", code="format_guessed
 _BY_FAMILY = Message(
     "the model's family, as the catalog shows several formats at this provider", code="format_from_family"
 )
+# For each format, the thinking fields that carry the catalog's reasoning controls. The first row that fits is used.
+_THINKING_FIELDS = {
+    ANTHROPIC: (
+        ({"budget_tokens", "effort"}, ["budget", "effort"]),
+        ({"budget_tokens"}, ["budget"]),
+        ({"effort"}, ["adaptive", "effort"]),
+    ),
+    GEMINI: (({"effort"}, ["level"]), ({"budget_tokens"}, ["budget"])),
+}
 _KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
+
+
+class Reasons(TypedDict, total=False):
+    """Which rule decided each of a target's properties, for people to read."""
+
+    format: Message
+    url: Message
+    price: Message
 
 
 @dataclass(frozen=True)
@@ -37,7 +57,7 @@ class Key:
 
 @dataclass(frozen=True, eq=False)
 class Upstream:
-    """A provider, as a request needs it."""
+    """A provider as it is held in memory: its settings, decrypted keys and catalog models."""
 
     id: int
     name: str
@@ -52,10 +72,10 @@ class Upstream:
     timeouts: tuple[float, float]
     headers: dict[str, str] = field(repr=False)
     proxy: str | None = field(repr=False)
-    prices: dict[str, Any]
-    flags: dict[str, Any]
+    prices: PriceConfig  # the fallback for its models
+    flags: Flags
     keys: tuple[Key, ...]  # the enabled ones
-    listings: dict[str, Listing]
+    listings: dict[str, CatalogModel]  # the models of its catalog entry, by id
     catalog_entry: str | None
 
     @property
@@ -63,13 +83,13 @@ class Upstream:
         return self.enabled and bool(self.keys)
 
     @cached_property
-    def short_names(self) -> dict[str, Listing]:
-        """Listings by the last segment of their id, without letter case. The shortest id wins."""
+    def short_names(self) -> dict[str, CatalogModel]:
+        """The catalog's models by the last segment of their id, without letter case. The shortest id wins."""
         longest_first = sorted(self.listings.values(), key=lambda found: (len(found.model), found.model), reverse=True)
         return {found.model.rpartition("/")[2].casefold(): found for found in longest_first}
 
     @cached_property
-    def listed_formats(self) -> dict[str, Listing]:
+    def listed_formats(self) -> dict[str, CatalogModel]:
         """For each format that the catalog shows here, a chat model at that format's commonest endpoint."""
         chats = [found for _, found in sorted(self.listings.items()) if found.kind == "chat"]
         counts = Counter((found.format, found.endpoint) for found in chats)
@@ -78,6 +98,8 @@ class Upstream:
 
 @dataclass(frozen=True, eq=False)
 class Target:
+    """One provider and upstream model, with all that a call to it needs."""
+
     upstream: Upstream
     model: str
     format: str
@@ -86,8 +108,8 @@ class Target:
     prices: Prices | None
     priority: int
     weight: int
-    why: dict[str, str]
-    facts: dict[str, Any]
+    why: Reasons
+    facts: ModelDetails  # from the catalog
     kind: str
     format_is_guess: bool = False  # no rule named the format
 
@@ -102,8 +124,11 @@ class Target:
         return urls.join(self.root, _KIND_PATHS[self.kind])
 
 
-def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Listing | None:
-    """Loosely, a host's own spelling also matches: `deepseek-v4-pro` finds `deepseek-ai/DeepSeek-V4-Pro`."""
+def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> CatalogModel | None:
+    """What the catalog says of a model at this provider.
+
+    With `loosely`, the host's own spelling also matches: `deepseek-v4-pro` finds `deepseek-ai/DeepSeek-V4-Pro`.
+    """
     found = upstream.listings.get(model) or upstream.listings.get(model.removeprefix("models/"))  # as Google lists it
     if found or not loosely:
         return found
@@ -113,7 +138,7 @@ def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Li
 
 
 def guess_kind(listed: str | None, names: str) -> str:
-    """From the catalog, else from the name, so that an embedding model never becomes the default by accident."""
+    """A model's kind, from the catalog or else its name, so that an embedding model is not made the default."""
     if listed not in (None, "chat"):
         return str(listed)
     if "rerank" in names.lower():
@@ -122,12 +147,16 @@ def guess_kind(listed: str | None, names: str) -> str:
 
 
 def choose_endpoint(
-    upstream: Upstream, model: str, kind: str, own_format: str | None, listing: Listing | None
-) -> tuple[str, str, dict[str, str]]:
+    upstream: Upstream, model: str, kind: str, own_format: str | None, listing: CatalogModel | None
+) -> tuple[str, str, Reasons]:
     """The format, the root of its URLs, and the rule that decided each."""
-    wire_format, format_why = CHAT, f"{kind} models use the Chat endpoint"
     if kind == "chat":
         wire_format, format_why = choose_format(upstream, model, own_format, listing)
+    else:
+        wire_format, format_why = (
+            CHAT,
+            Message("{kind} models use the Chat endpoint", code="format_from_kind", kind=kind),
+        )
     # A model too new for the catalog is served where the others of its format are, unless the base URL leads elsewhere.
     if listing is None and (sibling := upstream.listed_formats.get(wire_format)):
         is_on_the_way = urlsplit(upstream.base_url).path in ("", urlsplit(sibling.endpoint or "").path)
@@ -136,20 +165,22 @@ def choose_endpoint(
     return wire_format, root, {"format": format_why, "url": root_why}
 
 
-def choose_format(upstream: Upstream, model: str, own: str | None, listing: Listing | None) -> tuple[str, str]:
+def choose_format(upstream: Upstream, model: str, own: str | None, listing: CatalogModel | None) -> tuple[str, Message]:
+    """A chat model's wire format at this provider, and the rule that decided it."""
     if own:
-        return own, "the model's own setting"
+        return own, Message("the model's own setting", code="format_from_model")
     if upstream.format != "auto":
-        return upstream.format, "the provider's setting"
+        return upstream.format, Message("the provider's setting", code="format_from_provider")
+    if listing and (entry := upstream.catalog_entry):
+        return listing.format, Message("the catalog entry {entry}", code="format_from_catalog", entry=entry)
     if listing:
-        entry = upstream.catalog_entry
-        return listing.format, f"the catalog entry {entry}" if entry else "the vendor's catalog entry"
+        return listing.format, Message("the vendor's catalog entry", code="format_from_vendor_catalog")
     by_path = urls.format_named_by(upstream.base_url)
     # A host alone does not outweigh a path: one who pastes DeepSeek's /anthropic URL wants that format.
     if upstream.preset and (upstream.is_named_vendor or by_path in (None, upstream.preset.format)):
-        return upstream.preset.format, "the vendor's preset"
+        return upstream.preset.format, presets.REASON
     if by_path:
-        return by_path, "the base URL's path"
+        return by_path, Message("the base URL's path", code="format_from_path")
     if len(upstream.listed_formats) > 1:
         for pattern, wire_format in _FAMILIES:
             if re.match(pattern, model.lower().rpartition("/")[2]):
@@ -157,56 +188,64 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: List
     return CHAT, GUESSED
 
 
-def choose_root(upstream: Upstream, wire_format: str, listing: Listing | None) -> tuple[str, str]:
-    """A key goes only to a host that the operator entered."""
+def choose_root(upstream: Upstream, wire_format: str, listing: CatalogModel | None) -> tuple[str, Message]:
+    """The URL that a format's paths are added to, or "" if there is none, and the rule that decided it.
+
+    It is always on a host that the operator entered, since the provider's key is sent there.
+    """
     if url := upstream.urls.get(wire_format):
-        return urls.root(url, wire_format), f"the provider's URL for {wire_format}"
+        return urls.root(url, wire_format), Message(
+            "the provider's URL for {format}", code="url_from_provider", format=wire_format
+        )
     listed = listing.endpoint if listing and listing.format == wire_format else None
     if listed and urls.same_host(listed, upstream.base_url):
         url = urls.with_path_of(upstream.base_url, listed)
-        return urls.root(url, wire_format, exact=True), "the catalog's endpoint, on the same host"
+        return urls.root(url, wire_format, exact=True), Message(
+            "the catalog's endpoint, on the same host", code="url_from_catalog"
+        )
     preset = upstream.preset
     if preset and wire_format in (preset.format, *preset.urls) and _is_url_of(preset, upstream.base_url):
-        return preset.urls.get(wire_format, preset.url), "the vendor's preset"
+        return preset.urls.get(wire_format, preset.url), presets.REASON
     named = urls.format_named_by(upstream.base_url)
     if named in (None, wire_format):
-        return urls.root(upstream.base_url, wire_format), "the base URL"
-    return "", (
-        f"the provider {upstream.name} has no {wire_format} endpoint: its base URL is for {named}. Set one with "
-        f"`gateway provider set {shlex.quote(upstream.name)} --url {wire_format}=URL`, or set --format {named}"
+        return urls.root(upstream.base_url, wire_format), Message("the base URL", code="url_from_base")
+    return "", Message(
+        "the provider {provider} has no {format} endpoint: its base URL is for {named}.",
+        code="url_missing",
+        hint=f"Set one with `gateway provider set {shlex.quote(upstream.name)} --url {wire_format}=URL`, "
+        f"or set --format {named}",
+        provider=upstream.name,
+        format=wire_format,
+        named=named,
     )
 
 
 def _is_url_of(preset: Preset, url: str) -> bool:
-    """One of the vendor's URLs in any spelling, the bare host included."""
+    """Whether a URL is one of the vendor's, in any spelling, the bare host included."""
     own = {preset.format: preset.url, **preset.urls}
     same_path = any(urls.root(url, named) == urls.root(known, named) for named, known in own.items())
     return same_path or (urls.same_host(url, preset.url) and not urlsplit(url).path)
 
 
-def build_profile(
-    upstream: Upstream, model: str, wire_format: str, catalog: dict[str, Any], own: dict[str, Any]
-) -> Profile:
+def build_profile(upstream: Upstream, model: str, wire_format: str, catalog: ModelDetails, own: Flags) -> Profile:
+    """What a model accepts. Each layer overrides the last: built in, the catalog, the provider, the target."""
     built_in = quirks.built_in(wire_format, model, upstream.preset.vendor if upstream.preset else None)
     return profiles.build(wire_format, built_in, _catalog_flags(catalog, wire_format, built_in), upstream.flags, own)
 
 
-def _catalog_flags(facts: dict[str, Any], wire_format: str, built_in: dict[str, Any]) -> dict[str, Any]:
-    """The catalog lists a model's controls but not the fields that carry them, so a preset's fields stay."""
-    flags = dict(facts.get("flags", {}))
+def _catalog_flags(details: ModelDetails, wire_format: str, built_in: dict[str, Any]) -> Flags:
+    """The flags that follow from the catalog, less those that the built-in profile knows better."""
+    flags = dict(details.get("flags", {}))
     if built_in.get("sampling") == "unless_thinking":
         flags.pop("sampling", None)  # the finer rule
     if built_in.get("reasoning_field") is not None or wire_format != CHAT:
         flags.pop("reasoning_field", None)
-    controls = facts.get("controls")
+    controls = details.get("controls")
     if not controls or built_in.get("thinking"):
         return flags
-    if wire_format == ANTHROPIC and "budget_tokens" in controls:
-        flags["thinking"] = ["budget", "effort"] if "effort" in controls else ["budget"]
-    elif wire_format == ANTHROPIC and "effort" in controls:
-        flags["thinking"] = ["adaptive", "effort"]
-    elif wire_format == GEMINI and ("effort" in controls or "budget_tokens" in controls):
-        flags["thinking"] = ["level" if "effort" in controls else "budget"]
+    fitting = (fields for needed, fields in _THINKING_FIELDS.get(wire_format, ()) if needed.issubset(controls))
+    if fields := next(fitting, None):
+        flags["thinking"] = fields
     elif "effort" in controls and built_in.get("thinking") == []:
         flags["thinking"] = ["effort"]
     return flags

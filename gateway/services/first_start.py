@@ -1,18 +1,24 @@
 """The first start: an owner with a key, and a first provider and model."""
 
 import socket
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+from msgspec import UNSET
 
 from gateway import store
 from gateway.accounts import keys, login, users
 from gateway.base import inputs
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.clients import client_settings
-from gateway.routing import mappings, presets, providers
+from gateway.routing import presets
 from gateway.routing.catalog import matching
 from gateway.routing.table import RoutingTable
+from gateway.services import actors, models, providers
+from gateway.services.actors import Actor
+from gateway.services.models import ModelChange, TargetChange
+from gateway.services.providers import ProviderChange
 from gateway.store import files, options
 from models import Mapping, Provider, User
 
@@ -22,7 +28,7 @@ _DONE = "owner_made"
 
 
 def check_address(bind: str) -> None:
-    """The settings to paste name this address and are given only once, so it must be one that can be served."""
+    """Refuse a first start on an address that is taken: the client settings name it, and are shown only once."""
     if options.get(_DONE) or bind.startswith("unix:"):
         return
     host, _, port = bind.rpartition(":")
@@ -30,11 +36,17 @@ def check_address(bind: str) -> None:
     try:
         socket.create_server((host.strip("[]"), int(port)), family=family).close()
     except OSError as error:
-        raise InputError(f"Cannot listen on {bind}: {error.strerror}. Give another with --bind HOST:PORT.") from None
+        raise InputError(
+            "Cannot listen on {address}: {reason}.",
+            code="address_unusable",
+            hint="Give another with --bind HOST:PORT.",
+            address=bind,
+            reason=error.strerror,
+        ) from None
 
 
 def make_owner() -> str | None:
-    """The first call for a database returns the owner's key and the console's link. Every later one returns None."""
+    """Create the owner's account. Returns a welcome with its key and the console's link, or None if done before."""
 
     def job() -> tuple[str | None, str] | None:
         if options.get(_DONE):
@@ -62,7 +74,7 @@ def make_owner() -> str | None:
 
 
 def save(welcome: str) -> Path:
-    """For when no terminal is there to show it, so that neither the key nor the link reaches a log."""
+    """Write the welcome text to a private file when there is no terminal, so that its secrets reach no log."""
     path = store.settings().data_dir / FILE_NAME
     files.write_private(path, welcome.encode())
     return path
@@ -71,7 +83,11 @@ def save(welcome: str) -> Path:
 def advice() -> str | None:
     if Provider.select().exists():
         return None
-    return "No provider is set up yet. Add one in the console, or run `gateway setup` (in a clone, `./run setup`)."
+    return Message(
+        "No provider is set up yet.",
+        code="no_provider_yet",
+        hint="Add one in the console, or run `gateway setup` (in a clone, `./run setup`).",
+    )
 
 
 def suggested_model(provider: str, base_url: str | None) -> presets.Suggestion | None:
@@ -79,35 +95,38 @@ def suggested_model(provider: str, base_url: str | None) -> presets.Suggestion |
     return preset.suggestion if preset else None
 
 
-def add_default_model(
-    provider: str,
-    secrets: Sequence[str],
-    settings: providers.Options,
-    model: str | None,
-    target: mappings.TargetOptions,
-) -> str:
-    """Add a provider and a model, or update them, and make the model the default. All or nothing; returns its name."""
-    suggestion = suggested_model(provider, settings.base_url)
+def set_up(actor: Actor, provider: str, settings: ProviderChange, model: str | None, target: TargetChange) -> str:
+    """Add a provider and a model, or update them, and make the model the default. Returns the model's name.
+
+    A provider that exists keeps its keys, and gains those in `settings`.
+    """
+    suggestion = suggested_model(provider, None if settings.base_url is UNSET else settings.base_url)
     name = (model or "").strip() or (suggestion.model if suggestion else "")
     target = replace(target, provider=provider)
     if suggestion and name == suggestion.model:
-        window, limit = (
-            target.context_window or suggestion.context_window,
-            target.output_limit or suggestion.output_limit,
+        target = replace(
+            target,
+            context_window=target.context_window or suggestion.context_window,
+            output_limit=target.output_limit or suggestion.output_limit,
         )
-        target = replace(target, context_window=window, output_limit=limit)
 
     def job() -> None:
         if Provider.select().where(Provider.folded == inputs.fold(provider)).exists():
-            providers.update(provider, settings)
-            if secrets:
-                providers.add_keys(provider, secrets)
+            row = providers.update(actor, provider, replace(settings, keys=UNSET))
+            if settings.keys is not UNSET:
+                providers.add_keys(actor, provider, settings.keys)
         else:
-            providers.add(provider, secrets, settings)
+            row = providers.add(actor, provider, settings)
         if not name:
-            raise InputError(f"There is no suggested model for {provider.strip()}. Name one with --model.")
+            raise InputError(
+                "There is no suggested model for {provider}.",
+                code="no_suggested_model",
+                hint="Name one with --model.",
+                provider=provider.strip(),
+            )
         exists = Mapping.select().where(Mapping.name == name).exists()
-        (mappings.update if exists else mappings.add)(name, target, mappings.Options(default=True, enabled=True))
+        (models.update if exists else models.add)(actor, name, target, ModelChange(default=True, enabled=True))
+        actors.record(actor, "setup", row.name, {"model": name})
 
     matching.configure(job)
     return name

@@ -1,85 +1,183 @@
-"""Prices as an operator types them, and as they are stored."""
+"""The prices that are set on a target or a provider, or listed in the catalog: how they are typed and stored."""
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict, cast
+
+from msgspec import UNSET, UnsetType
 
 from gateway.base import inputs, parsing
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 from gateway.billing import money
 
-TOKEN_BUCKETS = ("input", "cache_read", "cache_write", "cache_write_long", "output")
-NAMES = (*TOKEN_BUCKETS, "search")
+Unit = Literal["input", "cache_read", "cache_write", "cache_write_long", "output", "search"]
+TOKEN_BUCKETS: tuple[Unit, ...] = ("input", "cache_read", "cache_write", "cache_write_long", "output")
+NAMES: tuple[Unit, ...] = (*TOKEN_BUCKETS, "search")
 MAX_PRICE_DOLLARS = 100_000
+_TIER_EXAMPLE = "200k input=6 output=22.5"
+_COST_EXAMPLE = "input=1 output=4"
 _MAX_TIERS = 10
+_PRICE_NAME = term("name of a price")
+_TERMS = {
+    "input": term("input price"),
+    "cache_read": term("cache read price"),
+    "cache_write": term("cache write price"),
+    "cache_write_long": term("cache write long price"),
+    "output": term("output price"),
+    "search": term("search price"),
+}
 
-# Name -> decimal dollars, with blanks left out. The catalog's may have "tiers", and the operator's any of RULES.
-Sheet = Mapping[str, Any]
-
-
-def edit(stored: str, changes: Mapping[str, str | None]) -> str:
-    """Apply typed prices and rules to a stored sheet. None keeps one; a blank or "none" removes it."""
-    sheet = json.loads(stored)
-    for given, text in changes.items():
-        name = inputs.choice(given, (*NAMES, *RULES), "name of a price")
-        if text is not None and parsing.is_blank(text):
-            sheet.pop(name, None)
-        elif text is not None:
-            sheet[name] = RULES[name](inputs.plain(text)) if name in RULES else _price(name, text)
-    return json.dumps(sheet)
+UnitPrices = Mapping[Unit, int]  # nano-dollars
 
 
-def as_typed(sheet: Sheet) -> dict[str, str]:
-    """A stored sheet as the text that `edit` takes, to fill a form."""
+class PriceConfig(TypedDict, total=False):
+    """Prices as they are stored: decimal dollars, per million tokens or per search. One that is not set is absent."""
+
+    input: str
+    cache_read: str
+    cache_write: str
+    cache_write_long: str
+    output: str
+    search: str
+    above: int  # only in a tier: the prompt size at which it begins
+    tiers: list["PriceConfig"]  # the catalog's prices for long prompts
+    long_context: list["PriceConfig"]  # the operator's
+    service_tiers: dict[str, str]  # multipliers
+    upstream_cost: "PriceConfig"
+
+
+class CatalogPrices(TypedDict, total=False):
+    """The part of a catalog model's description that concerns money."""
+
+    prices: PriceConfig
+    modes: dict[str, PriceConfig]  # by service tier
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriceChange:
+    """A change to stored prices. What is UNSET or not named stays as it is, and None clears."""
+
+    units: Mapping[Unit, int | None] = field(default_factory=dict)  # nano-dollars
+    long_context: Mapping[int, UnitPrices] | UnsetType | None = UNSET  # by the prompt size above which they apply
+    service_tiers: Mapping[str, int] | UnsetType | None = UNSET  # multipliers, in millionths
+    upstream_cost: UnitPrices | UnsetType | None = UNSET
+
+
+def apply(stored: str, change: PriceChange) -> str:
+    """The JSON of a `prices` column after a change."""
+    config = json.loads(stored)
+    config |= {unit: None if nanos is None else money.show(nanos) for unit, nanos in change.units.items()}
+    if (tiers := change.long_context) is not UNSET:
+        config["long_context"] = None if tiers is None else _stored_tiers(tiers)
+    if (factors := change.service_tiers) is not UNSET:
+        config["service_tiers"] = {name: money.show_factor(times) for name, times in (factors or {}).items()}
+    if (cost := change.upstream_cost) is not UNSET:
+        config["upstream_cost"] = None if cost is None else _stored_units(cost, _COST_EXAMPLE)
+    return json.dumps({name: value for name, value in config.items() if value})
+
+
+def of_units(dollars: Mapping[Unit, str]) -> PriceConfig:
+    return cast(PriceConfig, dict(dollars))
+
+
+def units_of(config: PriceConfig) -> dict[Unit, str]:
+    return {unit: config[unit] for unit in NAMES if unit in config}
+
+
+def parse(texts: Mapping[str, str | None]) -> PriceChange:
+    """Read prices and rules by name. None keeps one; a blank or "none" clears it."""
+    given = {setting_name(name): text for name, text in texts.items() if text is not None}
+    return as_change({name: parse_setting(name, text) for name, text in given.items()})
+
+
+def setting_name(text: str) -> str:
+    return inputs.choice(text, (*NAMES, *RULES), _PRICE_NAME)
+
+
+def parse_setting(name: str, text: str) -> Any:
+    """The value that a PriceChange holds for one price or rule."""
+    if parsing.is_blank(text):
+        return None
+    return RULES[name](inputs.plain(text)) if name in RULES else _price(name, text)
+
+
+def as_change(values: Mapping[str, Any]) -> PriceChange:
+    """Gather parsed prices and rules, given by name."""
+    units = {unit: values[unit] for unit in NAMES if unit in values}
+    return PriceChange(units=units, **{name: values[name] for name in RULES if name in values})
+
+
+def unit_prices(pairs: Iterable[tuple[str, str]]) -> UnitPrices:
+    named = {cast(Unit, inputs.choice(name, NAMES, _PRICE_NAME)): dollars for name, dollars in pairs}
+    return {unit: _price(unit, dollars) for unit, dollars in named.items()}
+
+
+def tier_size(text: str) -> int:
+    return parsing.count(text, term("prompt size that begins a long-context tier"), 10**9)
+
+
+def multipliers(pairs: Iterable[tuple[str, str]]) -> dict[str, int]:
+    return {
+        inputs.name(inputs.plain(name), term("service tier")): money.parse_factor(times, term("tier's multiplier"))
+        for name, times in pairs
+    }
+
+
+def as_typed(sheet: PriceConfig) -> dict[str, str]:
+    """Stored prices as the text that `parse` takes, to fill a form."""
 
     def text(value: Any) -> str:
         if isinstance(value, list):
-            return "; ".join(f"{tier['above']} {text({n: tier[n] for n in NAMES if n in tier})}" for tier in value)
+            return "; ".join(f"{tier['above']} {text(units_of(tier))}" for tier in value)
         return value if isinstance(value, str) else " ".join(f"{name}={inner}" for name, inner in value.items())
 
     return {name: text(value) for name, value in sheet.items()}
 
 
-def _price(name: str, text: str) -> str:
-    return money.show(money.parse(text, f"{name.replace('_', ' ')} price", MAX_PRICE_DOLLARS))
+def _stored_units(prices: UnitPrices, example: str) -> PriceConfig:
+    if "input" not in prices:
+        raise InputError("Give an input price too, as in `{example}`.", code="input_price_missing", example=example)
+    return of_units({unit: money.show(nanos) for unit, nanos in prices.items()})
 
 
-def _pairs(text: str, example: str) -> list[list[str]]:
+def _stored_tiers(tiers: Mapping[int, UnitPrices]) -> list[PriceConfig]:
+    if not 0 < len(tiers) <= _MAX_TIERS:
+        raise InputError(
+            "Give 1 to {most} long-context tiers, such as `{example}`.",
+            code="long_context_tier_count",
+            most=_MAX_TIERS,
+            example=_TIER_EXAMPLE,
+        )
+    return [{"above": above, **_stored_units(tiers[above], _TIER_EXAMPLE)} for above in sorted(tiers)]
+
+
+def _price(unit: str, text: str) -> int:
+    return money.parse(text, _TERMS[unit], MAX_PRICE_DOLLARS)
+
+
+def _pairs(text: str, example: str) -> list[tuple[str, str]]:
     words = re.split(r"[\s;]+|,(?!\d)", "=".join(side.strip() for side in text.split("=")))
     pairs = [word.split("=") for word in words if word]
     if not pairs or any(len(pair) != 2 for pair in pairs):
-        raise InputError(f"Write NAME=VALUE pairs, such as `{example}`.")
-    return pairs
+        raise InputError("Write NAME=VALUE pairs, such as `{example}`.", code="price_pairs_expected", example=example)
+    return [(name, value) for name, value in pairs]
 
 
-def _prices(text: str, example: str = "input=1 output=4") -> dict[str, str]:
-    named = {inputs.choice(name, NAMES, "name of a price"): value for name, value in _pairs(text, example)}
-    if "input" not in named:
-        raise InputError(f"Give an input price too, as in `{example}`.")
-    return {name: _price(name, value) for name, value in named.items()}
-
-
-def _long_context(text: str) -> list[dict[str, Any]]:
+def _long_context(text: str) -> dict[int, UnitPrices]:
     tiers = {}
     for line in filter(str.strip, re.split(r"[;\n]", text)):
-        size, *rest = line.replace(":", " ").split(maxsplit=1) or [""]
-        above = parsing.count(size, "prompt size that begins a long-context tier", 10**9)
-        tiers[above] = _prices("".join(rest), "200k input=6 output=22.5")
-    if not 0 < len(tiers) <= _MAX_TIERS:
-        raise InputError(f"Give 1 to {_MAX_TIERS} long-context tiers, such as `200k input=6 output=22.5`.")
-    return [{"above": above, **tiers[above]} for above in sorted(tiers)]
+        size, *prices = line.replace(":", " ").split(maxsplit=1) or [""]
+        above = tier_size(size)
+        tiers[above] = unit_prices(_pairs("".join(prices), _TIER_EXAMPLE))
+    return tiers
 
 
-def _service_tiers(text: str) -> dict[str, str]:
-    return {
-        inputs.name(name, "service tier"): money.show_factor(money.parse_factor(times, "tier's multiplier"))
-        for name, times in _pairs(text, "priority=2 flex=0.5")
-    }
-
-
-RULES: dict[str, Callable[[str], Any]] = {
+# The settings that hold more than one number, each with the parser of its text.
+RULES: dict[str, Callable[[str], object]] = {
     "long_context": _long_context,
-    "service_tiers": _service_tiers,
-    "upstream_cost": _prices,
+    "service_tiers": lambda text: multipliers(_pairs(text, "priority=2 flex=0.5")),
+    "upstream_cost": lambda text: unit_prices(_pairs(text, _COST_EXAMPLE)),
 }

@@ -4,19 +4,29 @@ import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from operator import attrgetter, mul
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.base import inputs
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 from gateway.billing import money
-from gateway.billing.pricing.price_config import MAX_PRICE_DOLLARS, NAMES, TOKEN_BUCKETS, Sheet, edit
+from gateway.billing.pricing.price_config import (
+    MAX_PRICE_DOLLARS,
+    NAMES,
+    TOKEN_BUCKETS,
+    CatalogPrices,
+    PriceConfig,
+    Unit,
+    of_units,
+    units_of,
+)
 from gateway.protocol.types import Usage
 from gateway.store import options
 
-__all__ = ["MAX_PRICE_DOLLARS", "NAMES", "edit"]
+__all__ = ["MAX_PRICE_DOLLARS", "NAMES"]
 
 MILLION = 1_000_000
 STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "on_demand", "unspecified")
@@ -26,10 +36,12 @@ _MARKUP = "markup"
 _LONG_WRITES = {"claude": Fraction(2), "gpt-": Fraction(5, 2)}
 _by_bucket = attrgetter(*TOKEN_BUCKETS)
 
-Factors = Mapping[str, Fraction]
+Factors = Mapping[Unit, Fraction]
 
 
 class Prices(Struct, frozen=True):
+    """The prices in force for one target."""
+
     input: int
     cache_read: int
     cache_write: int
@@ -41,14 +53,14 @@ class Prices(Struct, frozen=True):
     upstream: "Prices | None" = None  # what the vendor charges, where that is known to differ
 
     def tier_for(self, tokens: int) -> tuple[int, "Prices"]:
-        """The tier is chosen on the whole prompt, cache included, and prices the whole request."""
+        """The long-context tier for a prompt of this size, cache included. It prices the whole request."""
         return next((tier for tier in reversed(self.tiers) if tokens > tier[0]), (0, self))
 
     def for_prompt(self, tokens: int) -> "Prices":
         return self.tier_for(tokens)[1]
 
     def for_service(self, tier: str | None) -> "Prices | None":
-        """None if that service tier has no price."""
+        """The prices at a service tier, or None if it has none."""
         if tier is None:
             return self
         priced = dict(self.service_tiers)
@@ -60,32 +72,34 @@ FREE = Prices(0, 0, 0, 0, 0)
 
 
 def cost(usage: Usage, prices: Prices) -> int:
-    """Rounded up once, so that a priced request is never free."""
+    """What usage costs in nano-dollars. The sum is rounded up, so that a priced request is never free."""
     total = sum(map(mul, _by_bucket(usage), _by_bucket(prices)))
     return min(-(-total // MILLION) + usage.searches * (prices.search or 0), money.MAX_DOLLARS * money.NANO)
 
 
 def max_prices(choices: Iterable[Prices]) -> Prices:
-    """What to hold when any of several targets may serve."""
+    """The highest price of each kind of token, for a hold when any of several targets may serve."""
     first, *others = choices
     return Prices(*(max(getattr(p, bucket) for p in (first, *others)) for bucket in TOKEN_BUCKETS)) if others else first
 
 
 def multiply(prices: Prices, millionths: int) -> Prices:
-    """A group's prices."""
+    """Prices after a group's multiplier."""
     return prices if millionths == MILLION else _scale(prices, dict.fromkeys(NAMES, Fraction(millionths, MILLION)))
 
 
 def markup() -> str:
-    """Over the catalog's prices, in percent."""
+    """The percentage that is added to the catalog's prices."""
     return options.get(_MARKUP, "0")
 
 
 def set_markup(percent: str) -> None:
     typed = inputs.plain(percent).removesuffix("%")
     if typed != typed.strip("x×"):
-        raise InputError("The markup is a percentage: 50 sells at 1.5 times the catalog's price.")
-    options.put(_MARKUP, money.show_factor(money.parse_factor(typed, "markup", 10_000)))
+        raise InputError(
+            "The markup is a percentage: 50 sells at 1.5 times the catalog's price.", code="markup_not_percent"
+        )
+    options.put(_MARKUP, money.show_factor(money.parse_factor(typed, term("markup"), 10_000)))
 
 
 def load_policy() -> Fraction:
@@ -94,15 +108,21 @@ def load_policy() -> Fraction:
 
 
 def for_model(
-    own: Sheet, facts: Mapping[str, Any], fallback: Sheet, policy: Fraction, *, needs_output: bool, model: str = ""
+    own: PriceConfig,
+    facts: CatalogPrices,
+    fallback: PriceConfig,
+    policy: Fraction,
+    *,
+    needs_output: bool,
+    model: str = "",
 ) -> Prices | None:
-    """A target's selling prices, with those of its service tiers and what the vendor charges."""
+    """The prices that customers pay at a target, with those of its service tiers and the upstream's cost."""
     listed = facts.get("prices", {})
     catalog = listed if "cache_write" in own else _with_long_writes(listed, model)
-    selling = resolve(own, _marked_up(catalog, policy), fallback, needs_output=needs_output)
-    if selling is None:
+    charged = resolve(own, _marked_up(catalog, policy), fallback, needs_output=needs_output)
+    if charged is None:
         return None
-    buying = resolve(
+    upstream_cost = resolve(
         own.get("upstream_cost", {}),
         _with_long_writes(listed, model),
         fallback.get("upstream_cost", {}),
@@ -110,26 +130,32 @@ def for_model(
     )
     modes = {name: _factors(mode, listed) for name, mode in facts.get("modes", {}).items() if mode and listed}
     in_fallback, in_own = (
-        {name: dict.fromkeys(TOKEN_BUCKETS, Fraction(times)) for name, times in sheet.get("service_tiers", {}).items()}
-        for sheet in (fallback, own)
+        {name: dict.fromkeys(TOKEN_BUCKETS, Fraction(times)) for name, times in config.get("service_tiers", {}).items()}
+        for config in (fallback, own)
     )
-    upstream = buying and _with_service_tiers(buying, modes, in_own, in_fallback)
-    return replace(_with_service_tiers(selling, in_own, modes, in_fallback), upstream=upstream)
+    upstream = upstream_cost and _with_service_tiers(upstream_cost, modes, in_own, in_fallback)
+    return replace(_with_service_tiers(charged, in_own, modes, in_fallback), upstream=upstream)
 
 
-def resolve(own: Sheet, catalog: Sheet, fallback: Sheet, *, needs_output: bool = True) -> Prices | None:
+def resolve(
+    own: PriceConfig, catalog: PriceConfig, fallback: PriceConfig, *, needs_output: bool = True
+) -> Prices | None:
     """Each price is the model's own, else the catalog's, else the provider's. None if input or output has none."""
-    sheet = {**catalog, **own}
+    config: PriceConfig = {**catalog, **own}
     # The provider's cache prices and tiers belong with its input price, not with another.
-    usable = fallback if "input" not in sheet else {k: v for k, v in fallback.items() if k in ("output", "search")}
-    sheet = {**usable, **sheet}
-    if "input" not in sheet or (needs_output and "output" not in sheet):
+    usable = fallback
+    if "input" in config:
+        usable = of_units({unit: price for unit, price in units_of(fallback).items() if unit in ("output", "search")})
+    config = {**usable, **config}
+    if "input" not in config or (needs_output and "output" not in config):
         return None
     if "input" in own and not money.parse(own["input"]):
-        sheet = {name: value for name, value in sheet.items() if name in own or not name.startswith("cache")}
-    base = _build(sheet)
-    if "long_context" in sheet:
-        tiers = [(tier["above"], _own_tier(base, tier)) for tier in sheet["long_context"]]
+        # A model that the operator made free does not take cache prices from elsewhere.
+        kept = {name: value for name, value in config.items() if name in own or not name.startswith("cache")}
+        config = cast(PriceConfig, kept)
+    base = _build(config)
+    if "long_context" in config:
+        tiers = [(tier["above"], _own_tier(base, tier)) for tier in config["long_context"]]
     else:
         listed = catalog.get("tiers", ()) if own.keys().isdisjoint(("input", "output")) else ()
         tiers = [(tier["above"], replace(_build({**tier, **own}), search=base.search)) for tier in listed]
@@ -141,7 +167,7 @@ def flat(prices: Prices) -> dict[str, Any]:
 
 
 def show(prices: Prices) -> dict[str, Any]:
-    """What a customer may see."""
+    """Prices as decimal dollars, without the upstream's cost, so that a customer may see them."""
     more = {
         "tiers": [{"above": above, **flat(tier)} for above, tier in prices.tiers],
         "service_tiers": {name: show(tier) for name, tier in prices.service_tiers},
@@ -149,24 +175,26 @@ def show(prices: Prices) -> dict[str, Any]:
     return flat(prices) | {name: value for name, value in more.items() if value}
 
 
-def _build(sheet: Sheet) -> Prices:
-    given = {name: int(Fraction(sheet[name]) * money.NANO) for name in NAMES if name in sheet}
+def _build(config: PriceConfig) -> Prices:
+    given = {name: int(Fraction(price) * money.NANO) for name, price in units_of(config).items()}
     fresh = given["input"]
     write = given.get("cache_write", fresh)
     long = given.get("cache_write_long", write)
     return Prices(fresh, given.get("cache_read", fresh), write, long, given.get("output", 0), given.get("search"))
 
 
-def _own_tier(base: Prices, tier: Sheet) -> Prices:
-    """Cache prices that the operator leaves out of a tier rise with its input price."""
-    given = {name: money.parse(tier[name]) for name in NAMES if name in tier}
+def _own_tier(base: Prices, tier: PriceConfig) -> Prices:
+    """One of the operator's long-context tiers. Prices that it leaves out rise with its input price."""
+    given: dict[str, int] = {name: money.parse(price) for name, price in units_of(tier).items()}
     if not base.input:
         return replace(_build(tier), search=base.search)
     return replace(_scale(base, dict.fromkeys(TOKEN_BUCKETS, Fraction(given["input"], base.input))), **given)
 
 
 def _scale(prices: Prices, factors: Factors) -> Prices:
-    scaled = {name: math.ceil(price * times) for name, times in factors.items() if (price := getattr(prices, name))}
+    scaled: dict[str, int] = {
+        name: math.ceil(price * times) for name, times in factors.items() if (price := getattr(prices, name))
+    }
     return replace(
         prices,
         **scaled,
@@ -175,14 +203,16 @@ def _scale(prices: Prices, factors: Factors) -> Prices:
     )
 
 
-def _factors(mode: Sheet, base: Sheet) -> Factors:
+def _factors(mode: PriceConfig, base: PriceConfig) -> Factors:
     """A catalog mode as multiples of the base prices, so that it carries over to other prices and to long prompts."""
-    known = {name: Fraction(mode[name]) / Fraction(base[name]) for name in TOKEN_BUCKETS if name in mode.keys() & base}
+    known = {
+        name: Fraction(mode[name]) / Fraction(base[name]) for name in TOKEN_BUCKETS if name in mode and name in base
+    }
     return {name: known.get(name, known["input"]) for name in TOKEN_BUCKETS}
 
 
 def _with_service_tiers(prices: Prices, *sources: Mapping[str, Factors]) -> Prices:
-    """The first source to price a tier, under either of its names, decides."""
+    """Add the service tiers' prices. The first source to price a tier, under either of its names, decides."""
     chosen: dict[str, Factors] = {}
     for source in sources:
         chosen |= {name: f for name, f in source.items() if name not in chosen and _SAME_TIER.get(name) not in chosen}
@@ -193,16 +223,17 @@ def _times(price: str, factor: Fraction) -> str:
     return money.show(math.ceil(Fraction(price) * factor * money.NANO))
 
 
-def _marked_up(sheet: Sheet, factor: Fraction) -> Sheet:
+def _marked_up(config: PriceConfig, factor: Fraction) -> PriceConfig:
     if factor == 1:
-        return sheet
-    raised = {name: _times(sheet[name], factor) for name in NAMES if name in sheet}
-    return {**sheet, **raised, "tiers": [_marked_up(tier, factor) for tier in sheet.get("tiers", ())]}
+        return config
+    raised = of_units({name: _times(price, factor) for name, price in units_of(config).items()})
+    return {**config, **raised, "tiers": [_marked_up(tier, factor) for tier in config.get("tiers", ())]}
 
 
-def _with_long_writes(sheet: Sheet, model: str) -> Sheet:
+def _with_long_writes(config: PriceConfig, model: str) -> PriceConfig:
+    """Add the price of a long-lived cache write, which the catalog lacks, for the families that charge one."""
     factor = next((factor for family, factor in _LONG_WRITES.items() if family in model.lower()), None)
-    if factor is None or "cache_write" not in sheet:
-        return sheet
-    tiers = [_with_long_writes(tier, model) for tier in sheet.get("tiers", ())]
-    return {"cache_write_long": _times(sheet["input"], factor), **sheet, "tiers": tiers}
+    if factor is None or "cache_write" not in config:
+        return config
+    tiers = [_with_long_writes(tier, model) for tier in config.get("tiers", ())]
+    return {"cache_write_long": _times(config["input"], factor), **config, "tiers": tiers}

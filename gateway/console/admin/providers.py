@@ -1,24 +1,25 @@
 """Providers, their keys, and the models that they offer."""
 
 import json
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Blueprint, request
+from flask import Blueprint, flash, request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from gateway.base import inputs
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 from gateway.billing.pricing import price_config, prices
 from gateway.console import pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
 from gateway.protocol.types import FORMATS
 from gateway.relay import probe
-from gateway.routing import describe, presets, providers
+from gateway.routing import describe, presets
 from gateway.routing.catalog import models_dev
+from gateway.services import models, option_parsing, providers
 from models import Provider
 
 routes = Blueprint("providers", __name__, url_prefix="/providers")
@@ -28,7 +29,7 @@ routes = Blueprint("providers", __name__, url_prefix="/providers")
 def index() -> str:
     table = pages.routing_table()
     rows = [
-        describe.provider(row) | {"id": row.id, "models": len(table.served_by(table.upstreams[row.id]))}
+        {**describe.provider(row), "id": row.id, "models": len(table.served_by(table.upstreams[row.id]))}
         for row in Provider.select().order_by(Provider.id)
         if row.id in table.upstreams
     ]
@@ -44,11 +45,13 @@ def new() -> str:
 def add() -> ResponseReturnValue:
     preset, url = field("preset"), field("base_url").strip()
     if not (preset or url):
-        raise InputError("Pick a vendor, or paste a base URL.")
-    name = field("name").strip() or preset or presets.at_host(url) or urlsplit(inputs.url(url, "base URL")).netloc
-    options = providers.Options(preset=preset or None, base_url=url, format=field("format"))
-    added = providers.add(name, [field("keys")], options)
-    pages.done("provider add", added.name, _("Added. Now test its keys and choose its models."))
+        raise InputError("Pick a vendor, or paste a base URL.", code="vendor_or_url_needed")
+    name = field("name").strip() or preset or presets.at_host(url) or urlsplit(inputs.url(url, term("base URL"))).netloc
+    settings = option_parsing.provider_change(
+        preset=preset or None, base_url=url, format=field("format"), keys=[field("keys")]
+    )
+    added = providers.add(pages.actor(), name, settings)
+    flash(_("Added. Now test its keys and choose its models."))
     return pages.go(".show", provider_id=added.id)
 
 
@@ -65,11 +68,11 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
         "admin/provider.html",
         id=row.id,
         provider=describe.provider(row),
-        catalog_why=row.catalog_why,
+        presets=presets.PRESETS,
         entries=sorted(models_dev.cached()),
         flags=forms.flag_lines(json.loads(row.flags)),
         models=[table.mappings[name] for name in dict.fromkeys(found[0] for found in table.served_by(upstream))],
-        sheet=price_config.as_typed(json.loads(row.prices)),
+        prices=price_config.as_typed(json.loads(row.prices)),
         tested=tested,
         offered=None if listed is None else offered,
         formats=FORMATS,
@@ -80,30 +83,31 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
 @action(routes, "/<id:provider_id>/settings", show)
 def update(provider_id: int) -> None:
     row = _provider(provider_id)
-    options = providers.Options(
+    change = option_parsing.provider_change(
         rename=field("name"),
         enabled=ticked("enabled"),
-        base_url=inputs.url(field("base_url"), "base URL"),
+        preset=request.form.get("preset"),
+        base_url=inputs.url(field("base_url"), term("base URL")),
         format=field("format"),
         urls=[f"{name}={field(f'{name}_url')}" for name in FORMATS],
         stream_usage=field("stream_usage"),
-        connect_timeout=forms.decimal("connect_timeout", "timeout"),
-        idle_timeout=forms.decimal("idle_timeout", "timeout"),
+        connect_timeout=forms.decimal("connect_timeout", term("timeout")),
+        idle_timeout=forms.decimal("idle_timeout", term("timeout")),
         headers=pages.lines("headers"),
         proxy=field("proxy").strip() or ("" if ticked("no_proxy") else None),
         prices=forms.typed_prices(),
         flags=forms.typed_flags(json.loads(row.flags)),
+        catalog_pin=field("catalog_pin"),
     )
-    if field("catalog_pin").strip() != (row.catalog_pin or ""):
-        options = replace(options, catalog_pin=field("catalog_pin"))
-    pages.done("provider set", providers.update(row.name, options).name, _("Saved."))
+    providers.update(pages.actor(), row.name, change)
+    flash(_("Saved."))
 
 
 @action(routes, "/<id:provider_id>/remove", show)
 def remove(provider_id: int) -> ResponseReturnValue:
     name = _provider(provider_id).name
-    providers.remove(name)
-    pages.done("provider remove", name, _("Removed."))
+    providers.remove(pages.actor(), name)
+    flash(_("Removed."))
     return pages.go(".index")
 
 
@@ -123,30 +127,30 @@ def list_models(provider_id: int) -> str:
 def import_models(provider_id: int) -> ResponseReturnValue:
     name, chosen = _provider(provider_id).name, request.form.getlist("models")
     if not chosen:
-        raise InputError("Tick at least one model.")
-    added = probe.import_models(name, chosen)
-    pages.done("provider import", name, _("Models added: %(count)s.", count=len(added)))
+        raise InputError("Tick at least one model.", code="no_model_ticked")
+    added = models.import_listed(pages.actor(), name, chosen)
+    flash(_("Models added: %(count)s.", count=len(added)))
     return pages.go("admin.models.index")
 
 
 @action(routes, "/<id:provider_id>/keys", show)
 def add_keys(provider_id: int) -> None:
-    name = _provider(provider_id).name
-    pages.done("provider key add", name, _("New keys: %(count)s.", count=providers.add_keys(name, [field("keys")])))
+    count = providers.add_keys(pages.actor(), _provider(provider_id).name, [field("keys")])
+    flash(_("New keys: %(count)s.", count=count))
 
 
 @action(routes, "/<id:provider_id>/keys/<id:key_id>", show)
 def switch_key(provider_id: int, key_id: int) -> None:
     name, enabled = _provider(provider_id).name, field("enabled") == "yes"
-    providers.enable_key(name, key_id, enabled)
-    pages.done("provider key set", name, _("Saved."), key_id=key_id)
+    providers.enable_key(pages.actor(), name, key_id, enabled)
+    flash(_("Saved."))
 
 
 @action(routes, "/<id:provider_id>/keys/<id:key_id>/remove", show)
 def remove_key(provider_id: int, key_id: int) -> None:
     name = _provider(provider_id).name
-    providers.remove_key(name, key_id)
-    pages.done("provider key remove", name, _("Removed."), key_id=key_id)
+    providers.remove_key(pages.actor(), name, key_id)
+    flash(_("Removed."))
 
 
 def _provider(provider_id: int) -> Provider:

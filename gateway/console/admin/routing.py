@@ -1,15 +1,16 @@
 """How a name with no model of its own is routed, and the catalog."""
 
-from flask import Blueprint
+from flask import Blueprint, flash
 from flask_babel import gettext as _
 
 from gateway.base import inputs
 from gateway.console import pages
 from gateway.console.admin import models
 from gateway.console.pages import action, field, ticked
-from gateway.routing import describe, mappings
+from gateway.routing import describe
 from gateway.routing.catalog import refresh
 from gateway.routing.table import TIER_SWITCHES
+from gateway.services import catalog, routing_rules
 
 routes = Blueprint("routing", __name__, url_prefix="/routing")
 
@@ -29,25 +30,24 @@ def index() -> str:
 
 @action(routes, "/tiers", index)
 def switch_tiers() -> None:
-    for tier in TIER_SWITCHES:
-        mappings.switch_tier(tier, ticked(tier))
-    pages.done("rule tiers", "", _("Saved."))
+    routing_rules.switch_tiers(pages.actor(), {tier: ticked(tier) for tier in TIER_SWITCHES})
+    flash(_("Saved."))
 
 
 @action(routes, "/rules", index)
 def add_rule() -> None:
-    mappings.add_rule(field("prefix"), field("provider"))
-    pages.done("rule add", field("provider"), _("Added."))
+    routing_rules.add(pages.actor(), field("prefix"), field("provider"))
+    flash(_("Added."))
 
 
 @action(routes, "/rules/remove", index)
 def remove_rule() -> None:
-    mappings.remove_rule(field("prefix"), field("provider"))
-    pages.done("rule remove", field("provider"), _("Removed."))
+    routing_rules.remove(pages.actor(), field("prefix"), field("provider"))
+    flash(_("Removed."))
 
 
 @action(routes, "/catalog", index)
 def refresh_catalog() -> None:
     # Only a URL: unlike a command, a page may not read the server's files.
-    refresh.refresh(inputs.url(field("source")) if field("source").strip() else None)
-    pages.done("catalog refresh", "", _("The catalog is up to date."))
+    catalog.refresh(pages.actor(), inputs.url(field("source")) if field("source").strip() else None)
+    flash(_("The catalog is up to date."))

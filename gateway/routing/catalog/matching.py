@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 from peewee import chunked
 
 from gateway import store
-from gateway.base import tasks
+from gateway.base import messages, tasks
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.routing import presets
 from gateway.routing.catalog import models_dev
 from gateway.routing.catalog.models_dev import Catalog, Entry
@@ -29,6 +30,7 @@ MIN_COVERAGE = 0.8
 MIN_SHARED = 2
 _DUE = "catalog_match_due"
 _APPLIED = "catalog_applied"  # when the newest catalog that has been matched was fetched
+_REASONS = "catalog_reasons"  # the code and parameters behind the English of each provider's `catalog_why`
 _COLUMNS = "model, kind, format, endpoint, facts, host_matched"
 _VENDORS = {preset.catalog_id for preset in presets.PRESETS.values()}
 
@@ -54,15 +56,15 @@ def configure(job: Callable[[], T]) -> T:
 
 
 def rematch() -> None:
-    """Call inside `configure`, if the rest of the job needs the routes."""
+    """Match providers now, inside `configure`, for a job whose next step needs the routes."""
     if entries := _entries.get():
         _match_all(entries, rewrite=False)
     else:
         options.put(_DUE, True)
 
 
-def apply(entries: Catalog, fetched_at: float) -> None:
-    """Bring every provider's routes up to a new catalog."""
+def apply(entries: Catalog, fetched_at: float, finish: Callable[[], None] = lambda: None) -> None:
+    """Bring every provider's routes up to a new catalog. `finish` runs last in the same transaction."""
     for provider, entry_id, _ in _matches(entries):
         if entry := entries.get(entry_id or _vendors_entry(provider, entries)):
             entry.routes  # noqa: B018  parsed now, so that the write lock is not held for it
@@ -70,6 +72,7 @@ def apply(entries: Catalog, fetched_at: float) -> None:
     def job() -> None:
         _match_all(entries, rewrite=True)
         options.put(_APPLIED, fetched_at)
+        finish()
 
     store.configure(job)
 
@@ -92,21 +95,37 @@ def catch_up() -> bool:
 
 
 def known_entry(typed: str) -> str:
-    """Call inside `configure`."""
+    """The id of the catalog entry that the operator named, in any letter case. Call it inside `configure`."""
     entries, wanted = _entries.get(), typed.strip().casefold()
     if not entries:
-        raise InputError("This machine has no copy of the catalog yet. Run `gateway catalog refresh` first.")
+        raise InputError(
+            "This machine has no copy of the catalog yet.",
+            code="catalog_missing",
+            hint="Run `gateway catalog refresh` first.",
+        )
     entry_id = next((name for name in entries if name.casefold() == wanted), None)
     if entry_id is None:
         alike = sorted(name for name in entries if wanted in name.casefold() or name.casefold() in wanted)[:8]
-        raise InputError(f"The catalog has no entry {typed.strip()!r}." + f" It has {', '.join(alike)}." * bool(alike))
+        missing = Message("The catalog has no entry {name!r}.", code="no_such_catalog_entry", name=typed.strip())
+        if alike:
+            raise InputError(
+                "{problem} It has {alike}.", code="similar_catalog_entries", problem=missing, alike=", ".join(alike)
+            )
+        raise InputError(missing)
     return entry_id
 
 
-def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str | None, str]:
+def reason(provider: Provider) -> str | None:
+    """Why a provider has its catalog entry: a Message, or plain text if an earlier release made the match."""
+    return messages.from_stored(options.get(_REASONS, {}).get(provider.catalog_why, provider.catalog_why))
+
+
+def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str | None, Message]:
     """The entry for a provider with these upstream models, and why."""
     if pin := provider.catalog_pin:
-        return pin, "pinned" if pin in entries else "pinned, but gone from the catalog; its last routes are kept"
+        if pin in entries:
+            return pin, Message("pinned", code="match_pinned")
+        return pin, Message("pinned, but gone from the catalog; its last routes are kept", code="match_pin_gone")
     here, same, other = urls.origin(provider.base_url), {}, {}
     for entry_id, entry in entries.items():
         shared = entry.models.keys() & models
@@ -117,21 +136,30 @@ def match(provider: Provider, models: set[str], entries: Catalog) -> tuple[str |
             same[entry_id] = (round(score, 9), *_path_fit(entry.api or "", provider.base_url), "plan" not in entry_id)
         elif coverage >= MIN_COVERAGE and len(shared) >= MIN_SHARED:
             score = coverage + 0.3 * _similarity(provider.name, f"{entry_id} {entry.name}")
-            # Among equals, a relay is likeliest to be like its own URL, and then like the models' maker.
+            # Among equals, prefer the entry whose format the URL's path names, and then the models' maker.
             other[entry_id] = (round(score, 9), _suits_path(entry, min(shared), provider), entry_id in _VENDORS)
     if same:
         best = max(same, key=same.__getitem__)
         closest = max(same, key=lambda entry_id: same[entry_id][1])
-        doubt = f"; the base URL is closer to {closest}, which can be pinned" * (same[closest][1] > same[best][1])
-        return best, f"same host, score {same[best][0]:.2f}{doubt}"
-    # A known vendor behind a relay or mirror is still that vendor.
+        why = Message("same host, score {score:.2f}", code="match_same_host", score=same[best][0])
+        if same[closest][1] > same[best][1]:
+            why = Message(
+                "{reason}; the base URL is closer to {entry}, which can be pinned",
+                code="match_in_doubt",
+                reason=why,
+                entry=closest,
+            )
+        return best, why
+    # A known vendor behind a reseller or mirror is still that vendor.
     own = _vendors_entry(provider, entries)
     if own and (not models or not models.isdisjoint(entries[own].models)):
-        return own, "the vendor's preset"
+        return own, presets.REASON
     if other:
         best = max(other, key=other.__getitem__)
-        return best, f"another host, score {other[best][0]:.2f}"
-    return None, f"no entry fits; names routed by prefix use {own}" if own else "no entry fits"
+        return best, Message("another host, score {score:.2f}", code="match_other_host", score=other[best][0])
+    if own:
+        return None, Message("no entry fits; names routed by prefix use {entry}", code="match_prefix_only", entry=own)
+    return None, Message("no entry fits", code="match_none")
 
 
 def _vendors_entry(provider: Provider, entries: Catalog) -> str:
@@ -140,7 +168,7 @@ def _vendors_entry(provider: Provider, entries: Catalog) -> str:
     return next((entry_id for entry_id in ids if entry_id in entries), "")
 
 
-def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, str]]:
+def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, Message]]:
     configured: dict[int, set[str]] = defaultdict(set)
     for provider_id, model in store.rows(
         "SELECT provider_id, COALESCE(upstream_model, name) FROM mapping_targets JOIN mappings m ON m.id = mapping_id"
@@ -152,15 +180,22 @@ def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, str]]:
 
 
 def _match_all(entries: Catalog, *, rewrite: bool) -> None:
-    """A provider without a `catalog_why` is new, or its URL or preset is, so its routes are always written."""
+    """Store each provider's entry and routes.
+
+    A provider without a `catalog_why` is new, or its URL or preset is, so its routes are always written.
+    """
+    reasons = {}
     for provider, entry_id, why in _matches(entries):
+        reasons[str(why)] = messages.to_stored(why)
         changed = rewrite or provider.catalog_why is None or entry_id != provider.catalog_entry
         if changed and (entry_id is None or entry_id in entries):
             # With no match, the vendor's entry lists none of the configured models, so it reaches only other names.
             _store_routes(provider, entries.get(entry_id or _vendors_entry(provider, entries)))
         if (entry_id, why) != (provider.catalog_entry, provider.catalog_why):
-            provider.catalog_entry, provider.catalog_why = entry_id, why
+            provider.catalog_entry, provider.catalog_why = entry_id, str(why)
             provider.save()
+    if reasons != options.get(_REASONS, {}):
+        options.put(_REASONS, reasons)
     if options.get(_DUE):
         options.put(_DUE, False)
 
@@ -171,7 +206,7 @@ def _similarity(name: str, other: str) -> float:
 
 
 def _path_fit(api: str, base_url: str) -> tuple[int, int]:
-    """The more leading segments in common the better, then the fewer left over."""
+    """How well two URLs' paths agree, as a sort key: leading segments in common, then fewest left over."""
     theirs, ours = (urlsplit(url).path.lower().strip("/").split("/") for url in (api, base_url))
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(theirs, ours, strict=False))))
     return shared, shared - len(theirs)
@@ -184,7 +219,7 @@ def _suits_path(entry: Entry, model: str, provider: Provider) -> bool:
 
 
 def _store_routes(provider: Provider, entry: Entry | None) -> None:
-    """Most days change few of an entry's models, so only the difference is written."""
+    """Make a provider's stored routes those of an entry. Few change in a day, so only the difference is written."""
     wanted = {
         (*route, bool(route.endpoint and urls.same_host(route.endpoint, provider.base_url)))
         for route in (entry.routes if entry else ())

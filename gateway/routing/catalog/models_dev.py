@@ -1,4 +1,4 @@
-"""The cached copy of models.dev, and what it says of a model."""
+"""Reading this machine's copy of the models.dev catalog: each model's format, endpoint, limits and prices."""
 
 import json
 import re
@@ -15,16 +15,18 @@ from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.billing import money
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import price_config
+from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig, Unit
 from gateway.protocol.fields import EFFORTS, MAX_TOKENS
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from gateway.routing import presets
+from gateway.routing.flags import Flags
 from gateway.upstreams import urls
 
 FILE_NAME = "catalog.json"
 _KINDS = {"reranking": "rerank"}
 _RESPONSES_SDKS = ("@ai-sdk/openai", "@ai-sdk/azure", "@ai-sdk/xai")
-_PRICES = ("input", "output", "cache_read", "cache_write")
+_PRICES: tuple[Unit, ...] = ("input", "output", "cache_read", "cache_write")
 # These entries have no URL, since their SDKs know it.
 _SDK_URLS = {
     **{preset.catalog_id: preset.url for preset in presets.PRESETS.values()},
@@ -39,18 +41,28 @@ _SDK_URLS = {
 }
 
 
-class Listing(NamedTuple):
+class ModelDetails(CatalogPrices, total=False):
+    """A catalog model's limits, abilities and prices. It is empty for a model that the catalog lacks."""
+
+    flags: Flags
+    controls: list[str]  # the ways in which its reasoning can be set
+
+
+class CatalogModel(NamedTuple):
     """What the catalog says of one model at one provider."""
 
     model: str
     kind: str
     format: str
     endpoint: str | None
-    facts: str  # JSON: limits, flags, reasoning options and prices
+    facts: str  # ModelDetails as JSON, parsed only for the models that are used
+
+    def details(self) -> ModelDetails:
+        return json.loads(self.facts)
 
 
 class Entry(Struct, dict=True):
-    """Models stay unparsed until their entry is matched, which keeps reading the whole file cheap."""
+    """One provider in the catalog. Its models stay unparsed until it is matched, so reading the file is cheap."""
 
     models: dict[str, Raw]
     name: str | None = None
@@ -62,8 +74,8 @@ class Entry(Struct, dict=True):
         return urls.origin(self.api or "")
 
     @cached_property
-    def routes(self) -> list[Listing]:
-        return [listing for model in self.models if (listing := describe(self, model))]
+    def routes(self) -> list[CatalogModel]:
+        return [found for model in self.models if (found := describe(self, model))]
 
 
 Catalog = dict[str, Entry]
@@ -74,11 +86,11 @@ def path() -> Path:
 
 
 def parse(data: bytes) -> Catalog:
-    """An entry of an unexpected shape is passed over. A file with no usable entry is an error."""
+    """Read a catalog file. An entry of an unexpected shape is passed over. A file with no usable entry is an error."""
     try:
         listed = msgspec.json.decode(data, type=dict[str, Raw])
     except (ValueError, RecursionError) as error:
-        raise InputError(f"That is not a models.dev catalog: {error}") from None
+        raise not_a_catalog(error) from None
     catalog = {}
     for entry_id, raw in listed.items():
         try:
@@ -88,11 +100,16 @@ def parse(data: bytes) -> Catalog:
         if entry.models and entry_id.isprintable():
             catalog[entry_id] = Entry(entry.models, entry.name or "", entry.npm, entry.api or _SDK_URLS.get(entry_id))
     if not any(describe(entry, model) for entry in catalog.values() for model in entry.models):
-        raise InputError("That is not a models.dev catalog: it lists no provider with models.")
+        raise InputError("That is not a models.dev catalog: it lists no provider with models.", code="catalog_empty")
     return catalog
 
 
+def not_a_catalog(cause: Exception) -> InputError:
+    return InputError("That is not a models.dev catalog: {reason}", code="catalog_unreadable", reason=str(cause))
+
+
 def cached() -> Catalog:
+    """This machine's copy. It is empty if the file is missing or damaged."""
     try:
         return parse(path().read_bytes())
     except (OSError, InputError):
@@ -100,25 +117,27 @@ def cached() -> Catalog:
 
 
 def fetched_at() -> float:
-    """0 if this machine has no copy."""
+    """When this machine's copy was saved, or 0 if it has none."""
     return path().stat().st_mtime if path().exists() else 0
 
 
-def describe(entry: Entry, model_id: str) -> Listing | None:
-    """None if the model's listing makes no sense."""
+def describe(entry: Entry, model_id: str) -> CatalogModel | None:
+    """What an entry says of one model, or None if that is malformed."""
     try:
         model = json.loads(bytes(entry.models[model_id]), parse_float=Decimal)
         override = model.get("provider") or {}
         endpoint = _endpoint(override.get("api") or entry.api or "")
         kind = inputs.name(model.get("type") or "chat")
         wire_format = _format(override.get("npm") or entry.npm or "", override.get("shape"), endpoint)
-        return Listing(inputs.name(model_id), _KINDS.get(kind, kind), wire_format, endpoint, json.dumps(_facts(model)))
+        return CatalogModel(
+            inputs.name(model_id), _KINDS.get(kind, kind), wire_format, endpoint, json.dumps(_details(model))
+        )
     except (AttributeError, TypeError, ValueError, KeyError, ArithmeticError, RecursionError, InputError):
         return None
 
 
 def _endpoint(api: str) -> str | None:
-    """None also for a template, whose blanks only the operator can fill."""
+    """The URL, or None if it is invalid or has placeholders that only the operator can fill."""
     try:
         return None if "${" in api else inputs.url(api)
     except InputError:
@@ -136,14 +155,14 @@ def _format(npm: str, shape: str | None, endpoint: str | None) -> str:
     return RESPONSES if npm in _RESPONSES_SDKS or url_path.endswith("/responses") else CHAT
 
 
-def _facts(model: dict[str, Any]) -> dict[str, Any]:
+def _details(model: dict[str, Any]) -> ModelDetails:
     limit = model.get("limit") or {}
     context, output = _tokens(limit.get("context")), _tokens(limit.get("output"))
     controls = {option["type"]: option for option in model.get("reasoning_options") or ()}
     efforts = [level for level in controls.get("effort", {}).get("values") or () if level in EFFORTS]
     budget, interleaved = controls.get("budget_tokens", {}), model.get("interleaved")
     accepted = (model.get("modalities") or {}).get("input")
-    flags = {
+    flags: dict[str, Any] = {
         "context_window": context,
         # An output limit as large as the window is no limit that a request could use.
         "output_limit": output if output and output < (context or MAX_TOKENS) else None,
@@ -159,8 +178,8 @@ def _facts(model: dict[str, Any]) -> dict[str, Any]:
     return {
         "flags": {name: value for name, value in flags.items() if value is not None},
         "controls": list(controls),
-        "prices": _sheet(model.get("cost") or {}),
-        "modes": {name: _sheet(mode.get("cost") or {}) for name, mode in modes.items()},
+        "prices": _price_config(model.get("cost") or {}),
+        "modes": {name: _price_config(mode.get("cost") or {}) for name, mode in modes.items()},
     }
 
 
@@ -183,20 +202,22 @@ def _number(value: Any) -> Decimal:
     return number if number.is_finite() else Decimal(0)
 
 
-def _sheet(cost: dict[str, Any]) -> dict[str, Any]:
-    """A price of zero means a free trial or a subscription, and is not one to sell at."""
-    sheet: dict[str, Any] = {name: price for name in _PRICES if (price := _price(cost.get(name)))}
-    if "input" not in sheet:
+def _price_config(cost: dict[str, Any]) -> PriceConfig:
+    """A model's prices. A zero is left out: it stands for a free trial or a subscription, not a price to sell at."""
+    config = price_config.of_units({name: price for name in _PRICES if (price := _price(cost.get(name)))})
+    if "input" not in config:
         return {}
-    tiers = [
-        {"above": size, **tier_sheet}
+    tiers: list[PriceConfig] = [
+        {"above": size, **tier_prices}
         for tier in cost.get("tiers") or ()
-        if (size := _tokens((tier.get("tier") or {}).get("size"))) and "output" in (tier_sheet := _sheet(tier))
+        if (size := _tokens((tier.get("tier") or {}).get("size"))) and "output" in (tier_prices := _price_config(tier))
     ]
-    return sheet | ({"tiers": sorted(tiers, key=lambda tier: tier["above"])} if tiers else {})
+    if tiers:
+        config["tiers"] = sorted(tiers, key=lambda tier: tier["above"])
+    return config
 
 
 def _price(value: Any) -> str | None:
     number = _number(value)
-    nanos = round(number * money.NANO) if 0 < number <= prices.MAX_PRICE_DOLLARS else 0
+    nanos = round(number * money.NANO) if 0 < number <= price_config.MAX_PRICE_DOLLARS else 0
     return money.show(nanos) if nanos else None

@@ -1,0 +1,368 @@
+"""Adding, changing and removing models, their targets and their aliases."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import UNSET, UnsetType
+from peewee import chunked
+
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError
+from gateway.base.messages import term
+from gateway.billing.pricing import price_config
+from gateway.billing.pricing.price_config import PriceChange
+from gateway.protocol.fields import MAX_TOKENS
+from gateway.routing import flags, mappings, providers, targets
+from gateway.routing.catalog import matching
+from gateway.routing.flags import FlagChange
+from gateway.routing.targets import KINDS
+from gateway.services import actors, audit_details
+from gateway.services.actors import Actor
+from gateway.services.audit_details import Settings
+from gateway.services.providers import checked_format
+from models import CatalogRoute, Mapping, MappingTarget
+
+_MODEL_COLUMNS = "name, kind, enabled, is_default, web_search, created_at"
+_INSERT_TARGETS = """INSERT INTO mapping_targets (mapping_id, provider_id, priority, weight, prices, flags)
+                     SELECT id, ?, 1, 1, '{}', '{}' FROM mappings"""
+_SWITCHES = {"enabled": "enabled", "default": "is_default", "web_search": "web_search"}  # each setting's column
+_RANKS = (("priority", term("priority"), 0), ("weight", term("weight"), 1))  # each with its least value
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetChange:
+    """A target's settings. What is UNSET or not named stays as it is, and None clears."""
+
+    provider: str | UnsetType = UNSET
+    upstream_model: str | UnsetType | None = UNSET
+    format: str | UnsetType | None = UNSET
+    priority: int | UnsetType = UNSET
+    weight: int | UnsetType = UNSET
+    context_window: int | UnsetType | None = UNSET
+    output_limit: int | UnsetType | None = UNSET
+    prices: PriceChange = field(default_factory=PriceChange)
+    flags: FlagChange = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelChange:
+    """A model's own settings. What is UNSET stays as it is."""
+
+    kind: str | UnsetType = UNSET
+    enabled: bool | UnsetType = UNSET
+    default: bool | UnsetType = UNSET
+    web_search: bool | UnsetType = UNSET
+    alias_of: str | UnsetType = UNSET  # points an existing alias at another model
+
+
+def add(actor: Actor, name: str, target: TargetChange, settings: ModelChange) -> Mapping:
+    """Add a model with its first target. Unless it is given, the kind follows from the catalog or the name."""
+    return add_many(actor, [(name, target, settings)])[0]
+
+
+def add_many(actor: Actor, models: Sequence[tuple[str, TargetChange, ModelChange]]) -> list[Mapping]:
+    """Add several models in one transaction, matching the catalog once for all of them."""
+
+    def job() -> list[Mapping]:
+        added = []
+        for name, target, settings in models:
+            model = _create(name)
+            added.append((model, settings, _change_target(MappingTarget(mapping=model), target)))
+        matching.rematch()
+        for model, settings, details in added:
+            if settings.kind is UNSET:
+                model.kind = _guess_kind(model)
+            actors.record(actor, "model add", model.name, details | _change_model(model, settings))
+        return [model for model, _, _ in added]
+
+    return matching.configure(job)
+
+
+def import_listed(actor: Actor, provider: str, ids: Sequence[str]) -> list[str]:
+    """Add models under a provider's own ids, passing over taken names and kinds that are not served.
+
+    Returns those added. An upstream can list thousands, so they are written in bulk, to hold the lock briefly.
+    """
+
+    def job() -> list[str]:
+        row, taken = providers.find(provider), {name for (name,) in store.rows("SELECT name FROM mappings")}
+        new = [name for name in dict.fromkeys(map(inputs.name, ids)) if name not in taken and "*" not in name]
+        for names in chunked(new, 200):
+            slots = ", ".join(["(?, 'chat', TRUE, FALSE, FALSE, ?)"] * len(names))
+            values = [value for name in names for value in (name, time.time())]
+            store.execute(f"INSERT INTO mappings ({_MODEL_COLUMNS}) VALUES {slots}", values)
+            store.execute(f"{_INSERT_TARGETS} WHERE name IN ({', '.join('?' * len(names))})", (row.id, *names))
+        matching.rematch()
+        listed = dict(store.rows("SELECT model, kind FROM catalog_routes WHERE provider_id = ?", (row.id,)))
+        kinds = {name: targets.guess_kind(listed.get(name), name) for name in new}
+        for name, kind in kinds.items():
+            if kind not in KINDS:
+                store.execute("DELETE FROM mappings WHERE name = ?", (name,))
+            elif kind != "chat":
+                store.execute("UPDATE mappings SET kind = ? WHERE name = ?", (kind, name))
+        added = [name for name in new if kinds[name] in KINDS]
+        actors.record(actor, "provider import", row.name, {"count": len(added), "models": added})
+        return added
+
+    return matching.configure(job)
+
+
+def update(actor: Actor, name: str, target: TargetChange, change: ModelChange) -> Mapping:
+    """Change a model. The `target` settings go to each of its targets."""
+
+    def job() -> Mapping:
+        model = mappings.find(name)
+        if change.alias_of is not UNSET and change.alias_of != model.alias_of:
+            model = set_alias(actor, model.name, change.alias_of)
+        rows = mappings.targets_of(model)
+        if not rows and target != TargetChange():
+            raise InputError(
+                "{name} is an alias. Change {model} instead.",
+                code="alias_has_no_targets",
+                name=model.name,
+                model=model.alias_of,
+            )
+        if len(rows) > 1 and (target.provider is not UNSET or isinstance(target.upstream_model, str)):
+            raise InputError(
+                "{name} has several targets.",
+                code="several_targets",
+                hint="Change one with `gateway model target set`.",
+                name=model.name,
+            )
+        details: Settings = {}
+        for row in rows:
+            details |= _change_target(row, target)
+        matching.rematch()
+        actors.record(actor, "model set", model.name, details | _change_model(model, change))
+        return model
+
+    return matching.configure(job)
+
+
+def remove(actor: Actor, name: str) -> None:
+    """Remove a model or an alias that no alias points to."""
+
+    def job() -> None:
+        model = mappings.find(name)
+        if aliases := [alias.name for alias in Mapping.select().where(Mapping.alias_of == model.name).limit(5)]:
+            raise InputError(
+                "{name} has the aliases {aliases}. Remove those first.",
+                code="model_has_aliases",
+                name=model.name,
+                aliases=", ".join(aliases),
+            )
+        model.delete_instance()
+        actors.record(actor, "model remove", model.name)
+
+    matching.configure(job)
+
+
+def set_alias(actor: Actor, name: str, of: str) -> Mapping:
+    """Make an alias, or point an existing one at another model. Its name may hold `*`."""
+
+    def job() -> Mapping:
+        if inputs.fold(name) == inputs.fold(of):
+            raise InputError("An alias cannot point to itself.", code="alias_of_itself")
+        model = step = mappings.find(of)
+        existing = Mapping.get_or_none(Mapping.name == inputs.name(name), Mapping.alias_of.is_null(False))
+        alias = existing or _create(name)
+        while step.alias_of and step.id != alias.id:
+            step = mappings.find(step.alias_of)
+        if step.id == alias.id:
+            raise InputError(
+                "{model} already leads to {name}, so that would make a loop.",
+                code="alias_loop",
+                model=model.name,
+                name=alias.name,
+            )
+        if not _is_one_model(step):
+            raise InputError(
+                "{name} stands for many models, so an alias cannot point to it.",
+                code="alias_of_pattern",
+                name=step.name,
+            )
+        alias.alias_of = model.name
+        alias.save()
+        actors.record(actor, "model alias", alias.name, {"alias_of": model.name})
+        return alias
+
+    return store.configure(job)
+
+
+def add_target(actor: Actor, name: str, target: TargetChange) -> Mapping:
+    """Add a target to a model. With no priority given, it is the last fallback."""
+
+    def job() -> Mapping:
+        model = mappings.find(name)
+        if model.alias_of:
+            raise InputError(
+                "{name} is an alias. Add the target to {model}.",
+                code="target_on_alias",
+                name=model.name,
+                model=model.alias_of,
+            )
+        last = max(row.priority for row in mappings.targets_of(model))
+        details = _change_target(MappingTarget(mapping=model, priority=last + 1), target)
+        matching.rematch()
+        _check_switches(model)
+        actors.record(actor, "model target add", model.name, details)
+        return model
+
+    return matching.configure(job)
+
+
+def update_target(actor: Actor, name: str, target_id: int, change: TargetChange) -> Mapping:
+    def job() -> Mapping:
+        model = mappings.find(name)
+        details = _change_target(mappings.find_target(model, target_id), change)
+        matching.rematch()
+        _check_switches(model)
+        actors.record(actor, "model target set", model.name, {"target_id": target_id, **details})
+        return model
+
+    return matching.configure(job)
+
+
+def remove_target(actor: Actor, name: str, target_id: int) -> None:
+    def job() -> None:
+        model = mappings.find(name)
+        mappings.find_target(model, target_id).delete_instance()
+        if not mappings.targets_of(model):
+            raise InputError("That is the model's only target. Remove the model instead.", code="only_target")
+        actors.record(actor, "model target remove", model.name, {"target_id": target_id})
+
+    matching.configure(job)
+
+
+def _create(name: str) -> Mapping:
+    name = inputs.name(name)
+    if Mapping.select().where(Mapping.name == name).exists():
+        raise InputError(
+            "A model named {name!r} already exists.",
+            code="model_exists",
+            hint="Use `gateway model set`, or `gateway model target add`.",
+            name=name,
+        )
+    return Mapping.create(name=name)
+
+
+def _is_one_model(model: Mapping) -> bool:
+    """False for a name with `*` that sends each matching name upstream as it is."""
+    return "*" not in model.name or all(row.upstream_model for row in mappings.targets_of(model))
+
+
+def _guess_kind(model: Mapping) -> str:
+    target = mappings.targets_of(model)[0]
+    upstream_model = target.upstream_model or model.name
+    listed = CatalogRoute.get_or_none(CatalogRoute.provider == target.provider, CatalogRoute.model == upstream_model)
+    kind = targets.guess_kind(listed.kind if listed else None, f"{model.name} {upstream_model}")
+    if kind not in KINDS:
+        raise InputError(
+            "The catalog lists {model} as a model for {kind}, which the gateway does not serve. "
+            "If that is wrong, give its --kind.",
+            code="catalog_kind_not_served",
+            model=upstream_model,
+            kind=kind,
+        )
+    return kind
+
+
+def _change_model(model: Mapping, change: ModelChange) -> Settings:
+    """Check and save a change. Returns the details for its audit entry."""
+    before = _model_settings(model)
+    kind = model.kind if change.kind is UNSET else inputs.choice(change.kind, KINDS, term("kind"))
+    if model.alias_of and (change.web_search is True or kind != model.kind):
+        raise InputError(
+            "{name} is an alias. Set the kind and web search on {model}.",
+            code="setting_on_alias",
+            name=model.name,
+            model=model.alias_of,
+        )
+    model.kind = kind
+    if change.default is True:
+        Mapping.update(is_default=False).where(Mapping.is_default).execute()
+    for name, column in _SWITCHES.items():
+        if (value := getattr(change, name)) is not UNSET:
+            setattr(model, column, value)
+    model.save()
+    _check_switches(model)
+    return audit_details.difference(before, _model_settings(model))
+
+
+def _model_settings(model: Mapping) -> Settings:
+    return {"kind": model.kind} | {name: getattr(model, column) for name, column in _SWITCHES.items()}
+
+
+def _check_switches(model: Mapping) -> None:
+    """Refuse a default or a web search that could not work."""
+    if not (model.is_default or model.web_search):
+        return
+    final = model
+    while final.alias_of:
+        final = mappings.find(final.alias_of)
+    if final.kind != "chat":
+        raise InputError(
+            "Embedding and rerank models cannot be the default, or search the web.", code="chat_only_setting"
+        )
+    if model.is_default and not _is_one_model(final):
+        raise InputError(
+            "{name} stands for many models. To be the default, it needs an --upstream-model.",
+            code="default_is_pattern",
+            name=final.name,
+        )
+    for row in mappings.targets_of(model) if model.web_search else ():
+        upstream, name = providers.as_upstream(row.provider), row.upstream_model or model.name
+        wire_format = targets.choose_format(upstream, name, row.format, targets.find_listing(upstream, name))[0]
+        if targets.build_profile(upstream, name, wire_format, {}, json.loads(row.flags)).search == "never":
+            raise InputError(
+                "Web search cannot be switched on for {name}: {provider} serves it as {format}, which has no "
+                "vendor-run search. Use a Responses, Messages or Gemini target.",
+                code="format_has_no_search",
+                name=model.name,
+                provider=upstream.name,
+                format=wire_format,
+            )
+
+
+def _change_target(row: MappingTarget, change: TargetChange) -> Settings:
+    """Check and save a change. Returns the details for its audit entry."""
+    before = _target_settings(row)
+    if change.provider is not UNSET or row.id is None:
+        row.provider = providers.find("" if change.provider is UNSET else change.provider)
+    if change.upstream_model is not UNSET:
+        name = inputs.name(change.upstream_model, term("upstream model")) if change.upstream_model else None
+        row.upstream_model = name
+    if change.format is not UNSET:
+        wire_format = checked_format(change.format)
+        row.format = None if wire_format == "auto" else wire_format
+    for column, what, least in _RANKS:
+        if (value := getattr(change, column)) is not UNSET:
+            if not least <= value <= 1_000_000:
+                raise InputError(
+                    "The {what} must be from {least} to 1,000,000.", code="rank_range", what=what, least=least
+                )
+            setattr(row, column, value)
+    limits = {name: value for name in flags.LIMITS if (value := getattr(change, name)) is not UNSET}
+    if any(not 0 <= value <= MAX_TOKENS for value in limits.values() if value):
+        raise InputError(
+            "A context window or output limit must be at most {most:,} tokens.",
+            code="token_limit_range",
+            most=MAX_TOKENS,
+        )
+    row.flags = flags.apply(row.flags, {**limits, **change.flags})
+    row.prices = price_config.apply(row.prices, change.prices)
+    row.save()
+    return audit_details.difference(before, _target_settings(row))
+
+
+def _target_settings(row: MappingTarget) -> Settings:
+    return {
+        "provider": row.provider.name if row.id else None,
+        # A form shows the model's own name in place of a blank, and sends it back.
+        "upstream_model": row.upstream_model or row.mapping.name,
+        **{name: getattr(row, name) for name in ("format", "priority", "weight")},
+        **audit_details.prices_and_flags(row),
+    }

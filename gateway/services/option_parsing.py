@@ -1,0 +1,63 @@
+"""Reading the settings of providers and models, as commands and forms give them, into typed changes.
+
+There, None is a setting that was not given, and a blank or 0 clears one.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from gateway.base.errors import InputError
+from gateway.billing.pricing import price_config
+from gateway.routing import flags
+from gateway.services.models import ModelChange, TargetChange
+from gateway.services.providers import ProviderChange
+
+
+def provider_change(**given: Any) -> ProviderChange:
+    return ProviderChange(**_parsed(given))
+
+
+def target_change(**given: Any) -> TargetChange:
+    return TargetChange(**_parsed(given))
+
+
+def model_change(**given: Any) -> ModelChange:
+    return ModelChange(**_parsed(given))
+
+
+def blank_as_none(text: str) -> str | None:
+    return text.strip() or None
+
+
+def _urls(pairs: Iterable[str]) -> dict[str, str | None]:
+    """FORMAT=URL pairs."""
+    pieces = [pair.partition("=") for pair in pairs]
+    if not all(equals for _, equals, _ in pieces):
+        raise InputError(
+            "A format's URL is written FORMAT=URL. For every format, set the base URL.", code="format_url_expected"
+        )
+    return {wire_format: blank_as_none(url) for wire_format, _, url in pieces}
+
+
+def _headers(texts: Iterable[str]) -> dict[str, str | None]:
+    """Lines of `Name: value`. One without a separator gets no name, which the service refuses."""
+    lines = filter(str.strip, "\n".join(texts).splitlines())
+    pairs = (re.split("[:=]", line, maxsplit=1) for line in lines)
+    return {pair[0].strip() if len(pair) == 2 else "": blank_as_none(pair[-1]) for pair in pairs}
+
+
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("preset", "base_url", "format", "proxy", "catalog_pin", "upstream_model"), blank_as_none),
+    **dict.fromkeys(("connect_timeout", "idle_timeout", *flags.LIMITS), lambda number: number or None),
+    "urls": _urls,
+    "headers": _headers,
+    "prices": price_config.parse,
+    "flags": flags.parse,
+}
+
+
+def _parsed(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _PARSERS[name](value) if name in _PARSERS else value for name, value in given.items() if value is not None
+    }

@@ -1,0 +1,302 @@
+"""Adding, changing and removing providers and their keys."""
+
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from msgspec import UNSET, UnsetType
+from peewee import Expression
+
+import models as tables
+from gateway import store
+from gateway.base import inputs
+from gateway.base.errors import InputError, NotFoundError
+from gateway.base.messages import term
+from gateway.billing.pricing import price_config
+from gateway.billing.pricing.price_config import PriceChange
+from gateway.protocol.types import FORMATS
+from gateway.routing import flags, presets, providers
+from gateway.routing.catalog import matching
+from gateway.routing.flags import FlagChange
+from gateway.services import actors, audit_details
+from gateway.services.actors import Actor
+from gateway.services.audit_details import Settings
+from gateway.store import vault
+from models import KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
+
+STREAM_USAGE = ("auto", "on", "off")
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[ -~]*")
+_RESERVED_HEADERS = ("host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
+# What else a file of keys holds: comments, and the names of variables.
+_AROUND_KEYS = re.compile(r"(?m)(^|[ \t])#+[ \t].*|^[ \t]*(export )?[A-Z][A-Z0-9_]*(KEY|TOKEN)S?[0-9_]*=(?=[^=\s])")
+_TIMEOUTS = ("connect_timeout", "idle_timeout")
+_AUDITED = ("enabled", "preset", "format", "stream_usage", *_TIMEOUTS, "catalog_pin")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderChange:
+    """A provider's settings. What is UNSET or not named stays as it is, and None clears."""
+
+    rename: str | UnsetType = UNSET
+    enabled: bool | UnsetType = UNSET
+    keys: Sequence[str] | UnsetType = field(default=UNSET, repr=False)  # they replace those that it has
+    preset: str | UnsetType | None = UNSET
+    base_url: str | UnsetType | None = UNSET  # None is the preset's
+    format: str | UnsetType | None = UNSET
+    urls: Mapping[str, str | None] = field(default_factory=dict)  # by format
+    stream_usage: str | UnsetType = UNSET
+    connect_timeout: float | UnsetType | None = UNSET
+    idle_timeout: float | UnsetType | None = UNSET
+    headers: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    proxy: str | UnsetType | None = field(default=UNSET, repr=False)
+    prices: PriceChange = field(default_factory=PriceChange)
+    flags: FlagChange = field(default_factory=dict)
+    catalog_pin: str | UnsetType | None = UNSET
+
+
+def add(actor: Actor, name: str, settings: ProviderChange) -> Provider:
+    """Add a provider with its keys. A known vendor's name brings that vendor's URL and prefix rules."""
+    name = inputs.name(name)
+    known = presets.named(name)
+    preset = known if settings.preset is UNSET else _known_preset(settings.preset)
+    base_url = None if settings.base_url is UNSET else settings.base_url
+    if not (base_url or preset):
+        raise InputError(
+            "{name!r} is not a known vendor, so it needs a base URL. Known: {known}.",
+            code="base_url_needed",
+            name=name,
+            known=", ".join(presets.PRESETS),
+        )
+    keys = () if settings.keys is UNSET else settings.keys
+
+    def job() -> Provider:
+        _refuse_taken(name)
+        provider = Provider(name=name, folded=inputs.fold(name), issuer=secrets.token_hex(4))
+        details = apply_change(provider, replace(settings, preset=preset, base_url=base_url, keys=keys))
+        for prefix in presets.PRESETS[known].prefixes if known else ():
+            PrefixRule.insert(prefix=prefix, provider=provider.folded).on_conflict_ignore().execute()
+        actors.record(actor, "provider add", provider.name, details)
+        return provider
+
+    return matching.configure(job)
+
+
+def update(actor: Actor, name: str, change: ProviderChange) -> Provider:
+    def job() -> Provider:
+        provider = providers.find(name)
+        actors.record(actor, "provider set", provider.name, apply_change(provider, change))
+        return provider
+
+    return matching.configure(job)
+
+
+def remove(actor: Actor, name: str) -> None:
+    """Remove a provider that no model uses."""
+
+    def job() -> None:
+        provider = providers.find(name)
+        served = tables.Mapping.select().join(MappingTarget).where(MappingTarget.provider == provider)
+        if names := [model.name for model in served.distinct().limit(5)]:
+            raise InputError(
+                "{name} still serves {models}. Remove those, or disable the provider.",
+                code="provider_in_use",
+                name=provider.name,
+                models=", ".join(names),
+            )
+        provider.delete_instance()
+        actors.record(actor, "provider remove", provider.name)
+
+    store.configure(job)
+
+
+def add_keys(actor: Actor, name: str, keys: Sequence[str]) -> int:
+    """Add keys to a provider's pool. Returns how many were new."""
+
+    def job() -> int:
+        provider = providers.find(name)
+        count = _store_keys(provider, keys)
+        actors.record(actor, "provider key add", provider.name, {"count": count})
+        return count
+
+    return store.configure(job)
+
+
+def enable_key(actor: Actor, name: str, key_id: int, enabled: bool) -> None:
+    """Enable or disable one key. Either ends its cooldowns."""
+
+    def job() -> None:
+        provider = providers.find(name)
+        ProviderKey.update(enabled=enabled).where(ProviderKey.id == _find_key(provider, key_id).id).execute()
+        _end_cooldowns(ProviderKey.id == key_id)
+        actors.record(actor, "provider key set", provider.name, {"key_id": key_id, "enabled": enabled})
+
+    store.configure(job)
+
+
+def remove_key(actor: Actor, name: str, key_id: int) -> None:
+    def job() -> None:
+        provider = providers.find(name)
+        _find_key(provider, key_id).delete_instance()
+        actors.record(actor, "provider key remove", provider.name, {"key_id": key_id})
+
+    store.configure(job)
+
+
+def apply_change(provider: Provider, change: ProviderChange) -> Settings:
+    """Check and save a change, inside a service's `matching.configure`. Returns the details for its audit entry."""
+    before, private_before = _audited(provider), _private(provider)
+    if change.rename is not UNSET:
+        _rename(provider, change.rename)
+    _set_endpoints(provider, change)
+    _set_behaviour(provider, change)
+    _set_secrets(provider, change)
+    provider.save()
+    if change.keys is not UNSET:
+        ProviderKey.delete().where(ProviderKey.provider == provider).execute()
+        _store_keys(provider, change.keys)
+    _end_cooldowns(ProviderKey.provider == provider)  # the change may have removed their cause
+    private = [*audit_details.difference(private_before, _private(provider)), *["keys"] * (change.keys is not UNSET)]
+    return audit_details.difference(before, _audited(provider)) | dict.fromkeys(private, "changed")
+
+
+def checked_format(name: str | None) -> str:
+    """A wire format's name, or "auto"."""
+    return inputs.choice(name or "auto", ("auto", *FORMATS), term("format"))
+
+
+def _audited(provider: Provider) -> Settings:
+    columns = {name: getattr(provider, name) for name in _AUDITED}
+    return {"rename": provider.name, **columns, **audit_details.prices_and_flags(provider)}
+
+
+def _private(provider: Provider) -> Settings:
+    """The settings that may hold a credential. An audit entry says only that they changed."""
+    return {"base_url": provider.base_url, "urls": provider.urls, **providers.private_of(provider)}
+
+
+def _rename(provider: Provider, name: str) -> None:
+    folded = inputs.fold(name)
+    if folded != provider.folded:
+        _refuse_taken(name)
+        PrefixRule.delete().where(PrefixRule.provider == folded).execute()
+        PrefixRule.update(provider=folded).where(PrefixRule.provider == provider.folded).execute()
+    provider.name, provider.folded = inputs.name(name), folded
+
+
+def _set_endpoints(provider: Provider, change: ProviderChange) -> None:
+    # Without a `catalog_why`, the provider is matched to the catalog afresh.
+    if change.preset is not UNSET:
+        provider.preset, provider.catalog_why = _known_preset(change.preset), None
+    if change.base_url is not UNSET:
+        url = change.base_url or (presets.PRESETS[provider.preset].url if provider.preset else "")
+        provider.base_url, provider.catalog_why = _checked_url(url), None
+    if change.format is not UNSET:
+        provider.format = checked_format(change.format)
+    if change.catalog_pin is not UNSET and change.catalog_pin != provider.catalog_pin:
+        provider.catalog_pin = matching.known_entry(change.catalog_pin) if change.catalog_pin else None
+    urls = json.loads(provider.urls)
+    for name, own_url in change.urls.items():
+        urls[inputs.choice(name, FORMATS, term("format in FORMAT=URL"))] = own_url and _checked_url(own_url)
+    provider.urls = json.dumps({wire_format: url for wire_format, url in urls.items() if url})
+
+
+def _set_behaviour(provider: Provider, change: ProviderChange) -> None:
+    if change.enabled is not UNSET:
+        provider.enabled = change.enabled
+    if change.stream_usage is not UNSET:
+        provider.stream_usage = inputs.choice(change.stream_usage, STREAM_USAGE, term("stream usage setting"))
+    for name in _TIMEOUTS:
+        if (seconds := getattr(change, name)) is not UNSET:
+            if not 0 <= (seconds or 0) <= 86_400:
+                raise InputError("A timeout must be from 0 (the default) to 86400 seconds.", code="timeout_range")
+            setattr(provider, name, float(seconds) if seconds else None)
+    provider.prices = price_config.apply(provider.prices, change.prices)
+    provider.flags = flags.apply(provider.flags, change.flags)
+
+
+def _set_secrets(provider: Provider, change: ProviderChange) -> None:
+    """Headers and the proxy's URL may hold credentials, so they are stored encrypted and never echoed."""
+    if not change.headers and change.proxy is UNSET:
+        return
+    private = providers.private_of(provider)
+    for name, value in change.headers.items():
+        if (
+            not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value or ""))
+            or name.lower() in _RESERVED_HEADERS
+        ):
+            raise InputError(
+                "A header must be `Name: value` in ASCII, and none of {reserved}.",
+                code="invalid_header",
+                reserved=", ".join(_RESERVED_HEADERS),
+            )
+        private["headers"][name.lower()] = value or ""
+    private["headers"] = {name: value for name, value in private["headers"].items() if value}
+    if change.proxy is not UNSET:
+        private["proxy"] = inputs.url(change.proxy, term("proxy")) if change.proxy else None
+    provider.private = vault.encrypt(json.dumps(private).encode(), providers.VAULT_PURPOSE)
+
+
+def _checked_url(text: str) -> str:
+    url = inputs.url(text, term("base URL"))
+    if re.search(r"^\w+://[^/]*@|[?&](api[-_]?)?key=", url, re.IGNORECASE):
+        raise InputError(
+            "The URL holds a key or password. Leave it out, and give it as the provider's key.", code="secret_in_url"
+        )
+    return url
+
+
+def _known_preset(name: str | None) -> str | None:
+    preset = presets.named(name or "")
+    if name and not preset:
+        raise InputError("The preset must be one of {known}.", code="unknown_preset", known=", ".join(presets.PRESETS))
+    return preset
+
+
+def _store_keys(provider: Provider, pasted: Sequence[str]) -> int:
+    given = inputs.secrets([_AROUND_KEYS.sub("", text) for text in pasted])
+    if not given:
+        raise InputError("A provider needs a key. If its server takes none, give any word.", code="provider_key_needed")
+    stored = ProviderKey.select().where(ProviderKey.provider == provider)
+    known = {vault.decrypt(key.secret, providers.VAULT_PURPOSE).decode() for key in stored}
+    new = [secret for secret in given if secret not in known]
+    for secret in new:
+        hint = f"...{secret[-4:]}" if len(secret) >= 20 else "..."
+        ProviderKey.create(provider=provider, secret=vault.encrypt(secret.encode(), providers.VAULT_PURPOSE), hint=hint)
+    _reload_cooldowns()  # a new key can get the id of a removed one, whose cooldown the workers still remember
+    return len(new)
+
+
+def _find_key(provider: Provider, key_id: int) -> ProviderKey:
+    key = ProviderKey.get_or_none(ProviderKey.id == key_id, ProviderKey.provider == provider)
+    if key is None:
+        raise NotFoundError(
+            "{name} has no key {id}.",
+            code="no_such_provider_key",
+            hint="`gateway provider show` lists their ids.",
+            name=provider.name,
+            id=key_id,
+        )
+    return key
+
+
+def _end_cooldowns(which_keys: Expression) -> None:
+    KeyRest.delete().where(KeyRest.key.in_(ProviderKey.select(ProviderKey.id).where(which_keys))).execute()
+    _reload_cooldowns()
+
+
+def _reload_cooldowns() -> None:
+    """Make every worker read the cooldowns again."""
+    store.execute("UPDATE versions SET health = health + 1")
+
+
+def _refuse_taken(name: str) -> None:
+    if Provider.select().where(Provider.folded == inputs.fold(name)).exists():
+        raise InputError(
+            "A provider named {name!r} already exists.",
+            code="provider_exists",
+            hint="Change it with `gateway provider set`.",
+            name=name.strip(),
+        )
