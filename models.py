@@ -137,7 +137,7 @@ class ProviderKey(Table):
 
 
 class KeyRest(Table):
-    """A key that is set aside, for one upstream model or, with an empty name, for all."""
+    """A key's cooldown, for one upstream model or, with an empty name, for all."""
 
     id = AutoField()
     key = ForeignKeyField(ProviderKey, on_delete="CASCADE")
@@ -286,6 +286,7 @@ class RequestLog(Counted):
     outcome = TextField()  # ok, failed, cancelled or refused
     status = IntegerField(null=True)
     error = TextField(null=True)
+    error_message = TextField(null=True)  # JSON: the code and parameters of `error`, if the words are our own
     cost = BigIntegerField(default=0)
     estimated = BooleanField(default=False)
     context_window = IntegerField(null=True)

@@ -12,18 +12,20 @@ from typing import Any
 from flask import Flask
 
 from gateway import alerts, console, settings, store
-from gateway.api import account, admin, discovery, generation, health, payment_callbacks, replies
+from gateway.api import account, admin, discovery, health, payment_callbacks, proxy, replies
 from gateway.base import logs, tasks
-from gateway.billing import holds, payments
-from gateway.relay import memos
+from gateway.billing import payments
+from gateway.endpoints import ENDPOINTS
+from gateway.relay import settlement
 from gateway.routing.catalog import refresh
 from gateway.services import first_start
 from gateway.settings import CALLBACK, METRICS, PROXY, Settings
-from gateway.store import connections, opening, vault
+from gateway.store import connections, memos, opening, vault
 from gateway.usage import monitoring, request_log
 
 # Base URLs are pasted with a version or without, and each client then adds its own or does not.
-_API_PATH = re.compile(r"(?:/+(v1(?:beta|alpha)?))*/+((?:chat|messages|responses|models|embeddings|rerank)(?:/.*)?)")
+_API_ROOTS = "|".join(dict.fromkeys(path.split("/")[2] for endpoint in ENDPOINTS for path in endpoint.paths))
+_API_PATH = re.compile(rf"(?:/+(v1(?:beta|alpha)?))*/+((?:{_API_ROOTS})(?:/.*)?)")
 # All that these listeners serve.
 _ONLY = {CALLBACK: ("/pay/",), METRICS: ("/metrics", "/healthz", "/readyz")}
 
@@ -32,7 +34,7 @@ Wsgi = Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]
 
 
 def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Flask:
-    """With `timed_jobs`, the process is a server's worker for the rest of its life."""
+    """Build the application. With `timed_jobs`, the process is a server's worker for the rest of its life."""
     chosen = chosen or settings.load()
     logs.configure(chosen.log_level)
     if timed_jobs:
@@ -47,11 +49,11 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    for area in (generation, discovery, account, admin, payment_callbacks, health):
+    for area in (proxy, discovery, account, admin, payment_callbacks, health):
         app.register_blueprint(area.routes)
     console.install(app, chosen)
     app.register_error_handler(Exception, replies.error)
-    app.wsgi_app = _front(app.wsgi_app, chosen)  # type: ignore[method-assign, assignment]
+    app.wsgi_app = _middleware(app.wsgi_app, chosen)  # type: ignore[method-assign, assignment]
     if timed_jobs:
         _start_timed_jobs(chosen)
         gc.freeze()  # or the collector would search all the loaded code again every few long conversations
@@ -59,8 +61,8 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
 
 def _start_timed_jobs(chosen: Settings) -> None:
-    tasks.repeat(holds.renew_and_expire, chosen.hold_seconds / 3)
-    tasks.repeat(holds.retry_settlements, 1)
+    tasks.repeat(settlement.renew_and_expire, chosen.hold_seconds / 3)
+    tasks.repeat(settlement.retry_settlements, 1)
     tasks.repeat(payments.poll, 5)
     tasks.repeat(alerts.check, 5)
     tasks.repeat(refresh.refresh_if_stale, 600)
@@ -69,7 +71,7 @@ def _start_timed_jobs(chosen: Settings) -> None:
         tasks.repeat(partial(connections.trim_wal, chosen.data_dir), 2)
 
 
-def _front(inner: Wsgi, chosen: Settings) -> Wsgi:
+def _middleware(inner: Wsgi, chosen: Settings) -> Wsgi:
     """What every request gets before Flask sees it: a tidy path, an id, a time limit and its listener's rules."""
 
     def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
@@ -84,7 +86,7 @@ def _front(inner: Wsgi, chosen: Settings) -> Wsgi:
                 elif role and not environ["PATH_INFO"].startswith(_ONLY[role]):
                     start_response("404 Not Found", [("Content-Type", "text/plain"), ("Content-Length", "10")])
                     return [b"Not found\n"]
-        request_id = environ[generation.REQUEST_ID] = request_log.new_id()
+        request_id = environ[proxy.REQUEST_ID] = request_log.new_id()
         logs.request_id.set(request_id)
 
         def start(status: str, headers: list[tuple[str, str]], *more: Any) -> Any:

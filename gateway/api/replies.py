@@ -15,8 +15,8 @@ from gateway.base.errors import InputError, NotFoundError
 from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.translate import CODECS
-from gateway.relay.bill import Bill
 from gateway.relay.exchange import DATABASE_UNAVAILABLE, Exchange
+from gateway.relay.request_record import RequestRecord
 from gateway.store.vault import WrongSecretError
 
 STREAMING = [("Cache-Control", "no-cache, no-transform"), ("X-Accel-Buffering", "no")]
@@ -55,22 +55,22 @@ def as_gateway_error(problem: Exception) -> GatewayError:
             return GatewayError(problem.code, f"This gateway has no route {request.method} {request.path[:200]}.")
         return GatewayError(problem.code or 400, problem.description or problem.name)
     if isinstance(problem, store.DB_ERRORS):
-        log.warning("Database trouble: %r", problem)
+        log.warning("Database error: %r", problem)
         return unavailable(DATABASE_UNAVAILABLE, retry_after=2)
     log.error("A request failed.", exc_info=problem)
     return GatewayError(500, "The gateway failed. Its operator can see why in the log.")
 
 
-def of_exchange(exchange: Exchange, bill: Bill) -> Response:
-    """Waits for the first bytes, since until then the status is open."""
+def of_exchange(exchange: Exchange, record: RequestRecord) -> Response:
+    """The reply to a call to a model. It waits for the first bytes, since until then the status is open."""
     frames = exchange.frames()
     try:
         first = next(frames)
     except GatewayError as problem:
         response = error(problem)
-        response.headers.extend(_what_served(exchange, bill))
+        response.headers.extend(_gateway_headers(record))
         return response
-    headers = _what_served(exchange, bill)
+    headers = _gateway_headers(record)
     if exchange.is_one_piece and len(first) <= _WRITE_BYTES:
         next(frames, None)
         return _Served([first], [("Content-Type", exchange.media_type), ("Content-Length", str(len(first))), *headers])
@@ -103,16 +103,17 @@ def _writes(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]
         data = next(rest, None)
 
 
-def _what_served(exchange: Exchange, bill: Bill) -> list[tuple[str, str]]:
+def _gateway_headers(record: RequestRecord) -> list[tuple[str, str]]:
+    """What served the request, and what was changed on the way."""
     headers = []
-    if bill.route:
-        headers.append(("X-Gateway-Route", bill.route.tier))
-    if bill.target:
-        headers.append(("X-Gateway-Model", _header_text(bill.target.model)))
-    if bill.dropped:
-        headers.append(("X-Gateway-Dropped", _header_text(", ".join(bill.dropped_names()))))
-    if exchange.lowered_limit is not None:
-        headers.append(("X-Gateway-Output-Limit", str(exchange.lowered_limit)))
+    if record.route:
+        headers.append(("X-Gateway-Route", record.route.tier))
+    if record.target:
+        headers.append(("X-Gateway-Model", _header_text(record.target.model)))
+    if dropped := record.dropped():
+        headers.append(("X-Gateway-Dropped", _header_text(", ".join(dropped))))
+    if record.lowered_limit is not None:
+        headers.append(("X-Gateway-Output-Limit", str(record.lowered_limit)))
     return headers
 
 

@@ -10,26 +10,25 @@ from flask import Request
 from gateway.accounts import keys
 from gateway.accounts.keys import Caller
 from gateway.base import tasks
+from gateway.endpoints import ENDPOINTS
 from gateway.protocol.errors import GatewayError
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI
 
 MAX_BODY_BYTES = 50 * 1024 * 1024
 UPLOAD_SECONDS = 300
-_GEMINI_METHODS = (":generateContent", ":streamGenerateContent", ":countTokens")
+# A URL that is not quite right still gets its error in the format that its first part suggests.
+_FORMAT_BY_PATH = {path.split("/")[2]: endpoint.format for endpoint in ENDPOINTS for path in endpoint.paths}
 _TOO_LARGE = f"The request body is larger than {MAX_BODY_BYTES // 2**20} MB."
 
 
 def format_of(request: Request) -> str:
-    """By the path. The model list has one path for three formats, so there the headers decide."""
+    """The wire format in which to answer. The model list has one path for three formats, so there headers decide."""
     path, headers = request.path, request.headers
-    if path.startswith("/v1beta") or path.endswith(_GEMINI_METHODS):
+    first = path.split("/")[2] if path.startswith("/v1/") else ""
+    if path.startswith("/v1beta"):
         return GEMINI
-    if path.startswith("/v1/messages"):
-        return ANTHROPIC
-    if path.startswith("/v1/responses"):
-        return RESPONSES
-    if path.startswith(("/v1/chat", "/v1/embeddings", "/v1/rerank")):
-        return CHAT
+    if first in _FORMAT_BY_PATH and (first != "models" or (request.method == "POST" and ":" in path)):
+        return _FORMAT_BY_PATH[first]
     if "x-goog-api-key" in headers or "key" in request.args:
         return GEMINI
     return ANTHROPIC if "anthropic-version" in headers or "x-api-key" in headers else CHAT
@@ -52,7 +51,7 @@ def caller(request: Request) -> Caller:
 
 
 def body(request: Request) -> bytes:
-    """The body, decoded. Flask's own limit would cut a chunked one short without a word."""
+    """The request's body, decompressed. It has a limit of its own, as Flask's would silently cut a chunked body."""
     length = request.content_length
     if length and length > MAX_BODY_BYTES:
         raise GatewayError(413, _TOO_LARGE)

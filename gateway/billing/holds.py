@@ -1,40 +1,55 @@
-"""Credit set aside while a request runs, and its settlement.
+"""Holds: credit that is reserved while a request runs.
 
 A hold is a lease. Its worker renews it, and any worker releases it once it has expired, so a crash frees the
 credit without anyone having to know which processes are alive.
 """
 
-import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
+from peewee import chunked
 
 from gateway import store
 from gateway.base import parsing
-from gateway.billing import ledger, limits, money, rate_limits
-from gateway.billing.ledger import Charge
+from gateway.base.messages import Message, term
+from gateway.billing import limits, money, rate_limits
 from gateway.billing.limits import Budget, Scope
 from gateway.billing.pricing.prices import MILLION, Prices
+from gateway.billing.rate_limits import owner_of
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import Usage
-from gateway.usage import request_log
-from gateway.usage.request_log import Entry
+from gateway.store import local
 
 MIN_ROOM = 256
 MIN_SHARE = 4096
 _RENEW_BATCH = 500
-_WAIT = "Try again when one has finished."
+_SPEND_LIMITS = {
+    "daily_spend": term("daily spend limit"),
+    "monthly_spend": term("monthly spend limit"),
+    "total_spend": term("total spend limit"),
+}
 _FUNDS = "SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id) FROM users WHERE id = ?"
 _OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? GROUP BY key_id"
 _INSERT = "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
 
-log = logging.getLogger(__name__)
-_open: dict[str, rate_limits.Taken | None] = {}  # this process's holds
-_unsettled: dict[str, Callable[[], object]] = {}  # settlements that the database has not yet taken
+
+class _OpenHolds(dict[str, rate_limits.Taken | None]):
+    """This worker's holds by request id, each with what it took from the rate limits."""
+
+
+class Expired(NamedTuple):
+    request_id: str
+    created_at: float
+    user_id: int
+    key_id: int
+    model: str
 
 
 class HoldRequest(Struct, frozen=True, kw_only=True):
+    """What a request may cost, and whose credit and limits it draws on."""
+
     request_id: str
     user_id: int
     key_id: int
@@ -58,14 +73,19 @@ def place(need: HoldRequest) -> int:
         limit = affordable_limit(need, budgets)
         for scope, count, _ in running:
             if (most := scope.limits.open_requests) and count >= most:
-                message = f"This {scope.kind} may have {most:,} requests open at once. {_WAIT}"
+                message = Message(
+                    "This {owner} may have {most:,} requests open at once. Try again when one has finished.",
+                    code="too_many_open",
+                    owner=owner_of(scope),
+                    most=most,
+                )
                 raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2)
         taken = rate_limits.take(need.scopes, need.prompt, now) if need.scopes else None
         amount = min(_cost(need, limit), money.MAX_DOLLARS * money.NANO)
         store.execute(_INSERT, (need.request_id, need.user_id, need.key_id, need.model, amount, now, _expiry(now)))
         return limit, taken
 
-    limit, _open[need.request_id] = store.write(job, durable=False)
+    limit, local.instance(_OpenHolds)[need.request_id] = store.write(job, durable=False)
     return limit
 
 
@@ -73,11 +93,11 @@ def funds(user_id: int) -> tuple[int, int]:
     """The balance, and how much of it open requests hold."""
     for balance, held in store.rows(_FUNDS, (user_id,)):
         return balance, int(held)
-    raise GatewayError(401, "This account has been removed.")
+    raise GatewayError(401, Message("This account has been removed.", code="account_removed"))
 
 
 def affordable_limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
-    """A request takes at most a quarter of what is free, so that an agent's parallel requests all find room."""
+    """The output limit to hold for. It takes at most a quarter of what is free, so that parallel requests fit."""
     if not budgets:
         return need.asked
     least = min(MIN_ROOM, need.asked)
@@ -87,68 +107,46 @@ def affordable_limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
         return min(need.asked, room, max(room // 4, MIN_SHARE))
     if spent := [budget for budget in budgets if _room(need, budget.left) < least]:
         raise _spent(max(spent, key=lambda budget: budget.resets_at or float("inf")), _cost(need, least))
-    what = f"What is left of this {_name(tightest)}" if tightest.scope else "Your credit"
-    raise GatewayError(429, f"{what} is held by requests that are still running. {_WAIT}", retry_after=2)
+    raise GatewayError(429, _all_held(tightest), retry_after=2)
 
 
-def settle(entry: Entry, charge: Charge | None, also: Callable[[], object] | None = None) -> None:
-    """Release the hold, charge and log, in one transaction. Doing it again changes nothing."""
-
-    def job() -> None:
-        was_held = store.execute("DELETE FROM holds WHERE id = ?", (entry.id,))
-        if not was_held and not store.rows("SELECT 1 FROM users WHERE id = ?", (entry.user_id,)):
-            return  # removed meanwhile, which an account with no hold and no entry can be
-        if charge and not ledger.post(entry.user_id, -charge.cost, "usage", f"request:{entry.id}", charge=charge):
-            return
-        # With the hold gone, the lease ran out and was logged as lost. A charge corrects that.
-        request_log.record(entry, charge, replace=bool(charge) and not was_held)
-        if (was_held or charge) and (taken := _open.get(entry.id)):
-            rate_limits.correct(taken, charge.usage if charge else Usage())
-        if also:
-            also()
-
-    store.write(job, durable=charge is not None, alone=_open.keys() <= {entry.id})
-    _open.pop(entry.id, None)
+def release(request_id: str) -> bool:
+    """Delete a hold. False if it had expired. Call inside a write, and call `stop_renewing` once that is committed."""
+    return bool(store.execute("DELETE FROM holds WHERE id = ?", (request_id,)))
 
 
-def settle_later(entry: Entry, charge: Charge | None, also: Callable[[], object] | None = None) -> None:
-    """For when the database refuses the write: `retry_settlements` tries until it is taken."""
-    _unsettled[entry.id] = lambda: settle(entry, charge, also)
+def stop_renewing(request_id: str) -> None:
+    local.instance(_OpenHolds).pop(request_id, None)
 
 
-def retry_settlements() -> None:
-    for request_id, attempt in list(_unsettled.items()):
-        try:
-            attempt()
-        except store.DB_ERRORS:
-            _unsettled[request_id] = _unsettled.pop(request_id)  # to the back, so that it holds up no other
-            raise
-        except Exception:
-            log.exception("Request %s cannot be settled; its hold will expire.", request_id)
-            _open.pop(request_id, None)
-        _unsettled.pop(request_id, None)
+def correct_rates(request_id: str, usage: Usage) -> None:
+    """Count a request's true usage in the rate limits, in place of its estimate. Call inside a write."""
+    if taken := local.instance(_OpenHolds).get(request_id):
+        rate_limits.correct(taken, usage)
 
 
-def renew_and_expire() -> None:
-    """Renew this process's leases and release everyone's expired ones. Runs each third of a lease."""
-    mine = list(_open)
-    if mine or store.rows("SELECT 1 FROM holds WHERE expires_at < ? LIMIT 1", (time.time(),)):
-        store.write(lambda: _renew_and_release(mine), durable=False)
+def is_alone(request_id: str) -> bool:
+    """Whether this worker has no other request open."""
+    return local.instance(_OpenHolds).keys() <= {request_id}
 
 
-def _renew_and_release(mine: list[str]) -> None:
-    now = time.time()
-    for start in range(0, len(mine), _RENEW_BATCH):
-        batch = mine[start : start + _RENEW_BATCH]
-        store.execute(
-            f"UPDATE holds SET expires_at = ? WHERE id IN ({', '.join('?' * len(batch))})", (_expiry(now), *batch)
-        )
-    for request_id, user_id, key_id, model, began in store.rows(
-        "SELECT id, user_id, key_id, model, created_at FROM holds WHERE expires_at < ?", (now,)
-    ):
-        store.execute("DELETE FROM holds WHERE id = ?", (request_id,))
-        lost = "The worker stopped before the request ended."
-        request_log.record(Entry(request_id, began, user_id, key_id, model, "failed", error=lost, billed_model=model))
+def need_attention() -> bool:
+    """Whether there is a hold to renew or to release."""
+    expired = "SELECT 1 FROM holds WHERE expires_at < ? LIMIT 1"
+    return bool(local.instance(_OpenHolds) or store.rows(expired, (time.time(),)))
+
+
+def renew() -> None:
+    """Extend the leases of this worker's holds. Call inside a write."""
+    for batch in chunked(list(local.instance(_OpenHolds)), _RENEW_BATCH):
+        slots = ", ".join("?" * len(batch))
+        store.execute(f"UPDATE holds SET expires_at = ? WHERE id IN ({slots})", (_expiry(time.time()), *batch))
+
+
+def release_expired() -> list[Expired]:
+    """Delete the holds of every worker whose leases have run out. Call inside a write."""
+    query = "DELETE FROM holds WHERE expires_at < ? RETURNING id, created_at, user_id, key_id, model"
+    return [Expired(*row) for row in store.rows(query, (time.time(),))]
 
 
 def _running(need: HoldRequest) -> list[tuple[Scope, int, int]]:
@@ -160,23 +158,51 @@ def _running(need: HoldRequest) -> list[tuple[Scope, int, int]]:
     return found
 
 
-def _name(budget: Budget) -> str:
+def _limit_name(budget: Budget) -> Message:
     assert budget.scope
     cap = money.show(getattr(budget.scope.limits, budget.name))
-    return f"{budget.scope.kind}'s {budget.name.replace('_', ' ')} limit of ${cap}"
+    names = {"owner": owner_of(budget.scope), "limit": _SPEND_LIMITS[budget.name]}
+    return Message("{owner}'s {limit} of ${cap}", code="spend_limit", cap=cap, **names)
+
+
+def _all_held(budget: Budget) -> Message:
+    if budget.scope is None:
+        return Message(
+            "Your credit is held by requests that are still running. Try again when one has finished.",
+            code="credit_held",
+        )
+    return Message(
+        "What is left of this {limit} is held by requests that are still running. Try again when one has finished.",
+        code="limit_held",
+        limit=_limit_name(budget),
+    )
 
 
 def _spent(budget: Budget, needed: int) -> GatewayError:
-    """Always 402, which stops a client. Some would sleep on a 429 until the limit resets."""
-    needs = f"this request needs at least ${money.show(needed)}"
+    """The refusal for a budget that is too low. It is a 402, since some clients would sleep on a 429 until a reset."""
     if budget.scope is None:
-        balance = money.show(budget.left)
-        return GatewayError(402, f"Not enough credit: the balance is ${balance} and {needs}. Add credit to go on.")
-    message = f"This {_name(budget)} has ${money.show(max(budget.left, 0))} left, and {needs}."
+        message = Message(
+            "Not enough credit: the balance is ${balance} and this request needs at least ${needed}. "
+            "Add credit to go on.",
+            code="not_enough_credit",
+            balance=money.show(budget.left),
+            needed=money.show(needed),
+        )
+        return GatewayError(402, message)
     if budget.resets_at is None or needed > getattr(budget.scope.limits, budget.name):
-        return GatewayError(402, f"{message} Have the limit raised to go on.")
-    wait = budget.resets_at - time.time()
-    return GatewayError(402, f"{message} It resets at {parsing.timestamp(budget.resets_at)}.", retry_after=wait)
+        remedy, wait = Message("Have the limit raised to go on.", code="raise_limit"), None
+    else:
+        remedy = Message("It resets at {time}.", code="limit_resets", time=parsing.timestamp(budget.resets_at))
+        wait = budget.resets_at - time.time()
+    message = Message(
+        "This {limit} has ${left} left, and this request needs at least ${needed}. {remedy}",
+        code="limit_spent",
+        limit=_limit_name(budget),
+        left=money.show(max(budget.left, 0)),
+        needed=money.show(needed),
+        remedy=remedy,
+    )
+    return GatewayError(402, message, retry_after=wait)
 
 
 def _expiry(now: float) -> float:

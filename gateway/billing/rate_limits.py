@@ -1,4 +1,4 @@
-"""Requests and tokens in the last minute, for all workers at once. Call these inside a write.
+"""Limits on requests and tokens a minute, for all workers at once. Call these inside a write.
 
 The window slides. Traffic is kept by the second, so a check reads at most 61 rows however high the limit is.
 """
@@ -8,6 +8,7 @@ import time
 from msgspec import Struct
 
 from gateway import store
+from gateway.base.messages import Message, term
 from gateway.billing.limits import Scope
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import Usage
@@ -33,14 +34,14 @@ def take(scopes: tuple[Scope, ...], tokens: int, now: float) -> Taken | None:
     if refusals := [refusal for scope in rated for refusal in _refusals(scope, tokens, now)]:
         raise max(refusals, key=lambda refusal: refusal.retry_after or 0)
     for scope in rated:
-        store.execute("DELETE FROM rates WHERE owner = ? AND until <= ?", (_owner(scope), now))
-        store.execute(_ADD, (_owner(scope), int(now), now + MINUTE, 1, tokens))
-    owners = tuple(_owner(scope) for scope in rated if scope.limits.tokens_per_minute)
+        store.execute("DELETE FROM rates WHERE owner = ? AND until <= ?", (_row_name(scope), now))
+        store.execute(_ADD, (_row_name(scope), int(now), now + MINUTE, 1, tokens))
+    owners = tuple(_row_name(scope) for scope in rated if scope.limits.tokens_per_minute)
     return Taken(owners, int(now), tokens) if owners else None
 
 
 def correct(taken: Taken, usage: Usage) -> None:
-    """The true prompt replaces the estimate, and the output counts from now."""
+    """Replace a request's estimated prompt with the true one, and count its output from now."""
     now = time.time()
     for owner in taken.owners:
         store.execute(
@@ -51,7 +52,12 @@ def correct(taken: Taken, usage: Usage) -> None:
             store.execute(_ADD, (owner, int(now), now + MINUTE, 0, usage.output))
 
 
-def _owner(scope: Scope) -> str:
+def owner_of(scope: Scope) -> Message:
+    """What a message calls the holder of a limit."""
+    return term("key") if scope.kind == "key" else term("account")
+
+
+def _row_name(scope: Scope) -> str:
     return f"{scope.kind}:{scope.id}"
 
 
@@ -60,20 +66,32 @@ def _refusals(scope: Scope, tokens: int, now: float) -> list[GatewayError]:
     if limits.tokens_per_minute and tokens > limits.tokens_per_minute:
         raise GatewayError(
             400,
-            f"This prompt has about {tokens:,} tokens, more than this {scope.kind}'s limit of "
-            f"{limits.tokens_per_minute:,} tokens per minute. Send a shorter one.",
+            Message(
+                "This prompt has about {tokens:,} tokens, more than this {owner}'s limit of "
+                "{most:,} tokens per minute. Send a shorter one.",
+                code="prompt_above_rate_limit",
+                tokens=tokens,
+                owner=owner_of(scope),
+                most=limits.tokens_per_minute,
+            ),
             code="request_too_large",
         )
-    recent = store.rows(_RECENT, (_owner(scope), now))
+    recent = store.rows(_RECENT, (_row_name(scope), now))
     for column, what, most, total in (
-        (1, "requests", limits.requests_per_minute, 1),
-        (2, "tokens", limits.tokens_per_minute, tokens),
+        (1, term("requests"), limits.requests_per_minute, 1),
+        (2, term("tokens"), limits.tokens_per_minute, tokens),
     ):
         # Going back in time, the second that takes the total over the limit is the one that must pass.
         for row in recent if most else ():
             total += row[column]
             if total > most:
-                message = f"This {scope.kind} has reached its limit of {most:,} {what} per minute. Try again shortly."
+                message = Message(
+                    "This {owner} has reached its limit of {most:,} {what} per minute. Try again shortly.",
+                    code="rate_limit_reached",
+                    owner=owner_of(scope),
+                    most=most,
+                    what=what,
+                )
                 refusals.append(GatewayError(429, message, code="rate_limit_exceeded", retry_after=row[0] - now))
                 break
     return refusals

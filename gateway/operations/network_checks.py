@@ -17,7 +17,8 @@ from gateway.routing import targets
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Upstream
 from gateway.settings import Settings
-from gateway.upstreams import transport, urls
+from gateway.upstreams import model_list, transport, urls
+from gateway.upstreams.adapter import UpstreamCall
 
 SECONDS = 15
 _TUNNEL = (
@@ -48,11 +49,12 @@ def provider(upstream: Upstream) -> Finding:
         return warn(check, "It has no enabled key.", "Add or enable one, or disable the provider.")
     wire_format = targets.choose_format(upstream, "", None, None)[0]
     root = targets.choose_root(upstream, wire_format, None)[0] or urls.root(upstream.base_url, wire_format)
-    headers = transport.headers_for(upstream, upstream.keys[0], wire_format, None)
+    call = UpstreamCall(operation=model_list.OPERATION, format=wire_format, root=root)
+    request = upstream.adapter.assemble(upstream, upstream.keys[0].secret, call)
     try:
-        transport.send(upstream, urls.join(root, "/models"), headers, None, SECONDS).close()
+        transport.send(upstream, request.url, request.headers, None, SECONDS).close()
     except UpstreamError as error:
-        said = transport.redact(error.message, upstream)[:200]
+        said = transport.redact(error.message, upstream, [key.secret for key in upstream.keys])[:200]
         if not error.status or error.status < 400:
             advice = "Check its base URL. If this region cannot reach it, give it a --proxy."
             return fail(check, f"It cannot be reached: {said}.", advice)

@@ -146,6 +146,8 @@ class Codec(Struct, frozen=True, kw_only=True):
     inputs: tuple[str, ...]  # kinds of media that the format carries inline
     linked_inputs: tuple[str, ...]  # kinds of media that it carries by URL
     choices_param: str = "n"  # the field that asks for several answers, as errors name it
+    tier_field: str = "service_tier"  # the field that asks for a service tier, as errors name it
+    usage_options: tuple[str, ...] = ()  # the fields that ask for a stream's usage, which some hosts refuse
     min_limit: int = 1  # the smallest output limit that it accepts
     needs_limit: bool = False  # whether a request must state an output limit
     opens_with_user: bool = False  # whether the first message must be the user's

@@ -1,1 +1,1 @@
-"""One request's life: admission, upstream attempts, pings and settlement."""
+"""The pipeline that every call to a model takes: admission, attempts, failover, pings, metering and settlement."""

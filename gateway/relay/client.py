@@ -1,4 +1,4 @@
-"""The caller's connection, as far as an exchange needs to know it."""
+"""The client's connection, watched so that a request learns at once when its client leaves."""
 
 import socket
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "x-session-id")
 
 
 class Client:
-    """A server notices a departure only when a write fails, which in a silence is too late."""
+    """One request's client. Unwatched, a departure shows only when a write fails, which in a silence is too late."""
 
     def __init__(self, headers: Mapping[str, str], connection: socket.socket | None) -> None:
         self.headers = headers
@@ -37,7 +37,7 @@ class Client:
             watcher.close()
 
     def _readable(self, connection: socket.socket) -> None:
-        """Either the end of the connection, or a pipelined request, which stays unread."""
+        """Find out whether the connection has ended, or holds a pipelined request, which stays unread."""
         self._watcher.stop()
         try:
             self.gone = not connection.recv(1, socket.MSG_PEEK)

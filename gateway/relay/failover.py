@@ -3,11 +3,12 @@
 import time
 from collections import Counter
 
+from gateway.base.messages import Message
 from gateway.protocol.errors import OVERFLOW, OVERLOADED, GatewayError, unavailable
 from gateway.protocol.failures import UpstreamError
 from gateway.routing import key_pool
 from gateway.routing.key_pool import Candidate
-from gateway.routing.targets import Target
+from gateway.routing.targets import Target, Upstream
 from gateway.upstreams import transport
 
 MAX_ATTEMPTS = 8
@@ -17,15 +18,17 @@ _CLIENTS_FAULT = ("bad_request", "stale_state", "overflow", "too_large")
 
 
 class Failover:
+    """The candidates that one request has left, in the order in which to try them."""
+
     def __init__(self, candidates: list[Candidate], model: str) -> None:
         self._model = model
-        self._rests = {candidate.name: (candidate.target, candidate.rest) for candidate in candidates if candidate.rest}
-        self._left = [candidate for candidate in candidates if candidate.rest is None]
-        # A rest of our own choosing is a guess, and trying such a key beats a certain refusal. An outage may well be
-        # over, so those keys follow the ready ones. Of the rest, one is tried if no key at all is ready.
-        guessed = [candidate for candidate in candidates if candidate.rest and not candidate.rest.firm]
-        guessed.sort(key=lambda candidate: self._rests[candidate.name][1].until)
-        outages = [candidate for candidate in guessed if self._rests[candidate.name][1].reason == "server"]
+        self._cooling = {one.name: (one.target, one.cooldown) for one in candidates if one.cooldown}
+        self._left = [one for one in candidates if one.cooldown is None]
+        # A cooldown of our own choosing is a guess, and trying such a key beats a certain refusal. An outage may well
+        # be over, so those keys follow the ready ones. Of the others, one is tried if no key at all is ready.
+        guessed = [one for one in candidates if one.cooldown and not one.cooldown.from_retry_after]
+        guessed.sort(key=lambda one: self._cooling[one.name][1].until)
+        outages = [one for one in guessed if self._cooling[one.name][1].reason == "server"]
         self._left += outages or ([] if self._left else guessed[:1])
         self._errors: list[UpstreamError] = []
         self._faults: Counter[Target] = Counter()
@@ -33,27 +36,27 @@ class Failover:
         self._unfit: GatewayError | None = None
 
     def next(self) -> Candidate:
-        """Raises the error for the client when nothing is left to try."""
+        """The candidate to try now. Raises the error for the client when nothing is left."""
         if not self._left or len(self._errors) >= MAX_ATTEMPTS:
-            raise self._verdict()
+            raise self._final_error()
         candidate = self._left.pop(0)
-        self._rests.pop(candidate.name, None)
+        self._cooling.pop(candidate.name, None)
         return candidate
 
     def unfit(self, target: Target, error: GatewayError) -> None:
-        """The request cannot be translated for this target. Another may take it."""
+        """Pass over a target for which the request cannot be translated. Another may take it."""
         self._unfit = self._unfit or error
-        self._rests = {name: found for name, found in self._rests.items() if found[0] is not target}
+        self._cooling = {name: found for name, found in self._cooling.items() if found[0] is not target}
         self._skip(target)
 
     def failed(self, candidate: Candidate, error: UpstreamError, seconds: float) -> None:
-        """Raises if another key would fail in the same way."""
+        """Take account of a failure that took so long to come. Raises if any other key would fail in the same way."""
         if error.kind in _CLIENTS_FAULT:
             raise for_client(error, self._model)
         self._errors.append(error)
-        if rest := key_pool.start_cooldown(candidate, error, seconds):
-            self._rests[candidate.name] = candidate.target, rest
-            self._left = [c for c in self._left if c.key.id != candidate.key.id or not key_pool.covers(rest, c)]
+        if cooldown := key_pool.start_cooldown(candidate, error, seconds):
+            self._cooling[candidate.name] = candidate.target, cooldown
+            self._left = [c for c in self._left if c.key.id != candidate.key.id or not key_pool.applies_to(cooldown, c)]
         target = candidate.target
         self._faults[target] += error.kind == "server"
         self._slow_faults[target] += error.kind == "server" and seconds >= key_pool.SLOW_SECONDS
@@ -70,49 +73,65 @@ class Failover:
     def _skip(self, target: Target) -> None:
         self._left = [candidate for candidate in self._left if candidate.target is not target]
 
-    def _verdict(self) -> GatewayError:
-        if self._unfit and not self._errors and not self._rests:
+    def _final_error(self) -> GatewayError:
+        if self._unfit and not self._errors and not self._cooling:
             return self._unfit
         if outages := [error for error in self._errors if error.kind == "server"]:
             return for_client(outages[-1], self._model)
-        if waits := [rest.until - time.time() for _, rest in self._rests.values() if rest.reason == "rate_limit"]:
+        if waits := [one.until - time.time() for _, one in self._cooling.values() if one.reason == "rate_limit"]:
             return _rate_limited(self._model, 1 if self._left else min(waits))
         if self._errors and all(error.kind == "no_model" for error in self._errors):
             return for_client(self._errors[-1], self._model)
         return _no_key(self._model)
 
 
-def clean(error: UpstreamError, target: Target) -> None:
-    """Take secrets out of an error before it is stored or shown."""
-    error.message = transport.redact(error.message, target.upstream)
-    error.code = error.code and transport.redact(error.code, target.upstream)
-    error.param = error.param and transport.redact(error.param, target.upstream)
+def redact(error: UpstreamError, upstream: Upstream) -> None:
+    """Take a provider's secrets out of its error, before that is stored or shown."""
+    secrets = [key.secret for key in upstream.keys]
+    error.message = transport.redact(error.message, upstream, secrets)
+    error.code = error.code and transport.redact(error.code, upstream, secrets)
+    error.param = error.param and transport.redact(error.param, upstream, secrets)
 
 
 def for_client(error: UpstreamError, model: str) -> GatewayError:
-    """Trouble with the operator's key or balance is never passed on in the vendor's words."""
+    """What the client is told of an upstream's error. Trouble with the operator's key or balance is never quoted."""
     match error.kind:
         case "bad_request" | "stale_state":
             return GatewayError(400, error.message, code=error.code, param=error.param)
         case "overflow":
             return GatewayError(400, error.message, code=OVERFLOW, param=error.param)
         case "too_large":
-            return GatewayError(413, f"The request is too large for the provider of {model}.")
+            text = Message("The request is too large for the provider of {model}.", code="too_large", model=model)
+            return GatewayError(413, text)
         case "rate_limit":
-            return _rate_limited(model, error.retry_after or key_pool.RESTS["rate_limit"][0])
+            return _rate_limited(model, error.retry_after or key_pool.COOLDOWNS["rate_limit"][0])
         case "no_model":
-            message = f"The provider of {model} does not know it: {error.message}"
-            return GatewayError(404, message, code="model_not_found", param="model")
+            text = Message(
+                "The provider of {model} does not know it: {why}",
+                code="unknown_upstream",
+                model=model,
+                why=error.message,
+            )
+            return GatewayError(404, text, code="model_not_found", param="model")
         case "server":
             busy = error.status == 529 or "overloaded" in error.message.lower()
-            message = f"The provider of {model} failed: {error.message}"
-            return unavailable(message, code=OVERLOADED if busy else None, retry_after=error.retry_after)
+            text = Message(
+                "The provider of {model} failed: {why}", code="provider_failed", model=model, why=error.message
+            )
+            return unavailable(text, code=OVERLOADED if busy else None, retry_after=error.retry_after)
     return _no_key(model)
 
 
 def _rate_limited(model: str, wait: float) -> GatewayError:
-    return GatewayError(429, f"The provider of {model} has reached its rate limit.", retry_after=wait)
+    text = Message("The provider of {model} has reached its rate limit.", code="provider_rate_limited", model=model)
+    return GatewayError(429, text, retry_after=wait)
 
 
 def _no_key(model: str) -> GatewayError:
-    return unavailable(f"No provider can serve {model} at the moment. The gateway's operator can see why.")
+    return unavailable(
+        Message(
+            "No provider can serve {model} at the moment. The gateway's operator can see why.",
+            code="no_key",
+            model=model,
+        )
+    )

@@ -1,46 +1,61 @@
 """Calls that an operator asks for: testing a provider's keys, and listing its models."""
 
 import time
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
-from urllib.parse import quote
-
-import msgspec
+from typing import TypedDict
 
 from gateway.base import inputs, tasks
 from gateway.base.errors import InputError
-from gateway.protocol import wire
-from gateway.protocol.destination import Destination
+from gateway.base.messages import Message
+from gateway.endpoints import BY_KIND
+from gateway.endpoints.base import MALFORMED
 from gateway.protocol.failures import UpstreamError
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.relay import failover, orders, vectors
-from gateway.relay.attempt import MALFORMED, Attempt
-from gateway.relay.feed import Feed
-from gateway.routing import describe, key_pool, mappings, providers, targets
+from gateway.protocol.types import CHAT
+from gateway.relay import attempts, failover
+from gateway.routing import key_pool, providers, targets
 from gateway.routing.key_pool import Candidate
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
-from gateway.upstreams import transport, urls
+from gateway.upstreams import model_list, urls
+from gateway.upstreams.adapter import UpstreamCall
 
 WAIT_SECONDS = 60
-_MAX_PAGES = 20
 _ADVICE = {
-    "bad_key": "The vendor refuses this key. Check it, and that it belongs to this host.",
-    "no_quota": "The account has no credit or quota left at the vendor.",
-    "rate_limit": "The key works, but is rate-limited at the moment.",
-    "no_model": "The vendor has no such model or path. Check the upstream model, the base URL and the format.",
-    "server": "Check the base URL, the format and any proxy, or wait if the vendor is down.",
+    "bad_key": Message("The vendor refuses this key. Check it, and that it belongs to this host.", code="test_bad_key"),
+    "no_quota": Message("The account has no credit or quota left at the vendor.", code="test_no_quota"),
+    "rate_limit": Message("The key works, but is rate-limited at the moment.", code="test_rate_limit"),
+    "no_model": Message(
+        "The vendor has no such model or path. Check the upstream model, the base URL and the format.",
+        code="test_no_model",
+    ),
+    "server": Message(
+        "Check the base URL, the format and any proxy, or wait if the vendor is down.", code="test_server"
+    ),
 }
+_REFUSED = Message("The vendor refuses the request. Check the model's format and flags.", code="test_refused")
+_NO_USAGE = Message("It reports no usage, so charges are estimates.", code="test_no_usage")
 
 
-def test(name: str, model: str | None = None) -> list[dict[str, Any]]:
-    """One small real call with each enabled key. A key that works is brought back at once."""
+class KeyTest(TypedDict):
+    key: int
+    hint: str
+    model: str
+    format: str
+    url: str
+    ms: int
+    ok: bool
+    problem: str | None
+    advice: str | None
+
+
+def test(name: str, model: str | None = None) -> list[KeyTest]:
+    """Make one small real call with each enabled key. A key that works ends its cooldown at once."""
     table = tasks.offload(RoutingTable)
     upstream = _with_keys(table, name)
     target = _sample(table, upstream, model)
     if not target.root:
-        raise InputError(f"{target.model} cannot be served: {target.why['url']}.")
+        raise InputError(
+            "{model} cannot be served: {why}.", code="no_endpoint", model=target.model, why=target.why["url"]
+        )
     return [_test_key(Candidate(target, key, None)) for key in upstream.keys]
 
 
@@ -56,10 +71,11 @@ def list_models(name: str) -> list[str]:
     places.pop("", None)
     problems: dict[str, str] = {}
     for root, wire_format in places.items():
-        url = urls.join(root, "/models")
+        call = UpstreamCall(operation=model_list.OPERATION, format=wire_format, root=root)
+        url = upstream.adapter.url(call)
         for key in upstream.keys[: failover.MAX_ATTEMPTS]:
             try:
-                if ids := _pages(upstream, root, transport.headers_for(upstream, key, wire_format, None), wire_format):
+                if ids := model_list.fetch(upstream.adapter, upstream, key.secret, call, WAIT_SECONDS):
                     return ids
                 problems[url] = "the list is empty"
             except UpstreamError as error:
@@ -70,18 +86,15 @@ def list_models(name: str) -> list[str]:
                 problems[url] = "its answer is not a list of models"
                 break
     tried = "; ".join(f"at {url}: {problem}" for url, problem in problems.items())
-    raise InputError(f"{upstream.name} did not list its models {tried}")
-
-
-def import_models(name: str, ids: Sequence[str]) -> list[str]:
-    """Add mappings under these upstream ids. Returns those added: not taken names, or kinds that are not served."""
-    return mappings.add_listed(name, ids)
+    raise InputError(
+        "{provider} did not list its models {tried}", code="models_not_listed", provider=upstream.name, tried=tried
+    )
 
 
 def _with_keys(table: RoutingTable, name: str) -> Upstream:
     upstream = table.upstreams[providers.find(name).id]
     if not upstream.keys:
-        raise InputError(f"{upstream.name} has no enabled key.")
+        raise InputError("{provider} has no enabled key.", code="no_enabled_key", provider=upstream.name)
     return upstream
 
 
@@ -96,10 +109,17 @@ def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> Targe
     try:
         model = model or min(list_models(upstream.name), key=lambda name: _kind(upstream, name) != "chat")
     except InputError as error:
-        raise InputError(f"{error}\nTo make a call without that list, name a model with --model.") from None
+        hint = "\nTo make a call without that list, name a model with --model."
+        raise InputError("{why}", code="no_model_to_test", hint=hint, why=error.message) from None
     kind = _kind(upstream, model)
     if kind not in targets.KINDS:
-        raise InputError(f"{model} is a model for {kind}, which the gateway does not serve. Name another with --model.")
+        raise InputError(
+            "{model} is a model for {kind}, which the gateway does not serve.",
+            code="test_kind_not_served",
+            hint="Name another with --model.",
+            model=model,
+            kind=kind,
+        )
     return table.unmapped(upstream, model, kind)
 
 
@@ -108,66 +128,29 @@ def _kind(upstream: Upstream, model: str) -> str:
     return targets.guess_kind(listing.kind if listing else None, model)
 
 
-def _test_key(candidate: Candidate) -> dict[str, Any]:
-    target, began = candidate.target, time.monotonic()
-    attempt = _call(candidate)
-    url = describe.url_of(target)
-    result = {"key": candidate.key.id, "hint": candidate.key.hint, "model": target.model, "format": target.format}
-    outcome = {**result, "url": url, "ms": int((time.monotonic() - began) * 1000), "ok": attempt.complete}
+def _test_key(candidate: Candidate) -> KeyTest:
+    target = candidate.target
+    attempt = attempts.run_once(BY_KIND[target.kind].sample(target.format), candidate, WAIT_SECONDS)
+    elapsed_ms = int((time.monotonic() - attempt.began) * 1000)
     if error := attempt.error:
-        advice = _ADVICE.get(error.kind, "The vendor refuses the request. Check the model's format and flags.")
-        return outcome | {"problem": _problem(error, target.upstream), "advice": advice}
-    key_pool.restore(candidate)
-    counted = attempt.reader.reported().prompt_known
-    return outcome | {"problem": None, "advice": None if counted else "It reports no usage, so charges are estimates."}
+        advice: str | None = _ADVICE.get(error.kind, _REFUSED)
+    else:
+        key_pool.end_cooldown(candidate)
+        advice = _NO_USAGE if attempt.reader.measure().estimated else None
+    return KeyTest(
+        key=candidate.key.id,
+        hint=candidate.key.hint,
+        model=target.model,
+        format=target.format,
+        url=target.url(),
+        ms=elapsed_ms,
+        ok=attempt.complete,
+        problem=_problem(error, target.upstream) if error else None,
+        advice=advice,
+    )
 
 
 def _problem(error: UpstreamError, upstream: Upstream) -> str:
-    message, status = transport.redact(error.message, upstream)[:300], f"HTTP {error.status}"
+    failover.redact(error, upstream)
+    message, status = error.message[:300], f"HTTP {error.status}"
     return f"{status}: {message}" if error.status and message != status else message
-
-
-def _call(candidate: Candidate) -> Attempt:
-    target, kind = candidate.target, candidate.target.kind
-    if kind == "chat":
-        # Asked in another format than the upstream's, so that its profile shapes the whole request.
-        asked_as = ANTHROPIC if target.format != ANTHROPIC else RESPONSES
-        hello = [{"role": "user", "content": "Say OK."}]
-        body = {"model": "test", "messages": hello, "max_tokens": 16, "input": hello, "max_output_tokens": 16}
-        order = orders.generation(asked_as, body, body.copy)
-    else:
-        given = {"input": "OK"} if kind == "embedding" else {"query": "OK", "documents": ["OK"]}
-        order = vectors.order(kind, {"model": "test", **given})
-    to = Destination(format=target.format, model=target.model, issuer=target.issuer, profile=target.profile)
-    prepared, wake = order.prepare(to, {}, "test"), tasks.event()
-    headers = transport.headers_for(target.upstream, candidate.key, target.format, None)
-    url, data = describe.url_of(target), wire.dumps(prepared.body)
-    feed = Feed(partial(transport.send, target.upstream, url, headers, data, WAIT_SECONDS), wake)
-    attempt = Attempt(candidate, prepared, feed, stream=False, relay=False)
-    while not (attempt.complete or attempt.error):
-        wake.wait(1)
-        wake.clear()
-        attempt.advance()
-        if not attempt.complete and time.monotonic() > attempt.began + WAIT_SECONDS:
-            attempt.error = attempt.error or UpstreamError("server", f"it did not answer within {WAIT_SECONDS} s")
-    feed.close()
-    return attempt
-
-
-def _pages(upstream: Upstream, root: str, headers: dict[str, str], wire_format: str) -> list[str]:
-    ids: list[str] = []
-    query = ""
-    for _ in range(_MAX_PAGES):
-        url = urls.join(root, "/models", query)
-        page = wire.loads(transport.fetch(upstream, url, headers, None, WAIT_SECONDS))
-        page = {"data": page} if isinstance(page, list) else page
-        entries = msgspec.convert(page["data"] if "data" in page else page["models"], list)
-        names = ((entry.get("id") or entry.get("name")) if isinstance(entry, dict) else entry for entry in entries)
-        ids += [name.strip().removeprefix("models/") for name in names if isinstance(name, str)]
-        if wire_format == GEMINI and page.get("nextPageToken"):
-            query = f"pageToken={quote(page['nextPageToken'], safe='')}"
-        elif wire_format != CHAT and page.get("has_more") and page.get("last_id"):
-            query = f"after_id={quote(page['last_id'], safe='')}"
-        else:
-            break
-    return [model for model in dict.fromkeys(ids) if 0 < len(model) <= inputs.MAX_NAME and model.isprintable()]

@@ -1,4 +1,4 @@
-"""Which key of which target to try next, and which keys are set aside."""
+"""Which key of which target to try next, and which keys are cooling down after a failure."""
 
 import hashlib
 import logging
@@ -6,17 +6,18 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gateway import store
 from gateway.protocol.failures import UpstreamError
 from gateway.routing.targets import Key, Target
+from gateway.store import local
 
-# How long a key rests when the vendor does not say, and whether that is for every model.
-RESTS = {"bad_key": (600, True), "no_quota": (600, True), "rate_limit": (10, False), "no_model": (300, False)}
-MAX_REST = 24 * 3600
-# A quick failure costs the next request little, so only an outage that keeps requests waiting earns a rest.
-SLOW_SECONDS, SLOW_FAULTS, OUTAGE_REST = 5, 3, 60
+# For each kind of failure: the seconds of cooldown when the vendor names none, and whether it is for every model.
+COOLDOWNS = {"bad_key": (600, True), "no_quota": (600, True), "rate_limit": (10, False), "no_model": (300, False)}
+MAX_COOLDOWN = 24 * 3600
+# A quick failure costs the next request little, so only an outage that keeps requests waiting earns a cooldown.
+SLOW_SECONDS, SLOW_FAULTS, OUTAGE_COOLDOWN = 5, 3, 60
 _UPSERT = """
     INSERT INTO key_rests (key_id, model, reason, detail, until, firm)
     SELECT id, ?, ?, ?, ?, ? FROM provider_keys WHERE id = ?
@@ -27,39 +28,49 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Rest:
+class Cooldown:
     reason: str
     until: float
-    firm: bool  # the vendor named the wait, so not even a last resort may cut it short
+    from_retry_after: bool  # the vendor named the wait, so not even a last resort may cut it short
     scope: str = ""  # one of `_scopes`
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One key at one target."""
+
     target: Target
     key: Key
-    rest: Rest | None
+    cooldown: Cooldown | None
 
     @property
     def name(self) -> str:
         return f"{self.key.id}:{self.target.format}:{self.target.model}"
 
 
-Rests = dict[tuple[int, str], Rest]
-_slow_faults: Counter[str] = Counter()  # in a row, as this worker has seen them
-_cached: tuple[object, Rests] = (None, {})
+Cooldowns = dict[tuple[int, str], Cooldown]  # by key id and scope
 
 
-def rests(version: int) -> Rests:
-    global _cached
-    if _cached[0] != (stamp := (store.settings(), version)):
-        found = store.rows("SELECT key_id, model, reason, until, firm FROM key_rests")
-        _cached = stamp, {(key, model): Rest(reason, until, bool(firm)) for key, model, reason, until, firm in found}
-    return _cached[1]
+@dataclass
+class _Health:
+    """What one worker knows of its keys."""
+
+    cached: tuple[int | None, Cooldowns] = (None, {})  # with the version at which they were read
+    slow_faults: Counter[str] = field(default_factory=Counter)  # in a row, by candidate
 
 
-def candidates(targets: Sequence[Target], resting: Rests, conversation: str) -> list[Candidate]:
-    """Every key of every target, best first.
+def cooldowns(version: int) -> Cooldowns:
+    """All keys' cooldowns, as of the health version that the caller has just read."""
+    health = local.instance(_Health)
+    if health.cached[0] != version:
+        rows = store.rows("SELECT key_id, model, reason, until, firm FROM key_rests")
+        found = {(key, scope): Cooldown(reason, until, bool(firm)) for key, scope, reason, until, firm in rows}
+        health.cached = version, found
+    return health.cached[1]
+
+
+def candidates(targets: Sequence[Target], resting: Cooldowns, conversation: str) -> list[Candidate]:
+    """Every key of every target, best first. `resting` is what `cooldowns` gave.
 
     Rendezvous hashing gives a conversation the same order in every worker, so it stays on one key and that key's
     prompt cache, while different conversations spread in proportion to the weights.
@@ -74,65 +85,62 @@ def candidates(targets: Sequence[Target], resting: Rests, conversation: str) -> 
         keys: Sequence[Key] = target.upstream.keys
         scopes = _scopes(target)
         for key in sorted(keys, key=lambda key: _draw(conversation, str(key.id))) if len(keys) > 1 else keys:
-            current = [rest for scope in scopes if (rest := resting.get((key.id, scope))) and rest.until > now]
-            found.append(Candidate(target, key, max(current, key=lambda rest: (rest.firm, rest.until), default=None)))
+            current = [one for scope in scopes if (one := resting.get((key.id, scope))) and one.until > now]
+            strictest = max(current, key=lambda one: (one.from_retry_after, one.until), default=None)
+            found.append(Candidate(target, key, strictest))
     return found
 
 
-def start_cooldown(candidate: Candidate, error: UpstreamError, seconds: float = 0) -> Rest | None:
-    """Tell every worker to pass over a key, if the error is the key's. It returns by itself.
+def start_cooldown(candidate: Candidate, error: UpstreamError, seconds: float = 0) -> Cooldown | None:
+    """Tell every worker to pass over a key for a while, if the error is the key's.
 
     `seconds` is how long the failure took to come.
     """
     everything, model, model_in_format = _scopes(candidate.target)
-    if error.kind in RESTS:
-        wait: float = RESTS[error.kind][0]
+    if error.kind in COOLDOWNS:
+        wait: float = COOLDOWNS[error.kind][0]
         # A 403 often means only that this key may not use this model, and a 404 that the host lacks the format.
-        whole_key = RESTS[error.kind][1] and error.status != 403
+        whole_key = COOLDOWNS[error.kind][1] and error.status != 403
         scope = everything if whole_key else model_in_format if error.kind == "no_model" else model
     elif error.kind == "server" and (error.retry_after or _is_lasting_outage(candidate, seconds)):
-        wait, scope = OUTAGE_REST, model_in_format
+        wait, scope = OUTAGE_COOLDOWN, model_in_format
     else:
         return None
     hint = error.retry_after if error.kind in ("rate_limit", "server", "no_quota") else None
-    wait = wait if hint is None else min(hint, MAX_REST)
-    rest = Rest(error.kind, time.time() + wait, hint is not None and error.kind == "rate_limit", scope)
+    wait = wait if hint is None else min(hint, MAX_COOLDOWN)
+    cooldown = Cooldown(error.kind, time.time() + wait, hint is not None and error.kind == "rate_limit", scope)
+    row = (scope, cooldown.reason, error.message[:300], cooldown.until, cooldown.from_retry_after, candidate.key.id)
 
     def job() -> None:
         store.execute("DELETE FROM key_rests WHERE until < ?", (time.time(),))
-        store.execute(_UPSERT, (scope, rest.reason, error.message[:300], rest.until, rest.firm, candidate.key.id))
-        store.execute("UPDATE versions SET health = health + 1")
+        store.execute(_UPSERT, row)
 
-    log.warning("Key %s of %r rests for %.0f s: %s", candidate.key.id, candidate.target.upstream.name, wait, error.kind)
-    _write_if_possible(job)
-    return rest
+    provider = candidate.target.upstream.name
+    log.warning("Key %s of %r cools down for %.0f s: %s", candidate.key.id, provider, wait, error.kind)
+    _save_if_possible(job)
+    return cooldown
 
 
-def restore(candidate: Candidate) -> None:
-    """A resting key has just worked."""
-
-    def job() -> None:
-        scopes = _scopes(candidate.target)
-        store.execute("DELETE FROM key_rests WHERE key_id = ? AND model IN (?, ?, ?)", (candidate.key.id, *scopes))
-        store.execute("UPDATE versions SET health = health + 1")
-
-    _write_if_possible(job)
+def end_cooldown(candidate: Candidate) -> None:
+    values = (candidate.key.id, *_scopes(candidate.target))
+    _save_if_possible(lambda: store.execute("DELETE FROM key_rests WHERE key_id = ? AND model IN (?, ?, ?)", values))
 
 
 def worked(candidate: Candidate) -> None:
-    if _slow_faults:
-        _slow_faults.pop(candidate.name, None)
-    if candidate.rest:
-        restore(candidate)
+    """Note that a key has just served a request."""
+    if slow_faults := local.instance(_Health).slow_faults:
+        slow_faults.pop(candidate.name, None)
+    if candidate.cooldown:
+        end_cooldown(candidate)
 
 
-def covers(rest: Rest, candidate: Candidate) -> bool:
-    return rest.scope in _scopes(candidate.target)
+def applies_to(cooldown: Cooldown, candidate: Candidate) -> bool:
+    return cooldown.scope in _scopes(candidate.target)
 
 
 def _scopes(target: Target) -> tuple[str, str, str]:
-    """What a key can rest for: everything, one model, or one model in one format."""
-    # Asking a chat model for embeddings must not set a key aside for its chats.
+    """What a key can cool down for: everything, one model, or one model in one format."""
+    # Asking a chat model for embeddings must not take a key away from its chats.
     model = target.model if target.kind == "chat" else f"{target.model} for {target.kind}"
     return "", model, f"{model} as {target.format}"
 
@@ -140,13 +148,18 @@ def _scopes(target: Target) -> tuple[str, str, str]:
 def _is_lasting_outage(candidate: Candidate, seconds: float) -> bool:
     if seconds < SLOW_SECONDS:
         return False
-    if len(_slow_faults) > 10_000:
-        _slow_faults.clear()
-    _slow_faults[candidate.name] += 1
-    return _slow_faults[candidate.name] >= SLOW_FAULTS
+    slow_faults = local.instance(_Health).slow_faults
+    if len(slow_faults) > 10_000:
+        slow_faults.clear()
+    slow_faults[candidate.name] += 1
+    return slow_faults[candidate.name] >= SLOW_FAULTS
 
 
-def _write_if_possible(job: Callable[[], None]) -> None:
+def _save_if_possible(change: Callable[[], object]) -> None:
+    def job() -> None:
+        change()
+        store.execute("UPDATE versions SET health = health + 1")
+
     try:
         store.write(job, durable=False)
     except store.DB_ERRORS as error:
@@ -154,5 +167,6 @@ def _write_if_possible(job: Callable[[], None]) -> None:
 
 
 def _draw(conversation: str, name: str) -> float:
+    """A number between 0 and 1 that depends on nothing but its arguments."""
     digest = hashlib.blake2b(f"{conversation}\n{name}".encode(), digest_size=6).digest()
     return (int.from_bytes(digest) + 1) / (2**48 + 1)

@@ -25,6 +25,7 @@ class Preset:
     prefixes: tuple[str, ...] = ()
     suggestion: Suggestion | None = None
     urls: dict[str, str] = field(default_factory=dict)  # other formats on the same host
+    adapter: str = "direct"  # one of `upstreams.ADAPTERS`
 
 
 _KIMI = Suggestion("kimi-k3.1-pro", 1_048_576, 131_072)

@@ -18,9 +18,9 @@ from gateway.routing import presets
 from gateway.routing.catalog.models_dev import CatalogModel, ModelDetails
 from gateway.routing.flags import Flags
 from gateway.routing.presets import Preset
-from gateway.upstreams import urls
+from gateway.upstreams import ADAPTERS, urls
+from gateway.upstreams.adapter import GENERATE, Adapter, UpstreamCall
 
-KINDS = ("chat", "embedding", "rerank")
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 600.0  # an unstreamed reply is silent for as long as the model thinks
 _FAMILIES = ((r"claude-", ANTHROPIC), (r"gemini-", GEMINI), (r"gpt-[56]|o[34]|codex", RESPONSES))
@@ -37,7 +37,9 @@ _THINKING_FIELDS = {
     ),
     GEMINI: (({"effort"}, ["level"]), ({"budget_tokens"}, ["budget"])),
 }
-_KIND_PATHS = {"embedding": "/embeddings", "rerank": "/rerank"}
+# The kinds of model that the gateway serves, each with the operation that its upstream is asked for.
+_OPERATIONS = {"chat": GENERATE, "embedding": "embeddings", "rerank": "rerank"}
+KINDS = tuple(_OPERATIONS)
 
 
 class Reasons(TypedDict, total=False):
@@ -77,6 +79,10 @@ class Upstream:
     keys: tuple[Key, ...]  # the enabled ones
     listings: dict[str, CatalogModel]  # the models of its catalog entry, by id
     catalog_entry: str | None
+
+    @property
+    def adapter(self) -> Adapter:
+        return ADAPTERS[self.preset.adapter if self.preset else "direct"]
 
     @property
     def active(self) -> bool:
@@ -119,9 +125,10 @@ class Target:
 
     def url(self, stream: bool = False) -> str:
         """Where a call to this target goes."""
-        if self.kind == "chat":
-            return urls.generation(self.root, self.format, self.model, stream=stream)
-        return urls.join(self.root, _KIND_PATHS[self.kind])
+        call = UpstreamCall(
+            operation=_OPERATIONS[self.kind], format=self.format, root=self.root, model=self.model, stream=stream
+        )
+        return self.upstream.adapter.url(call)
 
 
 def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> CatalogModel | None:

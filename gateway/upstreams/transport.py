@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from functools import cache, lru_cache
 from typing import Any
@@ -18,25 +18,23 @@ from requests.structures import CaseInsensitiveDict
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from urllib3.exceptions import ProtocolError
 
+from gateway.base.messages import Message
 from gateway.protocol import failures, wire
 from gateway.protocol.failures import UpstreamError
-from gateway.protocol.types import ANTHROPIC, GEMINI, RESPONSES
-from gateway.routing.targets import Key, Upstream
+from gateway.upstreams.adapter import Host
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _READ_BYTES = 16_384
 _WRITE_BYTES = 1024 * 1024  # the connect timeout applies to each write
 _MAX_ERROR_BYTES = 65_536
 _POOL_SIZE = 256  # idle connections kept for each host; more are opened when needed
-_COMMON = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "llm-gateway"}
-# A client's headers that change how its own format is read. Only a relay sends them on.
-_RELAYED = {
-    ANTHROPIC: ("anthropic-version", "anthropic-beta"),
-    RESPONSES: ("openai-beta", "x-codex-beta-features", "x-openai-internal-codex-responses-lite"),
-}
 # Without keep-alive probes, a NAT forgets a connection that is idle or waiting on a model, and tells neither end.
 _SOCKET_OPTIONS = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
 _SOCKET_OPTIONS += [(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)] if hasattr(socket, "TCP_KEEPIDLE") else []
+_CONNECTION_FAILED = Message("the connection failed", code="upstream_connection_failed")
+_TOO_LARGE = Message(
+    "the reply is larger than {megabytes} MB", code="reply_too_large", megabytes=MAX_REPLY_BYTES // 2**20
+)
 _BROKEN = (OSError, ValueError, urllib3.exceptions.HTTPError)
 
 
@@ -66,7 +64,7 @@ class _Adapter(HTTPAdapter):
                 raise
         for connection in filter(None, list(idle)):  # these have been idle for longer still
             connection.close()
-        raise StaleConnectionError("server", "the connection failed")
+        raise StaleConnectionError("server", _CONNECTION_FAILED)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         """With one TLS context for all. By default each new connection loads the CA bundle again, at 23 ms a time."""
@@ -101,39 +99,20 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context(cafile=bundle)
 
 
-def headers_for(upstream: Upstream, key: Key, wire_format: str, client: Mapping[str, str] | None) -> dict[str, str]:
-    """`client` is the caller's headers, if the request is relayed."""
-    if wire_format == ANTHROPIC:
-        headers = {**_COMMON, "x-api-key": key.secret, "anthropic-version": "2023-06-01"}
-    elif wire_format == GEMINI:
-        headers = {**_COMMON, "x-goog-api-key": key.secret}
-    else:
-        headers = {**_COMMON, "authorization": f"Bearer {key.secret}"}
-    if client is not None:
-        headers |= {name: value for name in _RELAYED.get(wire_format, ()) if (value := client.get(name))}
-    for name, value in upstream.headers.items():
-        if name.startswith("anthropic-") and wire_format != ANTHROPIC:
-            continue
-        if name == "anthropic-beta" and name in headers:
-            value = ",".join(dict.fromkeys(beta.strip() for beta in f"{headers[name]},{value}".split(",")))
-        headers[name] = value.replace("{key}", key.secret)
-    return headers
-
-
 def send(
-    upstream: Upstream, url: str, headers: dict[str, str], body: bytes | None, idle_seconds: float | None = None
+    host: Host, url: str, headers: dict[str, str], body: bytes | None, idle_seconds: float | None = None
 ) -> requests.Response:
-    """The accepted reply, which the caller must close. Raises UpstreamError for any other outcome."""
+    """Send a request and return its successful reply, which the caller must close. Else raises UpstreamError."""
     request = requests.PreparedRequest()
     request.method, request.url, request.body = "GET" if body is None else "POST", url, body
     request.headers = CaseInsensitiveDict(headers if body is None else {**headers, "content-length": str(len(body))})
     if body and len(body) > _WRITE_BYTES:
         pieces = [memoryview(body)[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES)]
         request.body = pieces  # type: ignore[assignment]
-    connect, idle = upstream.timeouts
+    connect, idle = host.timeouts
     try:
         timeout = (connect, min(idle, idle_seconds or idle))
-        response = _adapter_for(url, upstream.proxy).exchange(request, timeout)
+        response = _adapter_for(url, host.proxy).exchange(request, timeout)
     except _BROKEN as error:
         raise _failure(error) from None
     if 200 <= response.status_code < 300:
@@ -150,33 +129,32 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
         for piece in pieces:
             total += len(piece)
             if total > MAX_REPLY_BYTES:
-                raise UpstreamError("server", f"the reply is larger than {MAX_REPLY_BYTES // 2**20} MB")
+                raise UpstreamError("server", _TOO_LARGE)
             yield piece
     except _BROKEN as error:
         raise _failure(error) from None
 
 
-def fetch(upstream: Upstream, url: str, headers: dict[str, str], body: bytes | None, idle_seconds: float) -> bytes:
-    with send(upstream, url, headers, body, idle_seconds) as response:
+def fetch(host: Host, url: str, headers: dict[str, str], body: bytes | None, idle_seconds: float) -> bytes:
+    with send(host, url, headers, body, idle_seconds) as response:
         return b"".join(chunks(response))
 
 
-def redact(text: str, upstream: Upstream) -> str:
-    """Vendors echo keys in their errors, whole or with the middle starred out."""
+def redact(text: str, host: Host, keys: Iterable[str]) -> str:
+    """A vendor's error without our secrets. Vendors echo keys, whole or with the middle starred out."""
     # A placeholder such as "none" is no secret, and replacing it would garble the message.
-    hidden = [key.secret for key in upstream.keys] + [value.split()[-1] for value in upstream.headers.values()]
+    hidden, clean = [*keys, *(value.split()[-1] for value in host.headers.values())], text
     for secret in sorted((secret for secret in hidden if len(secret) >= 8), key=len, reverse=True):
-        text = text.replace(secret, "[key]")
-    text = re.sub(r"\b(sk-[\w*.-]{12,}|AIza[\w*-]{12,}|[\w-]{2,40}\*{3,}[\w-]+)", "[key]", text)
-    return wire.storable(text)
+        clean = clean.replace(secret, "[key]")
+    clean = wire.storable(re.sub(r"\b(sk-[\w*.-]{12,}|AIza[\w*-]{12,}|[\w-]{2,40}\*{3,}[\w-]+)", "[key]", clean))
+    return text if clean == text else clean  # an unchanged Message keeps its code
 
 
 def _refusal(response: requests.Response) -> UpstreamError:
     status, body = response.status_code, bytearray()
     if status < 400:
-        return UpstreamError(
-            "server", f"it answered with a redirect ({status}), which is never followed", status=status
-        )
+        why = Message("it answered with a redirect ({status}), which is never followed", code="redirect", status=status)
+        return UpstreamError("server", why, status=status)
     with contextlib.suppress(UpstreamError):  # the status alone still says much
         for piece in chunks(response):
             body += piece
@@ -196,15 +174,15 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _failure(error: Exception) -> UpstreamError:
-    """In our own words, because the library's quote the URL."""
+    """A network error in our own words, because the library's quote the URL."""
+    timeouts = (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError)
     reasons = (
-        (requests.exceptions.ProxyError, "its proxy could not be used"),
-        (requests.exceptions.SSLError, "the TLS handshake failed"),
-        (requests.ConnectTimeout, "the connection timed out"),
-        ((requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError), "it timed out, silent for longer than its limit"),
-        (urllib3.exceptions.DecodeError, "its compressed reply is corrupt"),
-        (requests.ConnectionError, "the connection failed"),
+        (requests.exceptions.ProxyError, Message("its proxy could not be used", code="proxy_failed")),
+        (requests.exceptions.SSLError, Message("the TLS handshake failed", code="tls_failed")),
+        (requests.ConnectTimeout, Message("the connection timed out", code="connect_timeout")),
+        (timeouts, Message("it timed out, silent for longer than its limit", code="idle_timeout")),
+        (urllib3.exceptions.DecodeError, Message("its compressed reply is corrupt", code="corrupt_reply")),
+        (requests.ConnectionError, _CONNECTION_FAILED),
+        (Exception, Message("the connection broke", code="connection_broke")),
     )
-    return UpstreamError(
-        "server", next((why for kind, why in reasons if isinstance(error, kind)), "the connection broke")
-    )
+    return UpstreamError("server", next(why for kind, why in reasons if isinstance(error, kind)))

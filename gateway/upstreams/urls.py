@@ -1,11 +1,10 @@
-"""From a URL as people paste it to the endpoint for a format."""
+"""Reading a base URL as people paste it: its host, the format that it suggests, and the root of a format's paths."""
 
 import re
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
-_PATHS = {CHAT: "/chat/completions", RESPONSES: "/responses", ANTHROPIC: "/messages"}
 _OPENAI_END = r"/(chat/completions|responses|embeddings|rerank)$"
 # What ends each format's whole endpoint.
 _ENDS = {
@@ -25,7 +24,7 @@ _NAMES_FORMAT = (
 
 
 def origin(url: str) -> tuple[str, str | None, int] | None:
-    """The port is part of the host. The scheme counts too, so that a key is never downgraded to plain HTTP."""
+    """A URL's scheme, host and port. The scheme counts so that a key is never downgraded to plain HTTP."""
     try:
         parts = urlsplit(url)
         return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
@@ -38,7 +37,7 @@ def same_host(url: str, other: str) -> bool:
 
 
 def with_path_of(url: str, other: str) -> str:
-    """Only the path is taken, so that however `other` spells its host, a key goes to the one in `url`."""
+    """`url` with the path of `other`. However `other` spells its host, a key still goes to the one in `url`."""
     return urlsplit(url)._replace(path=urlsplit(other).path).geturl()
 
 
@@ -66,25 +65,7 @@ def root(url: str, wire_format: str, *, exact: bool = False) -> str:
 
 
 def join(base: str, path: str, query: str = "") -> str:
-    """A query in the base, such as Azure's api-version, is kept."""
+    """A root with a path and a query added. A query in the root, such as Azure's api-version, is kept."""
     start, _, given = base.partition("?")
     query = "&".join(filter(None, (given, query)))
     return f"{start}{path}?{query}" if query else start + path
-
-
-def generation(base: str, wire_format: str, model: str, *, stream: bool = False) -> str:
-    if wire_format != GEMINI:
-        return join(base, _PATHS[wire_format])
-    method = "streamGenerateContent" if stream else "generateContent"
-    return join(base, f"{_gemini_model(model)}:{method}", "alt=sse" if stream else "")
-
-
-def counting(base: str, wire_format: str, model: str) -> str:
-    paths = {ANTHROPIC: "/messages/count_tokens", RESPONSES: "/responses/input_tokens"}
-    return join(base, paths.get(wire_format) or f"{_gemini_model(model)}:countTokens")
-
-
-def _gemini_model(model: str) -> str:
-    # A prefix-routed name is the customer's text, so it must not be able to leave this path.
-    name = model.removeprefix("models/")
-    return "/models/" + quote(name, safe="" if ".." in name else "/:@")

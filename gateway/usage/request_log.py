@@ -1,4 +1,4 @@
-"""Who asked for what, what served it, and how it ended. Never a prompt or an answer."""
+"""The request log: who asked for what, what served it, and how it ended. Never a prompt or an answer."""
 
 import secrets
 import time
@@ -14,7 +14,7 @@ from gateway.usage import rollups
 
 
 class Entry(Struct, frozen=True):
-    """The fields are the log's columns."""
+    """One request in the log. The fields are the table's columns."""
 
     id: str
     created_at: float
@@ -36,6 +36,7 @@ class Entry(Struct, frozen=True):
     dropped: str = "[]"
     attempts: str = "[]"
     billed_model: str = ""
+    error_message: str | None = None  # JSON: the code and parameters of `error`
 
 
 _COLUMNS = (*Entry.__struct_fields__, "estimated", "cost", "upstream_cost", *COUNTS)
@@ -45,7 +46,7 @@ _INSERT = f"""INSERT INTO request_log ({", ".join(_COLUMNS)})
 
 
 def new_id() -> str:
-    """Sorts by time, which keeps the indexes compact and lets the log be paged by id."""
+    """A new request's id. Ids sort by time, which keeps the indexes compact and lets the log be paged by id."""
     return id_at(time.time()) + secrets.token_hex(7)
 
 
@@ -54,7 +55,7 @@ def id_at(moment: float) -> str:
 
 
 def record(entry: Entry, charge: Charge | None = None, *, replace: bool = False) -> None:
-    """Call inside a write. A request is logged, and added to the totals, once. `replace` corrects an uncharged one."""
+    """Log a request and add it to the totals, once. Call inside a write. `replace` corrects an uncharged entry."""
     if replace:
         columns = ", ".join(Entry.__struct_fields__)
         for old in store.rows(f"DELETE FROM request_log WHERE id = ? RETURNING {columns}", (entry.id,)):

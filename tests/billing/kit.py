@@ -11,7 +11,8 @@ from gateway.billing import holds, money
 from gateway.billing.ledger import Charge
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol.types import Usage
-from gateway.relay.bill import scopes_of
+from gateway.relay import settlement
+from gateway.relay.admission import scopes_of
 from gateway.usage import request_log
 from gateway.usage.request_log import Entry
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Turn, wait_until
@@ -81,5 +82,5 @@ class Account:
 
 def end(entry, **counts):
     charge = Charge(entry.key_id, entry.model, Usage(**counts), PRICES, upstream_cost=7)
-    holds.settle(entry, charge)
+    settlement.settle(entry, charge)
     return charge

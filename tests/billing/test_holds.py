@@ -15,6 +15,7 @@ from gateway.billing import holds
 from gateway.billing.limits import Budget
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol.errors import GatewayError
+from gateway.relay import settlement
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Turn, Usage, cost, wait_until
 
 from .kit import OUTPUT_ONLY, Account, crowd, limited, refusal
@@ -176,7 +177,7 @@ def test_a_request_whose_account_is_removed_under_it_leaves_nothing_to_retry(cli
     entry = account.begin()
     cli.sql("DELETE FROM holds")
     customers.remove_user("alice")
-    holds.settle(entry, None)
+    settlement.settle(entry, None)
     who = {"request_id": "late", "user_id": entry.user_id, "key_id": 1, "unlimited": False, "model": "m"}
     with pytest.raises(GatewayError, match="removed"):
         holds.place(holds.HoldRequest(**who, prompt=1, asked=1, choices=1, prices=Prices(0, 0, 0, 0, 0)))

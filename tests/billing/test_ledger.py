@@ -14,6 +14,8 @@ from gateway.base.parsing import DAY
 from gateway.billing import holds, ledger, money
 from gateway.billing.ledger import COUNTS
 from gateway.protocol.errors import GatewayError
+from gateway.relay import settlement
+from gateway.store import local
 from gateway.usage import reports, request_log, rollups
 
 from .kit import Account, end
@@ -39,7 +41,7 @@ def live(accounts, clock, seed):
             expected[account] -= 0 if entry.id in charged else charge.cost
             charged.add(entry.id)
         elif step < 0.82 and begun:
-            holds.settle(replace(chance.choice(begun[-6:])[1], outcome="failed"), None)
+            settlement.settle(replace(chance.choice(begun[-6:])[1], outcome="failed"), None)
         elif step < 0.92:
             reference = (account.user.name, chance.randrange(1, 6))
             assert ledger.adjust(account.user.id, reference[1] * 10**8, None, str(reference)) != (reference in posted)
@@ -53,9 +55,9 @@ def live(accounts, clock, seed):
 
 
 def crash(clock, seconds):
-    holds._open.clear()
+    local.instance(holds._OpenHolds).clear()
     clock.now += seconds
-    holds.renew_and_expire()
+    settlement.renew_and_expire()
 
 
 @pytest.fixture
@@ -151,15 +153,14 @@ def test_a_balance_stays_within_its_bounds(cli):
     assert (account.funds()[0], ledger.verify()) == (4 * 10**18, [])
 
 
-def test_a_settlement_that_keeps_failing_holds_up_no_other(cli, monkeypatch):
+def test_a_settlement_that_keeps_failing_holds_up_no_other(cli):
     def fail():
         raise peewee.IntegrityError
 
-    monkeypatch.setattr(holds, "_unsettled", {})
     account = Account()
-    holds.settle_later(account.begin(), None, fail)
-    holds.settle_later(good := account.begin(), None)
+    settlement.settle_later(account.begin(), None, fail)
+    settlement.settle_later(good := account.begin(), None)
     for _ in range(2):
         with pytest.raises(peewee.IntegrityError):
-            holds.retry_settlements()
+            settlement.retry_settlements()
     assert [row["id"] for row in reports.requests(until=time.time() + 1)] == [good.id]

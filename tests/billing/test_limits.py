@@ -6,8 +6,8 @@ import pytest
 import requests
 
 from gateway.base.parsing import DAY
-from gateway.billing import holds
 from gateway.protocol.errors import GatewayError
+from gateway.relay import settlement
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, Turn, Usage
 
 from .kit import OUTPUT_ONLY, Account, crowd, end, limited, refusal
@@ -100,7 +100,7 @@ def test_a_tokens_estimate_gives_way_to_the_usage_and_a_failure_returns_it(cli, 
     account = Account(limits={"tokens_per_minute": "1000"})
     first = account.begin(900)
     assert refused(lambda: account.begin(200)) == (429, 60)
-    holds.settle(first, None)
+    settlement.settle(first, None)
     second = account.begin(900)
     clock.now += 30
     end(second, input=100, output=700)

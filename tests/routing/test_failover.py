@@ -163,7 +163,7 @@ def test_a_target_that_keeps_timing_out_goes_last_for_a_while(cli):
     targets = RoutingTable().route("slow").targets
 
     def plan():
-        found = key_pool.candidates(targets, key_pool.rests(cli.sql("SELECT health FROM versions")[0][0]), "")
+        found = key_pool.candidates(targets, key_pool.cooldowns(cli.sql("SELECT health FROM versions")[0][0]), "")
         tries = failover.Failover(found, "slow")
         return tries, tries.next(), tries.next()
 

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from gateway.routing import wildcards
 from gateway.upstreams import urls
+from gateway.upstreams.adapter import GENERATE, UpstreamCall
+from gateway.upstreams.direct import Direct
 from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES
 
 from .conftest import add, entry, listed, load_catalog, picked, refusal
@@ -105,7 +107,8 @@ def test_stars_match_as_in_a_shell(pattern, name):
 )
 def test_urls_work_as_people_paste_them(format, pasted, path):
     for typed in pasted:
-        assert urls.generation(urls.root(HOST + typed, format), format, "m") == HOST + path, typed
+        call = UpstreamCall(operation=GENERATE, format=format, root=urls.root(HOST + typed, format), model="m")
+        assert Direct().url(call) == HOST + path, typed
 
 
 def test_each_rung_of_the_format_ladder_beats_those_below(cli):

@@ -13,13 +13,14 @@ from types import SimpleNamespace
 
 import httpx2
 
-from gateway.protocol import events, translate, usage, wire
+from gateway.endpoints.base import MALFORMED
+from gateway.endpoints.generation.request import Generation
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Finish, Reply
 from gateway.relay import failover
-from gateway.relay.attempt import MALFORMED, Attempt
+from gateway.relay.attempts import Attempt
+from gateway.upstreams.direct import Direct
 
 from . import grammar
 from .clients import Conversation, hello
@@ -79,7 +80,7 @@ def whole(body):
     return [json.dumps(body).encode()]
 
 
-class _Feed:
+class _Stream:
     ended, error, data = False, None, b""
 
     def take(self):
@@ -91,35 +92,26 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
     """`body` is laid over the client's smallest request."""
     asked = {**hello(client), "model": "asked-for", "stream": stream, "stream_options": {"include_usage": True}}
     asked |= body or {}
-    request = translate.parse(client, asked)
+    request = Generation(client, 0, asked, asked.copy, as_array=as_array)
+    request.reasoning.recall = lambda _: {}
     to = Destination(format=upstream, model="served", issuer="issuer", profile=Profile())
-    prepared = translate.prepare(request, asked, to, {}, "salt")
-    feed, candidate = _Feed(), SimpleNamespace(target=SimpleNamespace(format=upstream))
-    attempt = Attempt(candidate, prepared, feed, stream=stream, relay=prepared.passthrough)
-    writer = translate.CODECS[client].writer(Reply("0a1b", 1, request, as_array))
-    sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped, reader=attempt.reader), []
-
-    def render_new():
-        new, payloads, attempt.events, attempt.payloads = attempt.events, attempt.payloads, [], []
-        out.append(b"".join(map(writer.pass_event, payloads) if attempt.relay else map(writer.write, new)))
-
+    target = SimpleNamespace(format=upstream, upstream=SimpleNamespace(adapter=Direct()))
+    attempt = Attempt(SimpleNamespace(target=target), to, request.build(to, "salt"), feed := _Stream())
+    reader, writer = attempt.reader, request.writer("req_0a1b", 1)
+    sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped, reader=reader.codec), []
     try:
         for chunk in [*chunks, None]:
             feed.data, feed.ended = chunk or b"", chunk is None
             attempt.advance()
-            if stream and (attempt.has_content or attempt.complete):
-                render_new()
+            if stream and (reader.has_content or attempt.complete):
+                out.append(writer.write(reader))
             if attempt.error:
                 raise failover.for_client(attempt.error, "asked-for")
             if attempt.complete:
                 break
-        finish = _count(sent, attempt.reader, request)
-        if stream:
-            out.append(writer.finish(finish))
-        elif attempt.relay:
-            out.append(wire.dumps(writer.pass_whole(attempt.payloads[0], finish)))
-        else:
-            out.append(wire.dumps(writer.whole(*events.fold(attempt.events), finish)))
+        measured = reader.measure()
+        sent.usage, sent.estimated, sent.tier = measured.charged, measured.estimated, measured.service_tier
+        out.append(writer.finish(reader, measured.shown))
     except GatewayError as error:
         sent.error = error
     except MALFORMED:
@@ -128,13 +120,3 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
         out.append(writer.fail(sent.error))
     sent.body = b"".join(out)
     return sent
-
-
-def _count(sent, reader, request):
-    try:
-        reported = reader.reported()
-    except MALFORMED:
-        reported = usage.Reported()
-    shown, sent.estimated = usage.settle_counts(reported, usage.estimate_prompt(request), reader.blocks.so_far(), True)
-    sent.usage, sent.tier = usage.add(shown, reported.unlisted) if reported.unlisted else shown, reported.tier
-    return Finish(reader.stop, shown, reader.detail)

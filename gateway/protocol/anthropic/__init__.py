@@ -20,6 +20,7 @@ CODEC = Codec(
     efforts=("low", "medium", "high", "xhigh", "max"),
     inputs=("image", "pdf"),
     linked_inputs=("image", "pdf"),
+    tier_field="speed",
     min_limit=0,  # a limit of zero only warms the cache
     needs_limit=True,
     opens_with_user=True,

@@ -20,5 +20,6 @@ CODEC = Codec(
     efforts=("none", "minimal", "low", "medium", "high", "xhigh"),
     inputs=("image", "pdf", "audio", "file"),
     linked_inputs=("image",),
+    usage_options=("stream_options", "include_usage"),
     carries_state=False,
 )

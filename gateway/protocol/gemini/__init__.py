@@ -21,5 +21,6 @@ CODEC = Codec(
     inputs=("image", "pdf", "audio", "video", "file"),
     linked_inputs=("image", "pdf", "audio", "video", "file"),
     choices_param="generationConfig.candidateCount",
+    tier_field="serviceTier",
     opens_with_user=True,
 )

@@ -1,22 +1,21 @@
 """Responses compaction on any upstream: the model writes a summary, and the client keeps it, encrypted."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
 
+from gateway.endpoints.base import ClientRequest
+from gateway.endpoints.generation.request import Generation
 from gateway.protocol import fit, translate, wire
-from gateway.protocol.codec import Memory
+from gateway.protocol.codec import Memory, Writer
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid, unavailable
 from gateway.protocol.responses.write import OUR_ITEM, ResponsesWriter, usage_field
 from gateway.protocol.translate import PreparedRequest
 from gateway.protocol.types import RESPONSES, Block, Call, Citation, End, Event, Finish, Reply, Text
 from gateway.protocol.wire import Json
-from gateway.relay import orders
-from gateway.relay.orders import Order
 from gateway.store import vault
 
 MAX_SUMMARY_TOKENS = 32_768  # thinking included
@@ -32,28 +31,38 @@ _PURPOSE = "compaction"
 _TRIGGER = "compaction_trigger"
 
 
-def order(load: Callable[[], Json], user_id: int, *, compact_route: bool = False) -> Order:
+def parse(request: ClientRequest, *, compact_route: bool = False) -> Generation:
     """Any Responses request: earlier compactions are expanded, and a new one is made if it asks for that."""
-    body = expand(load(), user_id)
-    if not compact_route and all(_type_of(item) != _TRIGGER for item in _items(body)):
-        return orders.generation(RESPONSES, body, lambda: expand(load(), user_id))
 
-    leading = list(takewhile(_is_instruction, _items(body)))
-    kept = {"user": user_id, "instructions": body.get("instructions"), "leading": leading}
+    def load() -> Json:
+        return expand(translate.load(request.body), request.user_id)
 
-    def reload() -> Json:
-        return _summary_request(expand(load(), user_id), compact_route)
+    body = load()
+    if compact_route or any(_type_of(item) == _TRIGGER for item in _items(body)):
+        return _Compaction(request.user_id, body, load, compact_route)
+    return Generation(RESPONSES, request.user_id, body, load)
 
-    asking = orders.generation(RESPONSES, _summary_request(body, compact_route), reload)
 
-    def prepare(to: Destination, memory: Memory, salt: str) -> PreparedRequest:
-        limit = to.credit_limit or fit.wanted_limit(asking.request, to.profile, translate.CODECS[to.format])
+class _Compaction(Generation):
+    """Asks the model for a summary of the conversation, and answers with that as a compaction item."""
+
+    buffer_reply = True
+
+    def __init__(self, user_id: int, body: Json, reload: Callable[[], Json], compact_route: bool) -> None:
+        leading = list(takewhile(_is_instruction, _items(body)))
+        self._kept = {"user": user_id, "instructions": body.get("instructions"), "leading": leading}
+        self._compact_route = compact_route
+        asking = _summary_request(body, compact_route)
+        super().__init__(RESPONSES, user_id, asking, lambda: _summary_request(reload(), compact_route))
+        self._unused.clear()  # a passthrough would change the items that `_kept` shares with this body
+
+    def _prepare(self, body: Json, to: Destination, memory: Memory, request_id: str) -> PreparedRequest:
+        limit = to.credit_limit or fit.wanted_limit(self.request, to.profile, translate.CODECS[to.format])
         bounded = replace(to, credit_limit=min(limit, MAX_SUMMARY_TOKENS))
-        own = reload() if translate.is_passthrough(asking.request, to.format) else {}
-        return translate.prepare(asking.request, own, bounded, memory, salt, aside=True)
+        return translate.prepare(self.request, body, bounded, memory, request_id, aside=True)
 
-    writer = partial(_CheckpointWriter, kept=kept, compact_route=compact_route)
-    return replace(asking, prepare=prepare, writer=writer, digests=True)
+    def _format_writer(self, reply: Reply) -> Writer:
+        return _CheckpointWriter(reply, self._kept, self._compact_route)
 
 
 def expand(body: Json, user_id: int) -> Json:
@@ -71,7 +80,7 @@ def expand(body: Json, user_id: int) -> Json:
 
 
 def _summary_request(body: Json, compact_route: bool) -> Json:
-    """All that the conversation's own requests hold stays as it is, so that the vendor's prefix cache is hit."""
+    """The request for a summary. The conversation stays as it is, so that the vendor's prefix cache is hit."""
     given = body.get("input")
     history = [_user_message(given)] if isinstance(given, str) else [i for i in _items(body) if _type_of(i) != _TRIGGER]
     if not history:
@@ -112,7 +121,7 @@ class _CheckpointWriter(ResponsesWriter):
         return {**head, "output": self.output, "usage": usage_field(finish.usage)}
 
     def _checkpoint(self, blocks: Sequence[Block], finish: Finish) -> Json:
-        """The client drops its history for this, so anything short of a whole summary is an error."""
+        """The compaction item. The client drops its history for it, so only a whole summary will do."""
         if finish.stop == "length":
             message = "The summary was cut off by the output limit, so nothing was compacted."
             raise GatewayError(400, message, code="compaction_incomplete")

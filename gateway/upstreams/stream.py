@@ -8,6 +8,7 @@ from threading import Event
 from requests import Response
 
 from gateway.base import tasks
+from gateway.base.messages import Message
 from gateway.protocol.failures import UpstreamError
 from gateway.upstreams import transport
 
@@ -18,9 +19,9 @@ _DRAIN_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
-class Feed:
+class UpstreamStream:
     def __init__(self, send: Callable[[], Response], wake: Event) -> None:
-        self.accepted = False
+        self.accepted = False  # the upstream has answered with a success status
         self.ended = False
         self.error: UpstreamError | None = None
         self._waiting: deque[bytes] = deque()
@@ -30,7 +31,7 @@ class Feed:
         self._interrupt = tasks.spawn(lambda: self._read(send))
 
     def take(self) -> bytes:
-        """All that has arrived. Look at `ended` first: once it is set, this is the rest."""
+        """The bytes that have arrived since the last call. If `ended` was set before it, they are the last."""
         data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
         self._room.set()
         return data
@@ -42,7 +43,7 @@ class Feed:
             self._interrupt()
 
     def release(self) -> None:
-        """The reply is complete. Its connection can be used again only if the body is read to its end."""
+        """Let a complete reply be read to its end, briefly, since only then can its connection be used again."""
         if not self.ended:
             tasks.later(_DRAIN_SECONDS, self.close)
 
@@ -62,7 +63,7 @@ class Feed:
             self.error = error
         except Exception as error:
             log.error("An upstream call failed unexpectedly: %s", type(error).__name__)
-            self.error = UpstreamError("server", "the call failed")
+            self.error = UpstreamError("server", Message("the call failed", code="call_failed"))
         finally:
             self.ended = True
             self._wake.set()

@@ -1,0 +1,53 @@
+"""Reasoning state that the gateway keeps between turns, because the client cannot carry it or say who issued it."""
+
+import re
+import time
+from functools import cached_property
+
+from gateway.protocol import reasoning_state, translate, wire
+from gateway.protocol.codec import Memory, Reader
+from gateway.protocol.types import Call, Request
+from gateway.store import memos, vault
+from gateway.store.memos import Memo
+
+KEEP_SECONDS = 7 * 86_400
+_PURPOSE = "reasoning state"
+# Ids such as `call_0` or `functions.read:3` recur in every conversation.
+_COUNTED_ID = re.compile(r".{0,8}|.*[:_-]\d{1,6}")
+
+
+class ReasoningStore:
+    """One request's view of what is kept for its account."""
+
+    def __init__(self, user_id: int, request: Request) -> None:
+        self._user_id = user_id
+        self._request = request
+        self._client_carries = translate.CODECS[request.format].carries_state
+
+    @cached_property
+    def opening(self) -> str:
+        """A digest that is the same for all of the conversation's turns."""
+        return translate.opening(self._request)
+
+    def recall(self, upstream_format: str) -> Memory:
+        """What was kept from the earlier turns of this request's history."""
+        names = {self._id(name): name for name in translate.remembered_by(self._request, upstream_format)}
+        found = memos.read(list(names)).items()
+        if self._client_carries:
+            return {names[memo_id]: issuer for memo_id, issuer in found}
+        return {names[memo_id]: wire.loads(vault.decrypt(value, _PURPOSE)) for memo_id, value in found}
+
+    def memos_of(self, reader: Reader, passthrough: bool) -> list[Memo]:
+        """What to keep of a reply: the issuer of a passed signature, or the state that a client cannot carry."""
+        expiry = time.time() + KEEP_SECONDS
+        if self._client_carries:
+            return [Memo(self._id(signature), reader.issuer, expiry) for signature in reader.signatures if passthrough]
+        call = next((block for block in reader.blocks.done if isinstance(block, Call)), None)
+        layout = reasoning_state.layout_of(reader.blocks.done) if call else []
+        if call and reasoning_state.states_in(layout):
+            return [Memo(self._id(call.id), vault.encrypt(wire.dumps(layout), _PURPOSE), expiry)]
+        return []
+
+    def _id(self, name: str) -> str:
+        scope = self.opening if not self._client_carries and _COUNTED_ID.fullmatch(name[-200:]) else ""
+        return wire.digest(f"{self._user_id}:{self._client_carries}:{scope}:{name}")

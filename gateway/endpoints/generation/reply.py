@@ -1,0 +1,142 @@
+"""A generated reply on its way from the upstream's codec to the client's."""
+
+from gateway.base.messages import Message
+from gateway.endpoints.base import MALFORMED, Measured, ReplyReader, ReplyWriter
+from gateway.endpoints.generation.reasoning_store import ReasoningStore
+from gateway.protocol import events, sse, usage, wire
+from gateway.protocol.codec import Dropped, Reader, Writer
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.failures import UpstreamError
+from gateway.protocol.types import Event, Finish, Unknown, Usage
+from gateway.protocol.usage import Estimate, Reported
+from gateway.protocol.wire import Json
+from gateway.store.memos import Memo
+from gateway.upstreams.framing import Framing
+
+_KEEP_ALIVES = (b"", b"ping", b"keep-alive", b"null")
+
+
+class GenerationReader(ReplyReader):
+    """Turns an upstream's bytes into neutral events and, for a passthrough, keeps the upstream's own payloads too."""
+
+    def __init__(
+        self,
+        codec: Reader,
+        dropped: Dropped,
+        estimate: Estimate,
+        reasoning: ReasoningStore,
+        framing: Framing,
+        *,
+        stream: bool,
+        passthrough: bool,
+    ) -> None:
+        self.codec = codec
+        self.passthrough = passthrough  # it ends if the upstream streams and the client does not, or the reverse
+        self.events: list[Event] = []
+        self.payloads: list[Json] = []
+        self._dropped, self._estimate, self._reasoning = dropped, estimate, reasoning
+        self._framing, self._stream = framing, stream
+
+    def feed(self, data: bytes) -> None:
+        try:
+            self._read_events(self._framing.feed(data))
+        finally:
+            self._collect()
+
+    def close(self, cut: bool) -> bool:
+        try:
+            rest = [] if cut else self._framing.close()
+            if self._framing.is_stream:
+                self._read_events(rest)
+            elif rest:
+                self._read_document(self.codec.parse(rest[0]))
+            stop = self.codec.close()
+        finally:
+            self._collect()
+        if stop == "failed" and not self.passthrough:
+            reason = Message("generation ended with {reason}", code="generation_failed", reason=self.codec.detail)
+            raise UpstreamError("server", reason)
+        return stop is not None
+
+    def measure(self) -> Measured:
+        try:
+            reported = self.codec.reported()
+        except MALFORMED:
+            reported = Reported()
+        shown, estimated = usage.settle_counts(reported, self._estimate, self.codec.blocks.so_far(), self.has_answer)
+        charged = usage.add(shown, reported.unlisted) if reported.unlisted else shown
+        return Measured(shown, charged, estimated, reported.tier)
+
+    def memos(self) -> list[Memo]:
+        return self._reasoning.memos_of(self.codec, self.passthrough)
+
+    def finish(self, used: Usage) -> Finish:
+        return Finish(self.codec.stop or "stop", used, self.codec.detail)
+
+    def _read_events(self, frames: list[bytes]) -> None:
+        codec = self.codec
+        self.passthrough &= self._stream or not self._framing.is_stream
+        for data in frames:
+            if codec.ended:
+                return
+            if not data.startswith(b"{") and not data.lstrip().startswith(b"{"):
+                if data.strip() == sse.DONE:
+                    codec.on_done()
+                elif data.strip().lower() not in _KEEP_ALIVES:
+                    raise ValueError("an event is not JSON")  # skipping it could hide a hole in the answer
+                continue
+            payload = wire.loads(data)
+            codec.feed(payload)
+            if self.passthrough:
+                self.payloads.append(payload)
+
+    def _read_document(self, document: Json | list[Json]) -> None:
+        self.passthrough &= not self._stream and isinstance(document, dict)
+        if isinstance(document, dict):
+            self.codec.whole(document)
+            self.payloads = [document]
+        else:
+            for payload in document:  # Gemini's other way to stream
+                self.codec.feed(payload)
+
+    def _collect(self) -> None:
+        self.has_answer, self.ended = self.codec.stop is not None, self.codec.ended
+        if new := self.codec.blocks.take():
+            self.has_content = True
+            self.events += new
+            if not self.passthrough:
+                self._dropped.update((f"reply.{event.name}", None) for event in new if type(event) is Unknown)
+
+
+class WholeWriter(ReplyWriter[GenerationReader]):
+    def __init__(self, codec: Writer) -> None:
+        self._codec = codec
+
+    def finish(self, reader: GenerationReader, usage: Usage) -> bytes:
+        if reader.passthrough:
+            return wire.dumps(self._codec.pass_whole(reader.payloads[0], reader.finish(usage)))
+        return wire.dumps(self._codec.whole(*events.fold(reader.events), reader.finish(usage)))
+
+
+class StreamWriter(ReplyWriter[GenerationReader]):
+    padding = b"\n\n"
+
+    def __init__(self, codec: Writer) -> None:
+        self._codec = codec
+        self.media_type, self.aborts_on_error = codec.media_type, codec.aborts_on_error
+
+    def write(self, reader: GenerationReader) -> bytes:
+        new, payloads, reader.events, reader.payloads = reader.events, reader.payloads, [], []
+        return b"".join(map(self._codec.pass_event, payloads) if reader.passthrough else map(self._codec.write, new))
+
+    def finish(self, reader: GenerationReader, usage: Usage) -> bytes:
+        return self.write(reader) + self._codec.finish(reader.finish(usage))
+
+    def ping(self) -> bytes:
+        return self._codec.ping()
+
+    def fail(self, error: GatewayError) -> bytes:
+        return self._codec.fail(error)
+
+    def streams_error(self, error: GatewayError) -> bool:
+        return self._codec.streams_error(error)

@@ -1,0 +1,71 @@
+"""A request for generated text: parsed once, and translated or passed through for each upstream that is tried."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gateway.endpoints.base import Built, Conversation, ProxyRequest, ReplyWriter
+from gateway.endpoints.generation.reasoning_store import ReasoningStore
+from gateway.endpoints.generation.reply import GenerationReader, StreamWriter, WholeWriter
+from gateway.protocol import fit, translate, usage, wire
+from gateway.protocol.codec import Memory, Writer
+from gateway.protocol.destination import Destination
+from gateway.protocol.translate import CODECS, PreparedRequest
+from gateway.protocol.types import Reply
+from gateway.protocol.wire import Json
+from gateway.routing.targets import Target
+from gateway.upstreams.adapter import GENERATE
+
+
+class Generation(ProxyRequest):
+    kind = "chat"
+
+    def __init__(
+        self, wire_format: str, user_id: int, body: Json, reload: Callable[[], Json], *, as_array: bool = False
+    ) -> None:
+        """A passthrough changes `body` in place, so `reload` gives it afresh for a later attempt."""
+        self.request = request = translate.parse(wire_format, body)
+        self.model, self.stream, self.choices = request.model, request.stream, request.choices
+        self.estimate = usage.estimate_prompt(request)
+        self.tier_field = CODECS[wire_format].tier_field
+        self._user_id, self._as_array = user_id, as_array
+        self._unused, self._reload = [body], reload
+        self.reasoning = ReasoningStore(user_id, request)
+
+    def build(self, to: Destination, request_id: str) -> Built:
+        own: Json = {}
+        if translate.is_passthrough(self.request, to.format):
+            own = self._unused.pop() if self._unused else self._reload()
+        prepared = self._prepare(own, to, self.reasoning.recall(to.format), request_id)
+        reader = partial(
+            GenerationReader,
+            prepared.reader,
+            prepared.dropped,
+            self.estimate,
+            self.reasoning,
+            stream=self.stream,
+            passthrough=prepared.passthrough and not self.buffer_reply,
+        )
+        return Built(GENERATE, prepared.body, reader, prepared.dropped, prepared.passthrough)
+
+    def writer(self, request_id: str, created: int) -> ReplyWriter:
+        writer = self._format_writer(Reply(request_id.removeprefix("req_"), created, self.request, self._as_array))
+        return StreamWriter(writer) if self.stream else WholeWriter(writer)
+
+    def output_limit(self, target: Target) -> int:
+        return fit.wanted_limit(self.request, target.profile, CODECS[target.format])
+
+    def service_tier(self, target: Target) -> str | None:
+        """Only a passthrough sends the tier on."""
+        tier = self.request.tier if translate.is_passthrough(self.request, target.format) else None
+        return tier and wire.storable(tier.strip().lower()[:40])
+
+    def conversation(self, session: str | None) -> Conversation:
+        session = session or self.request.cache_key
+        name = wire.digest(f"{self._user_id}:{self.model}:{session or self.reasoning.opening}")
+        return Conversation(name, not session and all(turn.role != "assistant" for turn in self.request.messages))
+
+    def _prepare(self, body: Json, to: Destination, memory: Memory, request_id: str) -> PreparedRequest:
+        return translate.prepare(self.request, body, to, memory, request_id)
+
+    def _format_writer(self, reply: Reply) -> Writer:
+        return CODECS[self.request.format].writer(reply)

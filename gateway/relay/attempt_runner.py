@@ -1,0 +1,127 @@
+"""Upstream attempts, with failover."""
+
+import logging
+import time
+from dataclasses import dataclass, field
+
+from gateway.accounts.keys import Caller
+from gateway.endpoints.base import ProxyRequest
+from gateway.protocol.destination import Destination
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.failures import UpstreamError
+from gateway.protocol.translate import CODECS
+from gateway.relay import affinity, attempts, failover
+from gateway.relay.admission import Admission
+from gateway.relay.attempts import Attempt
+from gateway.relay.client import Client
+from gateway.routing import key_pool
+from gateway.routing.key_pool import Candidate
+from gateway.routing.targets import Target
+from gateway.store import local
+from gateway.store.memos import Memo
+
+log = logging.getLogger(__name__)
+_MAX_WARNINGS = 1024
+
+
+@dataclass
+class _Learned:
+    """What one worker has found out about targets, each named by `_name`."""
+
+    refuse_usage_option: set[tuple[str, str, str]] = field(default_factory=set)  # at the cost of one refused call
+    warned_of_guess: set[tuple[str, str, str]] = field(default_factory=set)
+
+
+class AttemptRunner:
+    """Tries an admitted request's targets and keys in order, until one answers."""
+
+    def __init__(
+        self, request_id: str, caller: Caller, request: ProxyRequest, admission: Admission, client: Client
+    ) -> None:
+        self._request_id, self._caller, self._request = request_id, caller, request
+        self._admission, self._client = admission, client
+        targets = admission.targets
+        has_choice = len(targets) > 1 or len(targets[0].upstream.keys) > 1
+        self._conversation = conversation = request.conversation(client.session) if has_choice else None
+        cooldowns = key_pool.cooldowns(caller.health_version)
+        found = key_pool.candidates(targets, cooldowns, conversation.name if conversation else request_id)
+        self._usual = found[0]
+        self._pinned = affinity.pinned(conversation) if conversation else None
+        found.sort(key=lambda candidate: candidate.name != self._pinned)
+        self._failover = failover.Failover(found, request.model)
+        self._learned = local.instance(_Learned)
+        self._without_reasoning: set[Target] = set()
+        self._without_usage: set[Target] = set()
+
+    def start_next(self) -> Attempt:
+        """An attempt with the best candidate that is left. Raises the error for the client if there is none."""
+        while True:
+            candidate = self._failover.next()
+            try:
+                return self._start(candidate)
+            except GatewayError as error:
+                self._failover.unfit(candidate.target, error)
+
+    def retry(self, failed: Attempt, error: UpstreamError) -> Attempt:
+        """The attempt that follows a failure: with the same key if a changed request may work, else with the next."""
+        candidate, target = failed.candidate, failed.candidate.target
+        if error.kind == "stale_state" and target not in self._without_reasoning:
+            self._without_reasoning.add(target)
+            return self._start(candidate)
+        if self._usage_option_was_refused(target, error):
+            self._without_usage.add(target)
+            return self._start(candidate)
+        self._failover.failed(candidate, error, time.monotonic() - failed.began)
+        return self.start_next()
+
+    def succeeded(self, attempt: Attempt) -> None:
+        key_pool.worked(attempt.candidate)
+        if attempt.candidate.target in self._without_usage:
+            self._learned.refuse_usage_option.add(_name(attempt.candidate.target))
+
+    def memos(self, attempt: Attempt) -> list[Memo]:
+        """What the conversation's next turn needs from this attempt."""
+        kept = attempt.reader.memos()
+        if self._conversation and (self._pinned or attempt.candidate is not self._usual):
+            kept.append(affinity.pin(self._conversation, attempt.candidate))
+        return kept
+
+    def _start(self, candidate: Candidate) -> Attempt:
+        target, covered = candidate.target, self._admission.output_limit
+        if target.format_is_guess:
+            self._warn_of_guess(target)
+        to = Destination(
+            format=target.format,
+            model=target.model,
+            issuer=target.issuer,
+            profile=target.profile,
+            credit_limit=covered if covered < self._request.output_limit(target) else None,
+            may_search=self._caller.unlimited or (target.prices is not None and target.prices.search is not None),
+            always_search=self._admission.route.web_search,
+            ask_usage=self._asks_usage(target),
+            drop_reasoning=target in self._without_reasoning,
+        )
+        return attempts.start(self._request, candidate, to, self._request_id, self._client.headers, self._client.wake)
+
+    def _asks_usage(self, target: Target) -> bool:
+        if target.upstream.stream_usage != "auto":
+            return target.upstream.stream_usage == "on"
+        return target not in self._without_usage and _name(target) not in self._learned.refuse_usage_option
+
+    def _usage_option_was_refused(self, target: Target, error: UpstreamError) -> bool:
+        if error.kind != "bad_request" or target.upstream.stream_usage != "auto":
+            return False
+        named = any(word in f"{error.param} {error.message}" for word in CODECS[target.format].usage_options)
+        return named and self._request.stream and self._asks_usage(target)
+
+    def _warn_of_guess(self, target: Target) -> None:
+        warned = self._learned.warned_of_guess
+        if _name(target) not in warned and len(warned) < _MAX_WARNINGS:
+            warned.add(_name(target))
+            message = "No rule names a format for %r at %r, so it is sent as %s. Set --format."
+            log.warning(message, target.model, target.upstream.name, target.format)
+
+
+def _name(target: Target) -> tuple[str, str, str]:
+    """A target's name, which outlasts a rebuilding of the routing table."""
+    return target.upstream.issuer, target.upstream.base_url, target.model

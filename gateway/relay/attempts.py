@@ -1,0 +1,111 @@
+"""One try at one upstream with one key. Every call to a model is assembled and sent here."""
+
+import time
+from collections.abc import Mapping
+from functools import partial
+from threading import Event
+
+from gateway.base import tasks
+from gateway.base.messages import Message
+from gateway.endpoints.base import MALFORMED, Built, ProxyRequest
+from gateway.protocol.destination import Destination
+from gateway.protocol.failures import UpstreamError
+from gateway.routing.key_pool import Candidate
+from gateway.routing.targets import Target
+from gateway.upstreams import transport
+from gateway.upstreams.adapter import HttpRequest, UpstreamCall
+from gateway.upstreams.stream import UpstreamStream
+
+# Usage follows the stop reason at once. An upstream that then stays connected must not hold the reply back.
+USAGE_SECONDS = 10
+_UNFINISHED = Message("its reply ended before it was finished", code="upstream_unfinished")
+
+
+class Attempt:
+    def __init__(self, candidate: Candidate, to: Destination, built: Built, stream: UpstreamStream) -> None:
+        self.candidate = candidate
+        self.reader = built.reader(candidate.target.upstream.adapter.framing())
+        self.dropped = built.dropped
+        self.lowered_limit = to.credit_limit
+        self.stream = stream
+        self.complete = False
+        self.error: UpstreamError | None = None
+        self.began = time.monotonic()
+        self.deadline = float("inf")  # when to stop waiting for the usage
+
+    def advance(self) -> None:
+        """Read what has arrived. Afterwards the attempt is `complete`, has an `error`, or wants more."""
+        ended, data, reader = self.stream.ended, self.stream.take(), self.reader
+        try:
+            reader.feed(data)
+            if data and reader.has_answer:
+                self.deadline = time.monotonic() + USAGE_SECONDS
+            if ended or reader.ended or time.monotonic() >= self.deadline:
+                broken = self.stream.error
+                if not reader.close(broken is not None):
+                    raise broken or UpstreamError("server", _UNFINISHED)
+                self.complete = True
+        except UpstreamError as error:
+            self.error = error
+        except MALFORMED:
+            self.error = self.malformed()
+
+    def wait(self, wake: Event, seconds: float) -> None:
+        """Read on until the attempt is over, or for this long."""
+        deadline = time.monotonic() + seconds
+        while not (self.complete or self.error) and time.monotonic() < deadline:
+            wake.wait(max(min(deadline, self.deadline) - time.monotonic(), 0))
+            wake.clear()
+            self.advance()
+
+    def malformed(self) -> UpstreamError:
+        wire_format = self.candidate.target.format
+        return UpstreamError("server", Message("its reply is not valid {format}", code="malformed", format=wire_format))
+
+
+def destination(target: Target) -> Destination:
+    """A target as translation sees it, with no restriction on what it may be asked."""
+    return Destination(format=target.format, model=target.model, issuer=target.issuer, profile=target.profile)
+
+
+def assemble(built: Built, candidate: Candidate, stream: bool, client_headers: Mapping[str, str] | None) -> HttpRequest:
+    target = candidate.target
+    call = UpstreamCall(
+        operation=built.operation,
+        format=target.format,
+        root=target.root,
+        model=target.model,
+        stream=stream,
+        body=built.body,
+        client_headers=client_headers if built.passthrough else None,
+    )
+    return target.upstream.adapter.assemble(target.upstream, candidate.key.secret, call)
+
+
+def start(
+    request: ProxyRequest,
+    candidate: Candidate,
+    to: Destination,
+    request_id: str,
+    client_headers: Mapping[str, str] | None,
+    wake: Event,
+) -> Attempt:
+    """Send the request in the background. `wake` is set whenever more of the reply has come."""
+    built = request.build(to, request_id)
+    http = assemble(built, candidate, request.stream, client_headers)
+    send = partial(transport.send, candidate.target.upstream, http.url, http.headers, http.body)
+    return Attempt(candidate, to, built, UpstreamStream(send, wake))
+
+
+def run_once(
+    request: ProxyRequest, candidate: Candidate, seconds: float, client_headers: Mapping[str, str] | None = None
+) -> Attempt:
+    """Make one attempt and wait for its end, with no hold, failover or log entry."""
+    wake = tasks.event()
+    attempt = start(request, candidate, destination(candidate.target), "test", client_headers, wake)
+    attempt.wait(wake, seconds)
+    if not (attempt.complete or attempt.error):
+        silent = Message("it did not answer within {seconds} s", code="upstream_silent", seconds=seconds)
+        attempt.error = UpstreamError("server", silent)
+    attempt.stream.close()
+    return attempt

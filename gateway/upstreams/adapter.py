@@ -1,0 +1,70 @@
+"""What an upstream adapter must provide. An adapter is one way to reach a host, such as a plain API or a cloud."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.protocol.wire import Json
+from gateway.upstreams.framing import EventsOrDocument, Framing
+
+# The operations whose path depends on the wire format. Any other operation is named by its path, as "embeddings" is.
+GENERATE, COUNT_TOKENS = "generate", "count_tokens"
+
+
+class Host(Protocol):
+    """The settings of a provider that a call to it needs."""
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+    @property
+    def proxy(self) -> str | None: ...
+
+    @property
+    def timeouts(self) -> tuple[float, float]: ...
+
+
+class EncodedBody(Struct, frozen=True):
+    """A request body that is not JSON, such as a form with a file."""
+
+    content_type: str
+    data: bytes
+
+
+class UpstreamCall(Struct, frozen=True, kw_only=True):
+    """What is to be asked of a host, before its adapter makes an HTTP request of it."""
+
+    operation: str
+    format: str
+    root: str  # the URL that the format's paths hang from
+    model: str = ""
+    stream: bool = False
+    body: Json | EncodedBody | None = None
+    query: str = ""
+    client_headers: Mapping[str, str] | None = None  # for a passthrough, which forwards some of them
+
+
+class HttpRequest(Struct, frozen=True):
+    """A POST, or a GET if it has no body."""
+
+    url: str
+    headers: dict[str, str]
+    body: bytes | None
+
+    def __repr__(self) -> str:
+        return "HttpRequest(...)"  # the headers hold a key
+
+
+class Adapter(ABC):
+    @abstractmethod
+    def url(self, call: UpstreamCall) -> str: ...
+
+    @abstractmethod
+    def assemble(self, host: Host, secret: str, call: UpstreamCall) -> HttpRequest:
+        """The request as it will be sent. Nothing changes it afterwards, so an adapter may sign it."""
+
+    def framing(self) -> Framing:
+        """A new parser that cuts one reply's bytes into events."""
+        return EventsOrDocument()

@@ -1,0 +1,44 @@
+"""The adapter for a host that serves a wire format at that format's own paths, under a static key."""
+
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from gateway.protocol import wire
+from gateway.upstreams import urls
+from gateway.upstreams.adapter import Adapter, EncodedBody, Host, HttpRequest, UpstreamCall
+from gateway.upstreams.conventions import CONVENTIONS
+
+_COMMON = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "llm-gateway"}
+
+
+class Direct(Adapter):
+    def url(self, call: UpstreamCall) -> str:
+        convention = CONVENTIONS[call.format]
+        path = (call.stream and convention.stream_paths.get(call.operation)) or convention.paths.get(call.operation)
+        if path and "{model}" in path:
+            # A name that is routed by prefix is the customer's text, so it must not be able to leave this path.
+            name = call.model.removeprefix("models/")
+            path = path.format(model=quote(name, safe="" if ".." in name else "/:@"))
+        path, _, query = (path or f"/{call.operation}").partition("?")
+        return urls.join(call.root, path, query or call.query)
+
+    def assemble(self, host: Host, secret: str, call: UpstreamCall) -> HttpRequest:
+        headers = headers_for(host, secret, call.format, call.client_headers)
+        if isinstance(call.body, EncodedBody):
+            return HttpRequest(self.url(call), headers | {"content-type": call.body.content_type}, call.body.data)
+        return HttpRequest(self.url(call), headers, None if call.body is None else wire.dumps(call.body))
+
+
+def headers_for(host: Host, secret: str, wire_format: str, client: Mapping[str, str] | None) -> dict[str, str]:
+    """The format's own headers, then those that a passthrough forwards from its `client`, then the operator's."""
+    convention = CONVENTIONS[wire_format]
+    headers = {**_COMMON, convention.key_header: convention.key_prefix + secret, **convention.headers}
+    if client is not None:
+        headers |= {name: value for name in convention.forwarded_headers if (value := client.get(name))}
+    for name, value in host.headers.items():
+        if name.startswith("anthropic-") and "anthropic-version" not in convention.headers:
+            continue
+        if name == "anthropic-beta" and name in headers:
+            value = ",".join(dict.fromkeys(beta.strip() for beta in f"{headers[name]},{value}".split(",")))
+        headers[name] = value.replace("{key}", secret)
+    return headers
