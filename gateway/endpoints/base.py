@@ -40,6 +40,7 @@ class Measured(Struct, frozen=True):
     charged: Usage  # which adds what the vendor leaves out of its totals
     estimated: bool = False
     service_tier: str | None = None  # the one that the vendor says it served at
+    vendor_cost: int | None = None  # what the vendor says that it charges, in nano-dollars
 
 
 class Conversation(Struct, frozen=True):

@@ -23,6 +23,14 @@ class GatewayError(Exception):
         self.retry_after = None if retry_after is None else max(1, math.ceil(retry_after))
 
 
+class UnpricedError(GatewayError):
+    """Refuses a request that cannot be served without something that has no price."""
+
+    def __init__(self, message: str, units: tuple[str, ...], *, status: int = 400, param: str | None = None) -> None:
+        super().__init__(status, message, code="not_priced", param=param)
+        self.units = units  # a price for each would let the request through
+
+
 OVERFLOW = "context_length_exceeded"
 OVERLOADED = "overloaded"
 

@@ -26,6 +26,7 @@ class PreparedRequest(Struct, frozen=True):
     reader: Reader
     passthrough: bool
     dropped: Dropped
+    unpriced: tuple[str, ...] = ()  # the units for whose want of a price something was left out
 
 
 def load(raw: bytes) -> Json:

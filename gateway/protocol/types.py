@@ -198,15 +198,21 @@ class Request(Struct, frozen=True, kw_only=True):
 
 
 class Usage(Struct, frozen=True):
-    """Token counts in buckets that do not overlap. The exception is `reasoning`, which is part of `output`."""
+    """What a request used. The first five token counts do not overlap; the other token counts are parts of them."""
 
     input: int = 0
     cache_read: int = 0
     cache_write: int = 0
     cache_write_long: int = 0
     output: int = 0
-    reasoning: int = 0
+    reasoning: int = 0  # part of `output`
     searches: int = 0
+    input_audio: int = 0  # these two are parts of `input`
+    input_image: int = 0
+    output_audio: int = 0  # and these of `output`
+    output_image: int = 0
+    # What is counted in other units than tokens: "tool.TYPE", "image", "image.SIZE.QUALITY", "second" or "character".
+    units: tuple[tuple[str, int], ...] = ()
 
     @property
     def written(self) -> int:

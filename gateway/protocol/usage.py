@@ -25,6 +25,7 @@ class Reported(Struct, frozen=True):
     clamped: bool = False  # whether the cache counts had to be corrected
     unlisted: Usage | None = None  # tokens that the vendor charges for but leaves out of its totals
     tier: str | None = None  # the service tier at which the vendor says that it served
+    cost: int | None = None  # what the vendor says that it charges, in nano-dollars
 
 
 class Estimate(Struct, frozen=True):
@@ -32,6 +33,8 @@ class Estimate(Struct, frozen=True):
 
     prompt: int
     seen_before: int  # the tokens up to the last assistant turn, which the vendor has probably cached
+    unknown_size: bool = False  # the prompt holds something, such as a linked file, whose tokens cannot be estimated
+    audio: int = 0  # how many of the tokens are audio
 
 
 def count(value: Any, high: int = MAX_COUNT) -> int | None:

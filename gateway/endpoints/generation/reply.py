@@ -65,7 +65,7 @@ class GenerationReader(ReplyReader):
             reported = Reported()
         shown, estimated = usage.settle_counts(reported, self._estimate, self.codec.blocks.so_far(), self.has_answer)
         charged = usage.add(shown, reported.unlisted) if reported.unlisted else shown
-        return Measured(shown, charged, estimated, reported.tier)
+        return Measured(shown, charged, estimated, reported.tier, reported.cost)
 
     def memos(self) -> list[Memo]:
         return self._reasoning.memos_of(self.codec, self.passthrough)
