@@ -1,87 +1,13 @@
 """What commands, the admin API and pages do with an account or a key. Each change is all or nothing."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from gateway import store
-from gateway.accounts import keys, users
-from gateway.base.errors import InputError
-from gateway.billing import groups, ledger, money
 from gateway.billing import limits as limiting
 from gateway.billing.pricing import prices
 from gateway.protocol.types import ModelCard
 from gateway.routing import table
 from gateway.routing.table import RoutingTable
-from gateway.usage import rollups
 from models import ApiKey, User
-
-# Limits as they were typed, by the names in `limits.NAMES`. None keeps one; a blank or "none" removes it.
-Typed = Mapping[str, str | None]
-_UNCHANGED: Typed = {}
-
-
-def add_user(
-    name: str,
-    *,
-    credit: str | None = None,
-    unlimited: bool = False,
-    group: str | None = None,
-    limits: Typed = _UNCHANGED,
-) -> User:
-    amount = 0 if credit is None else money.parse(credit, "credit")
-    if amount and unlimited:
-        raise InputError("An unlimited account needs no credit. Give one or the other.")
-
-    def job() -> User:
-        user = users.add(name, unlimited=unlimited)
-        if amount:
-            ledger.adjust(user.id, amount, "opening balance")
-        return _set_terms(user, group, limits)
-
-    return store.write(job)
-
-
-def update_user(
-    name: str,
-    *,
-    rename: str | None = None,
-    enabled: bool | None = None,
-    unlimited: bool | None = None,
-    group: str | None = None,
-    limits: Typed = _UNCHANGED,
-) -> User:
-    return store.write(
-        lambda: _set_terms(users.update(name, rename=rename, enabled=enabled, unlimited=unlimited), group, limits)
-    )
-
-
-def remove_user(name: str) -> None:
-    def job() -> None:
-        rollups.forget(users.find(name).id)
-        users.remove(name)
-
-    store.write(job)
-
-
-def add_key(user: User, name: str = "", limits: Typed = _UNCHANGED) -> str:
-    """The new key. It cannot be shown again."""
-
-    def job() -> str:
-        key = keys.add(user, name)
-        limiting.change(keys.find(key), limits)
-        return key
-
-    return store.write(job)
-
-
-def update_key(
-    key: ApiKey, *, name: str | None = None, enabled: bool | None = None, limits: Typed = _UNCHANGED
-) -> None:
-    def job() -> None:
-        keys.update(key, name=name, enabled=enabled)
-        limiting.change(key, limits)
-
-    store.write(job)
 
 
 def price_list(user_id: int | None = None, key_id: int | None = None) -> list[dict[str, Any]]:
@@ -113,10 +39,3 @@ def price_list(user_id: int | None = None, key_id: int | None = None) -> list[di
 def cards(routing: RoutingTable, scopes: tuple[limiting.Scope, ...]) -> list[ModelCard]:
     """The models that these limits allow."""
     return [card for card in routing.cards() if limiting.allows(scopes, routing.route(card.name, card.kind).name)]
-
-
-def _set_terms(user: User, group: str | None, limits: Typed) -> User:
-    if group is not None:
-        groups.assign(user, group)
-    limiting.change(user, limits)
-    return user

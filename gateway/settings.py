@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.base import inputs
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 
 CATALOG_URL = "https://models.dev/api.json?type=all"
 PROXY, CALLBACK, METRICS = "PROXY", "CALLBACK", "METRICS"
@@ -50,31 +51,35 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
                 return value
         except ValueError:
             pass
-        raise InputError(f"GATEWAY_{name} must be a number of seconds from 0.01 to 86400.")
+        raise InputError(
+            "GATEWAY_{name} must be a number of seconds from 0.01 to 86400.", code="bad_seconds_setting", name=name
+        )
 
     workers = get("WORKERS", "1")
     if not workers.isdecimal() or not 1 <= int(workers[:4]) <= 256:
-        raise InputError("GATEWAY_WORKERS must be a whole number from 1 to 256.")
+        raise InputError("GATEWAY_WORKERS must be a whole number from 1 to 256.", code="bad_workers_setting")
     bind = get("BIND", "127.0.0.1:8080")
     host, _, port = bind.rpartition(":")
     if not bind.startswith("unix:") and not _is_address(bind):
-        raise InputError("GATEWAY_BIND must be HOST:PORT, such as 127.0.0.1:8080, or unix:PATH.")
+        raise InputError(
+            "GATEWAY_BIND must be HOST:PORT, such as 127.0.0.1:8080, or unix:PATH.", code="bad_bind_setting"
+        )
     local = "localhost" if host == "unix" else f"{'127.0.0.1' if host in ('', '0.0.0.0', '[::]') else host}:{port}"
     user_data = Path(environ.get("XDG_DATA_HOME") or "~/.local/share")
     return Settings(
         data_dir=Path(get("DATA_DIR") or user_data / "llm-gateway").expanduser().absolute(),
         bind=bind,
         listeners=_listeners({role: get(f"{role}_BIND") for role in (PROXY, CALLBACK, METRICS)}, port),
-        public_url=inputs.url(get("PUBLIC_URL", f"http://{local}"), "setting GATEWAY_PUBLIC_URL"),
+        public_url=inputs.url(get("PUBLIC_URL", f"http://{local}"), _setting("GATEWAY_PUBLIC_URL")),
         local_url=f"http://{local}",
         cloudflared_url=get("CLOUDFLARED_URL")
-        and inputs.url(get("CLOUDFLARED_URL"), "setting GATEWAY_CLOUDFLARED_URL"),
+        and inputs.url(get("CLOUDFLARED_URL"), _setting("GATEWAY_CLOUDFLARED_URL")),
         catalog_url=environ.get("GATEWAY_CATALOG_URL", CATALOG_URL).strip(),
         ping_seconds=seconds("PING_SECONDS", "15"),
         hold_seconds=seconds("HOLD_SECONDS", "120"),
         client_seconds=seconds("CLIENT_SECONDS", "30"),
         status_seconds=seconds("STATUS_SECONDS", "45"),
-        log_level=inputs.choice(get("LOG_LEVEL", "info"), LOG_LEVELS, "setting GATEWAY_LOG_LEVEL"),
+        log_level=inputs.choice(get("LOG_LEVEL", "info"), LOG_LEVELS, _setting("GATEWAY_LOG_LEVEL")),
         database_url=database_url(get("DATABASE_URL")),
         secret_key=get("SECRET_KEY"),
     )
@@ -88,7 +93,8 @@ def database_url(text: str) -> str:
     if not found or scheme.lower().partition("+")[0] not in ("postgres", "postgresql"):
         raise InputError(
             "GATEWAY_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME. For SQLite leave it unset: "
-            "the database then lies in GATEWAY_DATA_DIR."
+            "the database then lies in GATEWAY_DATA_DIR.",
+            code="bad_database_setting",
         )
     return f"postgresql://{rest}"
 
@@ -106,8 +112,19 @@ def _listeners(binds: Mapping[str, str], main_port: str) -> dict[int, str]:
             continue
         host, _, port = bind.rpartition(":")
         if host in ("", "unix") or not _is_address(bind) or not int(port):
-            raise InputError(f"GATEWAY_{role}_BIND must be HOST:PORT, such as 127.0.0.1:8081.")
+            raise InputError(
+                "GATEWAY_{role}_BIND must be HOST:PORT, such as 127.0.0.1:8081.", code="bad_listener_setting", role=role
+            )
         if int(port) in roles or port.lstrip("0") == main_port.lstrip("0"):
-            raise InputError(f"GATEWAY_{role}_BIND needs a port of its own; another listener has {port}.")
+            raise InputError(
+                "GATEWAY_{role}_BIND needs a port of its own; another listener has {port}.",
+                code="listener_port_taken",
+                role=role,
+                port=port,
+            )
         roles[int(port)] = role
     return roles
+
+
+def _setting(name: str) -> Message:
+    return Message("setting {name}", code="setting_name", name=name)

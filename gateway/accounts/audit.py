@@ -1,4 +1,4 @@
-"""Who changed what. An event never holds a secret."""
+"""The audit log: who changed what. An entry never holds a secret."""
 
 import re
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ _PLAIN = re.findall(
     """name rename user user_name provider model models of alias_of prefix entry catalog_pin preset format kind flags
     upstream_model priority weight context_window stream_usage default web_search enabled unlimited is_admin key_id
     target_id amount dollars credit direction note count days expires group multiplier markup percent open_requests
-    via method merchant rate currency order_id mode site_name low_balance
-    minimum maximum methods confirm long_context service_tiers upstream_cost""",
+    via method merchant rate currency order_id sign_up site_name low_balance
+    code_id minimum maximum methods confirm long_context service_tiers upstream_cost""",
 )
 
 
@@ -39,6 +39,11 @@ def summary(given: Mapping[str, object]) -> str:
     for name, value in given.items():
         if value not in (None, "", (), []):
             plain = name in _PLAIN or name.endswith(("_price", "_timeout", "_limit", "_per_minute", "_spend"))
-            text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            pieces.append(f"{name}={_KEY.sub('[key]', text)}" if plain else name)
+            pieces.append(f"{name}={_KEY.sub('[key]', _text(value))}" if plain else name)
     return "; ".join(pieces)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

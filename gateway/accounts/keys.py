@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from gateway import store
 from gateway.base import inputs
-from gateway.base.errors import InputError, NotFoundError
+from gateway.base.errors import NotFoundError
 from gateway.protocol.errors import GatewayError
 from gateway.store import options
 from models import ApiKey, User
 
 PREFIX = "sk-gw-"
-_ADMIN_TOKEN = "admin_token"
+ADMIN_TOKEN_OPTION = "admin_token"
 _LOOKUP = """
     SELECT api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id, unlimited,
         config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits
@@ -24,7 +24,7 @@ _LOOKUP = """
 
 
 class Caller(Struct, frozen=True):
-    """Who is asking, and the versions current when they asked: one read gives both."""
+    """The key and account behind a request, with the versions of the configuration and of key health at that time."""
 
     key_id: int
     user_id: int
@@ -41,7 +41,7 @@ def digest(key: str) -> str:
 
 
 def authenticate(presented: list[str]) -> Caller:
-    """Some clients send two headers, one with a stale key, so each is tried."""
+    """The caller that a request's keys identify. Each is tried, since some clients send a stale one too."""
     refusal = None
     for key in presented:
         for key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
@@ -63,9 +63,14 @@ def authenticate(presented: list[str]) -> Caller:
 def add(user: User, name: str = "") -> str:
     """The new key. It cannot be shown again."""
     key = PREFIX + secrets.token_hex(24)
-    label = inputs.name(name) if name.strip() else ""
+    label = check_label(name)
     store.write(lambda: ApiKey.create(user=user, name=label, digest=digest(key), hint=f"{key[:10]}...{key[-4:]}"))
     return key
+
+
+def check_label(name: str) -> str:
+    """A key's name, which may be blank."""
+    return inputs.name(name) if name.strip() else ""
 
 
 def find(reference: str) -> ApiKey:
@@ -74,38 +79,12 @@ def find(reference: str) -> ApiKey:
     by_id = reference.isascii() and reference.isdecimal() and len(reference) < 10
     key = ApiKey.get_or_none(ApiKey.id == int(reference) if by_id else ApiKey.digest == digest(reference))
     if key is None:
-        raise NotFoundError("There is no such key. `gateway key list` shows their ids.")
+        raise NotFoundError("There is no such key.", code="key_not_found", hint="`gateway key list` shows their ids.")
     return key
 
 
-def update(key: ApiKey, *, name: str | None = None, enabled: bool | None = None) -> None:
-    def job() -> None:
-        current = ApiKey.get_by_id(key.id)
-        if enabled and current.revoked:
-            raise InputError("A removed key cannot be enabled again. Make a new one.")
-        if name is not None:
-            current.name = inputs.name(name) if name.strip() else ""
-        if enabled is not None:
-            current.enabled = enabled
-        current.save()
-
-    store.write(job)
-
-
-def revoke(key: ApiKey) -> None:
-    key.revoked, key.enabled = True, False
-    store.write(key.save)
-
-
-def new_admin_token() -> str:
-    """The admin API has one token, and making one ends the last."""
-    token = f"{PREFIX}admin-{secrets.token_hex(24)}"
-    options.put(_ADMIN_TOKEN, digest(token))
-    return token
-
-
 def is_admin_token(token: str) -> bool:
-    return hmac.compare_digest(digest(token), options.get(_ADMIN_TOKEN, ""))
+    return hmac.compare_digest(digest(token), options.get(ADMIN_TOKEN_OPTION, ""))
 
 
 def _lapsed(enabled: bool, expires_at: float | None) -> str | None:

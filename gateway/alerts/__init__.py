@@ -1,11 +1,11 @@
-"""Telling the operator's webhook what needs them. All is found by reading the database, so no request takes part.
+"""Alerts to the operator's webhook. They are found by reading the database, so they cost a request nothing.
 
-findings    what is wrong now
+conditions  what is wrong now
 webhook     the operator's settings, and delivery
-rounds      which worker looks, when, and what has been said already
+dispatcher  which worker checks, when, and what has been sent already
 """
 
-from gateway.alerts.dispatcher import check, configure, remove, send_test, show
+from gateway.alerts.dispatcher import check, show
 from gateway.alerts.webhook import FORMATS
 
-__all__ = ["FORMATS", "check", "configure", "remove", "send_test", "show"]
+__all__ = ["FORMATS", "check", "show"]

@@ -1,4 +1,4 @@
-"""One worker at a time looks for trouble and sends what is new. What has been said is kept in the database."""
+"""Sends each new alert once. One worker at a time checks, and the database remembers what has been sent."""
 
 import logging
 import secrets
@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from gateway import store
-from gateway.alerts import findings, webhook
-from gateway.alerts.findings import Finding
+from gateway.alerts import conditions, webhook
+from gateway.alerts.conditions import Condition
 from gateway.base import outbound, tasks
-from gateway.base.errors import InputError, NotFoundError
+from gateway.base.messages import as_message, to_stored
 from gateway.billing import money
 from gateway.store import options
 from models import Setting
@@ -21,11 +21,11 @@ GAP_SECONDS, MAX_GAP_SECONDS = 4, 30
 IDLE_SECONDS, LEASE_SECONDS = 600, 300
 VERIFY_SECONDS = 6 * 3600
 MAX_RETRY_SECONDS = 600
-# Trouble is news again only after this long out of sight. A bad key is tried, and set aside, every few minutes.
-QUIET_SECONDS = {findings.KEY: 6 * 3600, findings.MODEL: 3600, findings.BALANCE: 0, findings.LEDGER: 0}
+# A condition alerts again only after it has been absent this long. A bad key starts a cooldown every few minutes.
+QUIET_SECONDS = {conditions.KEY: 6 * 3600, conditions.MODEL: 3600, conditions.BALANCE: 0, conditions.LEDGER: 0}
 _TIMER, _STATE = "alerts_timer", "alerts_state"
 # One of these moves with any change that could bring an alert.
-_GLANCE = f"""
+_TIMER_AND_MARKS = f"""
     SELECT value, config, health, (SELECT MAX(id) FROM credit_transactions), (SELECT MAX(id) FROM request_log)
     FROM settings CROSS JOIN versions WHERE name = '{_TIMER}'"""
 
@@ -46,6 +46,7 @@ class Alert(Struct):
     at: float
     seen_at: float
     sent: bool = False
+    stored_message: dict[str, Any] | None = None
 
     def shown(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("id", "kind", "subject", "message", "at")}
@@ -53,10 +54,11 @@ class Alert(Struct):
 
 class State(Struct):
     alerts: dict[str, Alert] = {}
-    in_ledger: list[Finding] = []
+    in_ledger: list[Condition] = []
     verified_at: float = 0
     delivered_at: float | None = None
     error: str | None = None
+    stored_error: dict[str, Any] | None = None
     failures: int = 0
     retry_at: float = 0
     failed_config: int = 0
@@ -65,20 +67,15 @@ class State(Struct):
         return [alert for alert in self.alerts.values() if not alert.sent]
 
 
-def configure(url: str | None = None, low_balance: str | None = None, format: str | None = None) -> None:
-    """Values are text as typed, and None keeps what is stored."""
-
-    def job() -> None:
-        webhook.save(url, low_balance, format)
-        fresh = [(_TIMER, _text(Timer())), (_STATE, _text(State()))]
-        Setting.insert_many(fresh, [Setting.name, Setting.value]).on_conflict_ignore().execute()
-
-    store.write(job)
+def enable() -> None:
+    """Create the timer and state that make workers check for alerts, unless they exist. Call inside a write."""
+    fresh = [(_TIMER, _text(Timer())), (_STATE, _text(State()))]
+    Setting.insert_many(fresh, [Setting.name, Setting.value]).on_conflict_ignore().execute()
 
 
-def remove() -> None:
-    if not store.write(Setting.delete().where(Setting.name.in_([webhook.OPTION, _TIMER, _STATE])).execute):
-        raise _not_set()
+def disable() -> bool:
+    """Delete the webhook and all that waits for it. False if there was none. Call inside a write."""
+    return bool(Setting.delete().where(Setting.name.in_([webhook.OPTION, _TIMER, _STATE])).execute())
 
 
 def show() -> dict[str, Any] | None:
@@ -90,25 +87,18 @@ def show() -> dict[str, Any] | None:
         "format": hook.chosen_format,
         "low_balance": money.show(hook.low_balance),
         "delivered_at": state.delivered_at,
-        "error": state.error,
+        "error": as_message(state.error, state.stored_error),
         "ledger_checked_at": state.verified_at or None,
-        "alerts": [{**alert.shown(), "sent": alert.sent} for alert in state.alerts.values()],
+        "alerts": [
+            {**alert.shown(), "message": as_message(alert.message, alert.stored_message), "sent": alert.sent}
+            for alert in state.alerts.values()
+        ],
     }
 
 
-def send_test() -> None:
-    if not (hook := webhook.get()):
-        raise _not_set()
-    alert = Alert(secrets.token_hex(8), "test", "", "This is a test. Alerts will arrive here.", time.time(), 0)
-    try:
-        webhook.deliver(hook, [alert.shown()])
-    except outbound.UnreachableError as error:
-        raise InputError(f"The webhook at {hook.host} did not take the alert: {error}.") from None
-
-
 def check() -> None:
-    """For a worker's timer. While nothing changes it is one read."""
-    for stored, *marks in store.rows(_GLANCE):
+    """Send any new alerts. Each worker runs this on a timer; while nothing changes it is one read."""
+    for stored, *marks in store.rows(_TIMER_AND_MARKS):
         timer, now = msgspec.json.decode(stored, type=Timer), time.time()
         if now < timer.not_before or (marks == timer.marks and now < timer.not_after):
             return
@@ -126,13 +116,13 @@ def check() -> None:
 
 
 def _round(now: float, config: int) -> float:
-    """Returns the seconds until the next round, should nothing change."""
+    """Look for conditions and send their alerts. Returns the seconds until the next round, should nothing change."""
     if not (hook := webhook.get()):
         return IDLE_SECONDS
     state = _state()
     if now - state.verified_at >= VERIFY_SECONDS:
-        state.in_ledger, state.verified_at = tasks.offload(findings.in_ledger), now
-    _merge(state, state.in_ledger + tasks.offload(lambda: findings.current(now, hook.low_balance)), now)
+        state.in_ledger, state.verified_at = tasks.offload(conditions.in_ledger), now
+    _merge(state, state.in_ledger + tasks.offload(lambda: conditions.current(now, hook.low_balance)), now)
     # A change of settings may have mended the webhook.
     if state.waiting() and (now >= state.retry_at or config != state.failed_config):
         _save(state)  # if the worker dies now, the alerts go again under the same ids
@@ -141,9 +131,9 @@ def _round(now: float, config: int) -> float:
     return state.retry_at - now if state.waiting() else IDLE_SECONDS
 
 
-def _merge(state: State, found: list[Finding], now: float) -> None:
-    for kind, identity, subject, message in found:
-        new = Alert(secrets.token_hex(8), kind, subject, message, now, now)
+def _merge(state: State, found: list[Condition], now: float) -> None:
+    for kind, identity, subject, message, stored_message in found:
+        new = Alert(secrets.token_hex(8), kind, subject, message, now, now, stored_message=stored_message)
         state.alerts.setdefault(f"{kind}:{identity}", new).seen_at = now
     state.alerts = {
         name: alert
@@ -153,10 +143,10 @@ def _merge(state: State, found: list[Finding], now: float) -> None:
 
 
 def _send(hook: webhook.Webhook, state: State, config: int) -> None:
-    """As many as fit one message, with low balances last. The rest go in the next round."""
+    """Send as many alerts as fit one message, with low balances last. The rest go in the next round."""
     batch: list[Alert] = []
     size = 0
-    for alert in sorted(state.waiting(), key=lambda alert: alert.kind == findings.BALANCE):
+    for alert in sorted(state.waiting(), key=lambda alert: alert.kind == conditions.BALANCE):
         size += len(alert.message.encode()) + 1
         if batch and size > webhook.MAX_TEXT_BYTES:
             break
@@ -164,7 +154,8 @@ def _send(hook: webhook.Webhook, state: State, config: int) -> None:
     try:
         webhook.deliver(hook, [alert.shown() for alert in batch])
     except outbound.UnreachableError as error:
-        state.error, state.failures, state.failed_config = str(error), state.failures + 1, config
+        state.error, state.stored_error = str(error), to_stored(error.message)
+        state.failures, state.failed_config = state.failures + 1, config
         state.retry_at = time.time() + min(GAP_SECONDS * 2**state.failures, MAX_RETRY_SECONDS)
         log.warning("The webhook at %s did not take an alert, which will be sent again: %s", hook.host, error)
         return
@@ -183,13 +174,9 @@ def _state() -> State:
 
 
 def _save(state: State) -> None:
-    """Not through `options`, whose writes make every worker rebuild its routing table."""
+    """Store the state. Not through `options`, whose writes make every worker rebuild its routing table."""
     store.write(Setting.update(value=_text(state)).where(Setting.name == _STATE).execute, durable=False)
 
 
 def _text(value: Struct) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def _not_set() -> NotFoundError:
-    return NotFoundError("No webhook is set. `gateway alert set URL` sets one.")

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway import store
-from gateway.base import inputs, outbound
-from gateway.base.errors import InputError
+from gateway.base import outbound
+from gateway.base.messages import Message
 from gateway.billing import money
 from gateway.protocol import wire
 from gateway.store import options, vault
@@ -58,22 +58,12 @@ def get() -> Webhook | None:
     return msgspec.json.decode(vault.decrypt(stored, _PURPOSE), type=Webhook) if stored else None
 
 
-def save(url: str | None, low_balance: str | None, format: str | None) -> None:
-    before = get() or Webhook()
-    hook = Webhook(
-        before.url if url is None else _url(url),
-        before.format if format is None else inputs.choice(format, FORMATS, "format"),
-        before.low_balance if low_balance is None else money.parse(low_balance, "low balance"),
-    )
-    if not hook.url:
-        raise InputError("Give the webhook's URL.")
-    if hook.chosen_format == "telegram" and not hook.chat_id:
-        raise InputError("Telegram's URL is https://api.telegram.org/botTOKEN/sendMessage?chat_id=ID.")
+def put(hook: Webhook) -> None:
     options.put(OPTION, vault.encrypt(msgspec.json.encode(hook), _PURPOSE))
 
 
 def deliver(hook: Webhook, alerts: list[dict[str, Any]]) -> None:
-    """One message. Raises UnreachableError unless it was taken."""
+    """Post alerts as one message. Raises UnreachableError unless the webhook accepts it."""
     origin = store.settings().public_url
     text = "\n".join([f"LLM gateway at {origin}", *(alert["message"].translate(_INERT) for alert in alerts)])
     format = hook.chosen_format
@@ -94,11 +84,6 @@ def deliver(hook: Webhook, alerts: list[dict[str, Any]]) -> None:
     if format in ("feishu", "dingtalk", "wecom"):  # they refuse with status 200
         said = wire.to_object(reply.decode(errors="replace")) or {}
         if isinstance(code := said.get("errcode") or said.get("code"), int) and code:
-            raise outbound.UnreachableError(f"it answered with error code {code}")
-
-
-def _url(typed: str) -> str:
-    """Unlike a base URL it is used whole, so a slash at its end stays."""
-    typed = typed.strip().strip("'\"")
-    inputs.url(typed, "webhook URL")
-    return typed
+            raise outbound.UnreachableError(
+                Message("it answered with error code {number}", code="webhook.error_code", number=code)
+            )

@@ -14,7 +14,7 @@ _OF_KEY = ("id", "name", "hint", "limits", "spent")
 
 @routes.get("/v1/account")
 def account() -> Response:
-    """The usage is the key's own, since one account's keys may be in different hands."""
+    """The balance and limits, with this key's usage alone, since one account's keys may be in different hands."""
     caller = request_parsing.caller(request)
     given = arguments.with_period(arguments.query({"by": arguments.names, "since": text, "until": text, "key": text}))
 
@@ -24,8 +24,8 @@ def account() -> Response:
         return replies.json(
             {
                 "user": user["name"],
-                **{name: user[name] for name in _OF_ACCOUNT},
-                "key": {name: key[name] for name in _OF_KEY},
+                **{name: user.get(name) for name in _OF_ACCOUNT},
+                "key": {name: key.get(name) for name in _OF_KEY},
                 "usage": rollups.totals(*which, key_id=caller.key_id, for_customer=True),
             }
         )

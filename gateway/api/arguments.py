@@ -1,4 +1,4 @@
-"""The body and query of a route for scripts, read into the text that an operator would type for the same thing.
+"""The body and query of a route for scripts, read into the typed values that services take.
 
 A route names its fields and a reader for each. A field that it does not name is refused, since a misspelt limit or
 filter must not pass for none. Null clears a setting.
@@ -12,6 +12,9 @@ from flask import request
 
 from gateway.api import request_parsing
 from gateway.base import parsing
+from gateway.base.errors import InputError
+from gateway.billing import limits as limiting
+from gateway.billing import money
 from gateway.billing.pricing import price_config
 from gateway.protocol import fields, translate, wire
 from gateway.protocol.errors import invalid
@@ -33,7 +36,7 @@ def body(readers: Mapping[str, Reader], *required: str) -> Json:
 
 
 def query(readers: Mapping[str, Reader]) -> Json:
-    """A repeated parameter is one list with commas, and a blank one is left out."""
+    """The query's parameters. A repeated one is one list with commas, and a blank one is left out."""
     given = {name: ",".join(values) for name, values in request.args.lists()}
     return _read({name: value for name, value in given.items() if value.strip()}, readers)
 
@@ -46,7 +49,7 @@ def text(given: Json, name: str) -> str:
 
 
 def figure(given: Json, name: str) -> str:
-    """A number or a string, as text."""
+    """A number or a string, as its digits. Null is blank."""
     if type(given[name]) in (int, float):
         return str(given[name])
     if not isinstance(given[name], str | None):
@@ -54,18 +57,31 @@ def figure(given: Json, name: str) -> str:
     return text(given, name)
 
 
+def parsed(parse: Callable[[str], Any]) -> Reader:
+    """A reader of a number or a string, by the parser that commands and pages use for the same setting."""
+    return lambda given, name: parse(figure(given, name))
+
+
+def all_parsed(parsers: parsing.Parsers) -> dict[str, Reader]:
+    return {name: parsed(parse) for name, parse in parsers.items()}
+
+
+dollars = parsed(money.parse)
+
+
 def switch(given: Json, name: str) -> bool:
     return fields.need(given, name, bool)
 
 
 def whole(most: int, least: int = 0) -> Reader:
-    """Also in a string, as a query has it. Null is the least."""
+    """A reader of a count, as a number or in a string such as "128k". Null is the least."""
 
     def read(given: Json, name: str) -> int:
-        digits = figure(given, name).strip().removesuffix(".0") or str(least)
-        if not (digits.isascii() and digits.isdecimal() and len(digits) < 20 and least <= int(digits) <= most):
-            raise invalid(name, f"must be a whole number from {least:,} to {most:,}")
-        return int(digits)
+        typed = figure(given, name).strip()
+        try:
+            return parsing.count(typed, name, most, least=least) if typed else least
+        except InputError:
+            raise invalid(name, f"must be a whole number from {least:,} to {most:,}") from None
 
     return read
 
@@ -89,11 +105,9 @@ def pairs(given: Json, name: str) -> list[str]:
     ]
 
 
-def limits(given: Json, name: str) -> dict[str, str]:
-    chosen = fields.need(given, name, dict)
-    if chosen.get("models") == []:
-        raise invalid("models", "must list a model, or be null to allow all")
-    return {key: ",".join(fields.strings(chosen, key)) if key == "models" else figure(chosen, key) for key in chosen}
+def limits(given: Json, name: str) -> limiting.LimitsChange:
+    chosen = {limiting.parse_name(key): value for key, value in fields.need(given, name, dict).items()}
+    return limiting.LimitsChange(**_read(chosen, all_parsed(limiting.PARSERS) | {"models": _models}))
 
 
 def prices(given: Json, name: str) -> dict[str, str]:
@@ -115,6 +129,12 @@ def _rule(chosen: Json, name: str) -> str:
         tiers = [{"above": None} | tier for tier, _ in fields.objects(chosen, name)]
         return "; ".join(f"{figure(tier, 'above')} {line(tier)}" for tier in tiers)
     return line(chosen[name]) if isinstance(chosen[name], dict) else text(chosen, name)
+
+
+def _models(given: Json, name: str) -> tuple[str, ...] | None:
+    if given[name] == []:
+        raise invalid(name, "must list a model, or be null to allow all")
+    return None if given[name] is None else limiting.parse_models(fields.strings(given, name))
 
 
 def _read(given: Json, readers: Mapping[str, Reader]) -> Json:

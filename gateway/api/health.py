@@ -1,4 +1,4 @@
-"""Routes for those who watch the gateway: a load balancer, Prometheus and `gateway doctor`."""
+"""Health checks and metrics, for a load balancer, Prometheus and `gateway doctor`."""
 
 import hmac
 import time
@@ -20,13 +20,13 @@ PROBE_SECONDS = 3
 PROBE_HEADER = "X-Gateway-Probe"
 PROBE_BEGUN, PROBE_ENDED = b"data: begun\n\n", b"data: ended\n\n"
 
-routes = Blueprint("watching", __name__)
+routes = Blueprint("health", __name__)
 
 
 @routes.get("/readyz")
 def ready() -> Response:
     try:
-        store.rows("SELECT config FROM versions")
+        store.rows("SELECT 1 FROM versions")
     except store.DB_ERRORS:
         return replies.json({"status": "the database does not answer"}, 503)
     return replies.json({"status": "ready"})
@@ -34,7 +34,7 @@ def ready() -> Response:
 
 @routes.get("/metrics")
 def metrics() -> Response:
-    """A tunnel's requests come from loopback too, so the peer's address proves nothing."""
+    """Prometheus metrics. A loopback address gives no access, since a tunnel's requests come from there too."""
     if request.environ.get(LISTENER) != METRICS and not any(
         map(keys.is_admin_token, request_parsing.presented_keys(request))
     ):
@@ -44,7 +44,7 @@ def metrics() -> Response:
 
 @routes.get("/readyz/probe")
 def probe() -> Response:
-    """A stream with a pause in it. Only this installation knows the token, and only a buffer joins the halves."""
+    """A stream with a pause in it, by which `gateway doctor` finds a proxy that buffers. It needs the probe token."""
     if not hmac.compare_digest(request.headers.get(PROBE_HEADER, "").encode(), probe_token().encode()):
         abort(404)
 

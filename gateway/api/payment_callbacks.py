@@ -14,7 +14,7 @@ from gateway.billing.payments.orders import NoticeError
 
 MAX_EPAY_BYTES, MAX_STRIPE_BYTES = 16 * 1024, 256 * 1024
 _UPLOAD_SECONDS = 10
-_PASSING = (InputError, *store.DB_ERRORS)
+_RETRYABLE = (InputError, *store.DB_ERRORS)
 
 log = logging.getLogger(__name__)
 routes = Blueprint("pay", __name__, url_prefix="/pay")
@@ -37,7 +37,7 @@ def stripe_webhook() -> Response:
 
 
 def _answer(receive: Callable[[], None]) -> Response:
-    """EPay stops trying if it finds "success" anywhere in a reply, so a refusal is one fixed word."""
+    """The reply to a notice. A refusal is one fixed word, since EPay stops if it finds "success" anywhere in it."""
     if list(request.args) == ["probe"]:
         return _text(processors.probe_answer(request.args["probe"]), 200)
     try:
@@ -46,7 +46,7 @@ def _answer(receive: Callable[[], None]) -> Response:
         return _text("fail", 400)
     except HTTPException as error:
         return _text("fail", error.code or 400)
-    except _PASSING as error:
+    except _RETRYABLE as error:
         log.warning("A payment notice must come again: %s", error)
         return _text("fail", 503)
     return _text("success", 200)

@@ -1,12 +1,14 @@
-"""Reading what an operator types."""
+"""Names, choices, URLs and keys as people type or paste them."""
 
 import re
 import unicodedata
 from urllib.parse import urlsplit
 
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 
 MAX_NAME = 200
+_NAME, _URL = term("name"), term("URL")
 # What comes with text that is copied from a page or a saved file: other kinds of space, and invisible marks.
 _PASTED = str.maketrans(dict.fromkeys("\xa0\u2009\u202f\u3000", " ") | dict.fromkeys("\ufeff\u200b\u200e\u200f", ""))
 _JOINERS = str.maketrans("", "", "\u200c\u200d")  # invisible, but part of Persian words and of emoji
@@ -19,15 +21,17 @@ def plain(text: str) -> str:
     return text.translate(_PASTED).translate(_FULL_WIDTH).strip().lower()
 
 
-def name(text: str, what: str = "name") -> str:
+def name(text: str, what: str = _NAME) -> str:
     text = text.translate(_PASTED).strip()
     if not fold(text) or len(text) > MAX_NAME or not text.translate(_JOINERS).isprintable():
-        raise InputError(f"The {what} must be 1 to {MAX_NAME} printable characters.")
+        raise InputError(
+            "The {what} must be 1 to {most} printable characters.", code="bad_name", what=what, most=MAX_NAME
+        )
     return text
 
 
 def fold(text: str) -> str:
-    """What two names have in common if a reader would take them for one."""
+    """A name in the form in which names are compared: without letter case or invisible characters."""
     visible = text.translate(_PASTED).translate(_JOINERS).replace("\0", "").strip()
     return unicodedata.normalize("NFC", visible.casefold()).encode(errors="replace").decode()
 
@@ -35,11 +39,13 @@ def fold(text: str) -> str:
 def choice(text: str, allowed: tuple[str, ...], what: str) -> str:
     value = plain(text).replace("-", "_")
     if value not in allowed:
-        raise InputError(f"The {what} must be one of {', '.join(allowed)}.")
+        raise InputError(
+            "The {what} must be one of {allowed}.", code="bad_choice", what=what, allowed=", ".join(allowed)
+        )
     return value
 
 
-def url(text: str, what: str = "URL") -> str:
+def url(text: str, what: str = _URL) -> str:
     text = text.strip()
     try:
         parts = urlsplit(text)
@@ -47,7 +53,11 @@ def url(text: str, what: str = "URL") -> str:
     except ValueError:
         usable = False
     if not usable or not text.isascii() or re.search(r"[\s\x00-\x1f]", text):
-        raise InputError(f"The {what} must begin with http:// or https://, name a host, and have no spaces.")
+        raise InputError(
+            "The {what} must begin with http:// or https://, name a host, and have no spaces.",
+            code="bad_url",
+            what=what,
+        )
     return parts._replace(path=parts.path.rstrip("/"), fragment="").geturl()
 
 
@@ -56,5 +66,8 @@ def secrets(pasted: list[str] | tuple[str, ...]) -> list[str]:
     text = re.sub(r"(?i)\bbearer[ \t]+", "", "\n".join(pasted))
     keys = [key for piece in re.split(r"[\s,\ufeff]+", text) if (key := piece.strip("'\""))]
     if not all(key.isascii() and key.isprintable() and len(key) <= 8192 for key in keys):
-        raise InputError("A key holds characters that cannot go in an HTTP header. Copy it again from the vendor.")
+        raise InputError(
+            "A key holds characters that cannot go in an HTTP header. Copy it again from the vendor.",
+            code="bad_key_characters",
+        )
     return list(dict.fromkeys(keys))

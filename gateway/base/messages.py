@@ -44,3 +44,12 @@ def from_stored(stored: Any) -> Any:
     message = Message(stored["text"], code=stored["code"])
     message.params = {name: from_stored(value) for name, value in stored["params"].items()}
     return message
+
+
+def as_message(text: Any, stored: dict[str, Any] | None) -> Any:
+    """English text from the database, with the code and parameters that `to_stored` put beside it, if there are any."""
+    if not stored or text is None:
+        return text
+    message = str.__new__(Message, text)
+    vars(message).update(vars(from_stored(stored)))
+    return message

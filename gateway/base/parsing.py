@@ -1,14 +1,18 @@
-"""Counts and times as people type them."""
+"""Counts, numbers and times as people type them, for commands, pages and the admin API. `money` reads dollars."""
 
 import re
 import time
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
 
 from gateway.base import inputs
 from gateway.base.errors import InputError
 
 DAY = 86_400
-_COUNT = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?([km]?)", re.ASCII)
+Parsers = Mapping[str, Callable[[str], Any]]  # by the name of a setting
+_COUNT = re.compile(r"(\d{1,19}(?:\.\d{1,6})?) ?([km]?)", re.ASCII)
 _PERIOD = re.compile(r"(\d{1,5}) ?(h(?:ours?)?|d(?:ays?)?)", re.ASCII)
 _DATE = re.compile(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", re.ASCII)
 
@@ -17,13 +21,41 @@ def is_blank(text: str) -> bool:
     return inputs.plain(text) in ("", "none")
 
 
-def count(text: str, what: str, most: int = 10**12) -> int:
-    """`128000`, `128,000` or `128k`."""
+def optional(text: str) -> str | None:
+    """None for a blank or "none"."""
+    return None if is_blank(text) else text
+
+
+def given(values: Mapping[str, Any], parsers: Parsers | None = None) -> dict[str, Any]:
+    """The settings that are not None, each read by its parser if it has one."""
+    return {
+        name: parsers[name](value) if parsers and name in parsers else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def count(text: str, what: str, most: int = 10**12, *, least: int = 1) -> int:
+    """`128000`, `128,000`, `128k` or `1.5m`."""
     found = _COUNT.fullmatch(re.sub(r"(?<=\d)[,_ ](?=\d{3}(?!\d))", "", inputs.plain(text)))
-    value = round(float(found[1]) * {"": 1, "k": 10**3, "m": 10**6}[found[2]], 6) if found else 0
-    if not 1 <= value <= most or value % 1:
-        raise InputError(f"The {what} must be a whole number from 1 to {most:,}, such as 60 or 200k.")
+    value = Decimal(found[1]) * {"": 1, "k": 10**3, "m": 10**6}[found[2]] if found else None
+    if value is None or not least <= value <= most or value % 1:
+        raise InputError(
+            "The {what} must be a whole number from {least} to {most:,}, such as 60 or 200k.",
+            code="bad_count",
+            what=what,
+            least=least,
+            most=most,
+        )
     return int(value)
+
+
+def number(text: str, what: str) -> float:
+    """A number that may have a fraction, such as days or seconds. The caller checks its range."""
+    try:
+        return float(inputs.plain(text))
+    except ValueError:
+        raise InputError("The {what} must be a number.", code="bad_number", what=what) from None
 
 
 def moment(text: str, *, end_of_day: bool = False) -> float:
@@ -34,7 +66,7 @@ def moment(text: str, *, end_of_day: bool = False) -> float:
     except ValueError:
         parsed = None
     if parsed is None or not 1970 <= parsed.year < 3000:
-        raise InputError("A date must be written as YYYY-MM-DD, or with a time as YYYY-MM-DDTHH:MM.")
+        raise InputError("A date must be written as YYYY-MM-DD, or with a time as YYYY-MM-DDTHH:MM.", code="bad_date")
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() + (DAY if end_of_day and len(text) <= 10 else 0)
 
 
@@ -52,9 +84,18 @@ def period(since: str | None, until: str | None) -> tuple[float | None, float | 
     start = moment(since) if since and since.strip() else None
     end = moment(until, end_of_day=True) if until and until.strip() else None
     if start is not None and end is not None and end <= start:
-        raise InputError("The period ends before it begins.")
+        raise InputError("The period ends before it begins.", code="period_reversed")
     return start, end
 
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def with_timestamps(value: Any, name: str = "") -> Any:
+    """A record for output, with each field named `at` or `..._at` written as a time in UTC."""
+    if isinstance(value, list):
+        return [with_timestamps(inner) for inner in value]
+    if isinstance(value, dict):
+        return {field: with_timestamps(inner, field) for field, inner in value.items()}
+    return timestamp(value) if value and name.rpartition("_")[2] == "at" else value

@@ -47,7 +47,7 @@ def event() -> threading.Event:
 
 
 class Turns:
-    """Lets so many callers into a block at a time. Unlike one under a lock from `threading`, the block may wait.
+    """A semaphore that is safe under gevent. Unlike code under a lock from `threading`, its block may wait.
 
     Offloaded work goes straight in, since a thread that waits for gevent's semaphore may never wake.
     """
@@ -69,7 +69,7 @@ def _offloaded() -> bool:
 
 
 def once(work: Callable[[], T]) -> Callable[[], T]:
-    """Heavy work, offloaded when its result is first wanted. Callers that come meanwhile take no thread."""
+    """A function that runs heavy work on a thread at its first call, and returns the same result ever after."""
     turns, kept = Turns(), cache(lambda: offload(work))
 
     def result() -> T:
@@ -90,7 +90,7 @@ def offload(work: Callable[[], T]) -> T:
 
 
 def outcome_of(work: Callable[[], object]) -> tuple[bool, Any]:
-    """gevent prints any exception that leaves a pool's thread, so it crosses as a value."""
+    """Whether work succeeded, with its result or its exception. gevent would print one raised on a pool's thread."""
     try:
         return True, work()
     except Exception as error:

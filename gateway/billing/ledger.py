@@ -4,13 +4,14 @@ import secrets
 import time
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypedDict
 
 from msgspec import Struct
 
 from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import InputError
+from gateway.base.messages import Message, term
 from gateway.billing import limits, money
 from gateway.billing.pricing import prices
 from gateway.billing.pricing.prices import Prices
@@ -19,6 +20,7 @@ from gateway.protocol.types import Usage
 
 COUNTS = ("input", "cache_read", "cache_write", "cache_write_long", "output", "searches")
 counts_of = attrgetter(*COUNTS)
+OPENING_NOTE = Message("opening balance", code="note.opening_balance")
 _MAX_BALANCE = 4 * money.MAX_DOLLARS * money.NANO
 _INSERT = f"""
     INSERT INTO credit_transactions (reference, user_id, kind, amount, created_at, note,
@@ -46,6 +48,12 @@ class Charge(Struct, frozen=True):
         return prices.cost(self.usage, self.prices)
 
 
+class Mismatch(TypedDict):
+    user: str
+    balance: str
+    entries: str  # their sum
+
+
 def post(
     user_id: int, amount: int, kind: str, reference: str, note: str | None = None, charge: Charge | None = None
 ) -> bool:
@@ -66,16 +74,20 @@ def post(
     else:
         moved = store.execute(f"UPDATE users SET {_MOVE}", move)
     if not moved:
-        raise InputError(f"A balance must stay within {_MAX_BALANCE // money.NANO:,} dollars of zero.")
+        raise InputError(
+            "A balance must stay within {most:,} dollars of zero.",
+            code="balance_range",
+            most=_MAX_BALANCE // money.NANO,
+        )
     return True
 
 
 def adjust(user_id: int, amount: int, note: str | None = None, reference: str | None = None) -> bool:
-    """An operator's credit or debit. A script that gives its own reference can safely try again."""
+    """Post a manual credit or debit. False, and no change, if the same entry has been posted under this reference."""
     if amount == 0:
-        raise InputError("The amount must be more than zero.")
-    note = inputs.name(note, "note") if note and note.strip() else None
-    name = f"manual:{secrets.token_hex(12) if reference is None else inputs.name(reference, 'reference')}"
+        raise InputError("The amount must be more than zero.", code="zero_amount")
+    note = inputs.name(note, term("note")) if note and note.strip() else None
+    name = "manual:" + (secrets.token_hex(12) if reference is None else inputs.name(reference, term("reference")))
 
     def job() -> bool:
         if not post(user_id, amount, "credit" if amount > 0 else "debit", name, note):
@@ -83,16 +95,16 @@ def adjust(user_id: int, amount: int, note: str | None = None, reference: str | 
                 "SELECT 1 FROM credit_transactions WHERE reference = ? AND user_id = ? AND amount = ?",
                 (name, user_id, amount),
             ):
-                raise InputError("That reference was already used for another user or amount.")
+                raise InputError("That reference was already used for another user or amount.", code="reference_used")
             return False
         if amount < 0 and store.rows("SELECT 1 FROM users WHERE id = ? AND balance < 0", (user_id,)):
-            raise InputError("That is more than the balance.")
+            raise InputError("That is more than the balance.", code="debit_above_balance")
         return True
 
     return store.write(job)
 
 
-def verify() -> list[dict[str, str]]:
+def verify() -> list[Mismatch]:
     """The accounts whose balance is not the sum of their entries. One statement, so it is right under load."""
     found = store.rows(
         """SELECT name, balance, COALESCE(total, 0) FROM users

@@ -1,18 +1,19 @@
-"""The limits of a user or a key: what they are, and how they are set. `holds` and `rates` enforce them."""
+"""The limits of a user or a key: what they are, and how they are set. `holds` and `rate_limits` enforce them."""
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway import store
 from gateway.base import inputs, parsing
 from gateway.base.errors import InputError
+from gateway.base.messages import Message, term
 from gateway.base.parsing import DAY
 from gateway.billing import money
 from gateway.protocol.errors import GatewayError
@@ -35,12 +36,40 @@ class Limits(Struct, frozen=True, omit_defaults=True):
     models: tuple[str, ...] | None = None
 
 
+class LimitsChange(Struct, frozen=True, kw_only=True):
+    """UNSET keeps a limit, and None removes it."""
+
+    requests_per_minute: int | UnsetType | None = UNSET
+    tokens_per_minute: int | UnsetType | None = UNSET
+    open_requests: int | UnsetType | None = UNSET
+    daily_spend: int | UnsetType | None = UNSET
+    monthly_spend: int | UnsetType | None = UNSET
+    total_spend: int | UnsetType | None = UNSET
+    models: tuple[str, ...] | UnsetType | None = UNSET
+    expires: float | UnsetType | None = UNSET
+
+
+NO_CHANGE = LimitsChange()
+
+
+class LimitsRow(TypedDict):
+    """The part of a report that accounts and keys share."""
+
+    limits: dict[str, int | str | list[str]]
+    spent: dict[str, str]
+    last_used_at: str | None
+
+
 class Scope(Struct, frozen=True):
     """An account or a key that has limits."""
 
     kind: str
     id: int
     limits: Limits
+
+    @property
+    def noun(self) -> Message:
+        return term("account") if self.kind == "account" else term("key")
 
 
 class Budget(Struct, frozen=True):
@@ -66,8 +95,15 @@ def check_model(limited: tuple[Scope, ...], asked: str, serving: str) -> None:
     """An alias or the default route is judged by the model that it leads to."""
     for scope in limited:
         if not _allows(scope.limits, serving):
-            which = serving if serving == asked else f"{serving}, which would serve {asked}"
-            message = f"This {scope.kind} may not use the model {which}. GET /v1/models lists those it may."
+            both = Message(
+                "{serving}, which would serve {asked}", code="model_serving_name", serving=serving, asked=asked
+            )
+            message = Message(
+                "This {scope} may not use the model {model}. GET /v1/models lists those it may.",
+                code="model_not_allowed",
+                scope=scope.noun,
+                model=serving if serving == asked else both,
+            )
             raise GatewayError(403, message, code="model_not_allowed", param="model")
 
 
@@ -90,41 +126,68 @@ def period_starts(now: float) -> tuple[int, int]:
     return day, day - (time.gmtime(now).tm_mday - 1) * DAY
 
 
-def change(row: User | ApiKey, changes: Mapping[str, str | None]) -> None:
-    """Apply typed limits. None keeps one; a blank or "none" removes it."""
-    table = type(row)
-    named = {inputs.choice(name, NAMES, "name of a limit"): text for name, text in changes.items()}
-    expires = named.pop("expires", None)
-    values = {name: _parse(name, text) for name, text in named.items() if text is not None}
-    columns: dict[str, Any] = {} if expires is None else {"expires_at": parsing.expiry(expires)}
-
-    def job() -> None:
-        changed = msgspec.structs.replace(_load(table.get_by_id(row.id).limits), **values)
-        stored = None if changed == Limits() else msgspec.json.encode(changed).decode()
-        table.update(limits=stored, **columns).where(table.id == row.id).execute()
-
-    if values or columns:
-        store.write(job)
+def apply(row: User | ApiKey, change: LimitsChange) -> None:
+    """Put a change into a row, which the caller then saves."""
+    values = {name: value for name, value in msgspec.structs.asdict(change).items() if value is not UNSET}
+    if "expires" in values:
+        row.expires_at = values.pop("expires")
+    changed = msgspec.structs.replace(_load(row.limits), **values)
+    row.limits = None if changed == Limits() else msgspec.json.encode(changed).decode()
 
 
-def parse_models(text: str) -> tuple[str, ...] | None:
-    if parsing.is_blank(text):
+def parse_change(typed: Mapping[str, str | None]) -> LimitsChange:
+    """Limits as they are typed, by name. None keeps one; a blank or "none" removes it."""
+    return LimitsChange(**parsing.given({parse_name(name): text for name, text in typed.items()}, PARSERS))
+
+
+def parse_name(text: str) -> str:
+    return inputs.choice(text, NAMES, term("name of a limit"))
+
+
+def parse_models(text: str | Sequence[str]) -> tuple[str, ...] | None:
+    """A list of models, from one text or several. Each may hold names with commas between them."""
+    texts = [text] if isinstance(text, str) else text
+    if len(texts) == 1 and parsing.is_blank(texts[0]):
         return None
-    names = dict.fromkeys(inputs.name(part, "model's name") for part in re.split("[,，、\n]", text) if part.strip())
+    parts = [part for one in texts for part in re.split("[,，、\n]", one) if part.strip()]
+    names = dict.fromkeys(inputs.name(part, term("model's name")) for part in parts)
     if not 0 < len(names) <= MAX_MODELS:
-        raise InputError(f"List 1 to {MAX_MODELS} models, with commas between them. A * stands for any text.")
+        raise InputError(
+            "List 1 to {most} models, with commas between them. A * stands for any text.",
+            code="bad_model_list",
+            most=MAX_MODELS,
+        )
     return tuple(names)
 
 
-def show(row: Mapping[str, Any]) -> dict[str, Any]:
-    """The limits that a user's or key's row has, and what it has spent."""
-    shown = msgspec.to_builtins(_load(row["limits"]))
+def _or_none(parse: Callable[[str, str], int], what: str) -> Callable[[str], int | None]:
+    return lambda text: None if parsing.is_blank(text) else parse(text, what)
+
+
+PARSERS: parsing.Parsers = {
+    "requests_per_minute": _or_none(parsing.count, term("limit on requests per minute")),
+    "tokens_per_minute": _or_none(parsing.count, term("limit on tokens per minute")),
+    "open_requests": _or_none(parsing.count, term("limit on open requests")),
+    "daily_spend": _or_none(money.parse, term("limit on daily spend")),
+    "monthly_spend": _or_none(money.parse, term("limit on monthly spend")),
+    "total_spend": _or_none(money.parse, term("limit on total spend")),
+    "models": parse_models,
+    "expires": parsing.expiry,
+}
+
+
+def show_limits(stored: str | None, expires_at: float | None) -> dict[str, Any]:
+    """The limits that are set, with money and times as text."""
+    shown = msgspec.to_builtins(_load(stored))
     shown |= {name: money.show(shown[name]) for name in SPENDS if name in shown}
-    if row["expires_at"] is not None:
-        shown["expires"] = parsing.timestamp(row["expires_at"])
+    return shown if expires_at is None else shown | {"expires": parsing.timestamp(expires_at)}
+
+
+def show(row: Mapping[str, Any]) -> LimitsRow:
+    """The limits that a user's or key's row has, and what it has spent."""
     spent = _spent(row["spent_day"], row["spent_month"], row["spent_total"], row["charged_at"], now=time.time())
     return {
-        "limits": shown,
+        "limits": show_limits(row["limits"], row["expires_at"]),
         "spent": dict(zip(("today", "this_month", "total"), map(money.show, spent), strict=True)),
         "last_used_at": parsing.timestamp(row["charged_at"]) if row["charged_at"] else None,
     }
@@ -138,15 +201,6 @@ def _load(stored: str | None) -> Limits:
 def _spent(day: int, month: int, total: int, charged_at: float, *, now: float) -> tuple[int, int, int]:
     day_start, month_start = period_starts(now)
     return day if charged_at >= day_start else 0, month if charged_at >= month_start else 0, total
-
-
-def _parse(name: str, text: str) -> int | tuple[str, ...] | None:
-    what = f"limit on {name.replace('_', ' ')}"
-    if parsing.is_blank(text):
-        return None
-    if name in COUNTS:
-        return parsing.count(text, what)
-    return money.parse(text, what) if name in SPENDS else parse_models(text)
 
 
 def _allows(limits: Limits, model: str) -> bool:

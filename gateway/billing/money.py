@@ -6,25 +6,31 @@ from fractions import Fraction
 
 from gateway.base import inputs
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 
 NANO = 10**9
 MAX_DOLLARS = 10**9  # keeps every balance and sum inside 64 bits
+_AMOUNT = term("amount")
 _NUMBER = re.compile(r"\+?([1-9]\d{0,2}([, ]\d{3})+|\d*)(\.\d*)?(e[-+]?\d{1,2})?", re.ASCII)
 _CURRENCY = re.compile(r"^\+?(usd? ?\$|usd|\$)|(usd|\$|dollars?|美元)$")
 
 
-def parse(text: str, what: str = "amount", most: int = MAX_DOLLARS) -> int:
+def parse(text: str, what: str = _AMOUNT, most: int = MAX_DOLLARS) -> int:
     """Dollars as people type them: `10`, `$10`, `US$1,000.50`, `10 USD`."""
     typed = _CURRENCY.sub("", inputs.plain(text)).strip()
     if typed.startswith("-"):
-        raise InputError(f"The {what} cannot be negative.")
+        raise InputError("The {what} cannot be negative.", code="negative_amount", what=what)
     dollars = _number(typed)
     if dollars is None:
-        raise InputError(f"The {what} must be a number of dollars with a decimal point, such as 10 or 1,000.50.")
+        raise InputError(
+            "The {what} must be a number of dollars with a decimal point, such as 10 or 1,000.50.",
+            code="bad_dollars",
+            what=what,
+        )
     if dollars > most:
-        raise InputError(f"The {what} can be at most {most:,} dollars.")
+        raise InputError("The {what} can be at most {most:,} dollars.", code="too_many_dollars", what=what, most=most)
     if (dollars * NANO) % 1:
-        raise InputError(f"The {what} can have at most nine decimal places.")
+        raise InputError("The {what} can have at most nine decimal places.", code="too_many_decimals", what=what)
     return int(dollars * NANO)
 
 
@@ -38,9 +44,22 @@ def parse_factor(text: str, what: str, most: int = 1000) -> int:
     times = _number(inputs.plain(text).strip("x× "))
     if times is None or times > most or (times * 10**6) % 1:
         raise InputError(
-            f"The {what} must be a number from 0 to {most:,} with at most six decimal places, such as 1.5."
+            "The {what} must be a number from 0 to {most:,} with at most six decimal places, such as 1.5.",
+            code="bad_factor",
+            what=what,
+            most=most,
         )
     return int(times * 10**6)
+
+
+def parse_markup(text: str) -> int:
+    """A percentage such as `50` or `50%`, in millionths of a percent."""
+    typed = inputs.plain(text).removesuffix("%")
+    if typed != typed.strip("x×"):
+        raise InputError(
+            "The markup is a percentage: 50 sells at 1.5 times the catalog's price.", code="markup_not_percent"
+        )
+    return parse_factor(typed, term("markup"), 10_000)
 
 
 def show_factor(millionths: int) -> str:

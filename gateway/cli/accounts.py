@@ -4,13 +4,16 @@ from typing import Any
 
 import click
 
-from gateway import customers
 from gateway.accounts import keys, users
+from gateway.base import parsing
 from gateway.billing import limits
 from gateway.cli import common
 from gateway.cli.common import Group
 from gateway.protocol.errors import GatewayError
 from gateway.routing.table import RoutingTable
+from gateway.services import api_keys
+from gateway.services import users as user_service
+from gateway.services.actors import COMMAND_LINE
 from gateway.usage import reports
 
 _limit_options = common.combine(
@@ -26,13 +29,13 @@ _limit_options = common.combine(
 _group_option = click.option("--group", help="The price group; `none` clears it.")
 
 
-def _with_limits(given: dict[str, Any]) -> dict[str, Any]:
-    """A command's options, with the limits gathered under `limits`."""
-    given["models"] = ",".join(given["models"]) if given["models"] else None
-    typed = {name: given.pop(name) for name in limits.NAMES}
-    if allowed := limits.parse_models(typed["models"] or ""):
-        _warn_of_other_names(allowed)
-    return given | {"limits": typed}
+def _parsed(given: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as typed values, with the limits gathered under `limits`."""
+    given["models"] = given["models"] or None
+    change = limits.parse_change({name: given.pop(name) for name in limits.NAMES})
+    if change.models:
+        _warn_of_other_names(change.models)
+    return parsing.given(given, user_service.PARSERS) | {"limits": change}
 
 
 def _warn_of_other_names(allowed: tuple[str, ...]) -> None:
@@ -61,7 +64,7 @@ def user() -> None:
 @_limit_options
 def add_user(name: str, **given: Any) -> None:
     """Add an account."""
-    customers.add_user(name, **_with_limits(given))
+    user_service.add(COMMAND_LINE, name, **_parsed(given))
     common.note(f"Added {name.strip()}. `gateway key add` makes a key.")
 
 
@@ -91,14 +94,14 @@ def show_user(name: str, as_json: bool) -> None:
 @_limit_options
 def set_user(name: str, **given: Any) -> None:
     """Change an account."""
-    customers.update_user(name, **_with_limits(given))
+    user_service.update(COMMAND_LINE, name, user_service.UserChange(**_parsed(given)))
 
 
 @user.command("remove")
 @click.argument("name")
 def remove_user(name: str) -> None:
     """Remove an account that is not in the ledger."""
-    customers.remove_user(name)
+    user_service.remove(COMMAND_LINE, name)
 
 
 @click.group(cls=Group)
@@ -112,7 +115,7 @@ def key() -> None:
 @_limit_options
 def add_key(user_name: str, **given: Any) -> None:
     """Print a new key. It cannot be shown again."""
-    click.echo(customers.add_key(users.find(user_name), **_with_limits(given)))
+    click.echo(api_keys.add(COMMAND_LINE, users.find(user_name), **_parsed(given)))
 
 
 @key.command("list")
@@ -139,14 +142,14 @@ def show_key(reference: str, as_json: bool) -> None:
 @_limit_options
 def set_key(reference: str, **given: Any) -> None:
     """Change a key."""
-    customers.update_key(keys.find(common.secret(reference)), **_with_limits(given))
+    api_keys.update(COMMAND_LINE, keys.find(common.secret(reference)), api_keys.KeyChange(**_parsed(given)))
 
 
 @key.command("remove")
 @click.argument("reference", metavar="KEY")
 def remove_key(reference: str) -> None:
     """Revoke a key for good."""
-    keys.revoke(keys.find(common.secret(reference)))
+    api_keys.revoke(COMMAND_LINE, keys.find(common.secret(reference)))
 
 
 COMMANDS = (user, key)

@@ -6,10 +6,13 @@ import click
 
 from gateway.accounts import keys, users
 from gateway.base import parsing
-from gateway.billing import holds, ledger, money
+from gateway.billing import ledger, money
 from gateway.cli import common
 from gateway.cli.common import Command, Group
-from gateway.usage import reports, request_log, rollups
+from gateway.services import credit as credit_service
+from gateway.services import log_retention
+from gateway.services.actors import COMMAND_LINE
+from gateway.usage import reports, rollups
 
 # So that `-5` reaches the amount's own check, and is not taken for an option.
 AMOUNTS = {"ignore_unknown_options": True}
@@ -19,7 +22,7 @@ _entry = common.combine(
     click.option("--note"),
     click.option("--reference", help="Your own id for this entry. Giving it again changes nothing."),
 )
-_limit = click.option("--limit", type=click.IntRange(1, 10**9), default=1000, show_default=True)
+_limit = click.option("--limit", type=common.Count(least=1, most=10**9), default=1000, show_default=True)
 _filters = common.combine(
     click.option("--user"),
     click.option("--key", metavar="KEY", help="Its id, or the key itself."),
@@ -50,7 +53,7 @@ def remove(user: str, dollars: str, note: str | None, reference: str | None) -> 
 
 @click.group("ledger", cls=Group)
 def ledger_() -> None:
-    """The books."""
+    """The ledger: every change to a balance."""
 
 
 @ledger_.command()
@@ -88,7 +91,7 @@ def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Total requests, tokens, charges and upstream cost."""
     groups = " ".join(by).replace(",", " ").split() or ["user", "model"]
     rows = rollups.totals(groups, **_filtered(**given))
-    used = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]  # the table is wide
+    used = [name for name in (rows[0] if rows else ()) if any(row.get(name) for row in rows)]  # the table is wide
     common.print_rows(rows, as_json, used)
 
 
@@ -119,9 +122,8 @@ def list_requests(as_json: bool, **given: Any) -> None:
         "duration_ms",
     )
     rows = reports.requests(**_filtered(**given))
-    for row in () if as_json else rows:
-        row["context"] = f"{row['context_used']} of {row['context_window'] or '?'}"
-    common.print_rows(rows, as_json, columns)
+    with_context = [{**row, "context": f"{row['context_used']} of {row['context_window'] or '?'}"} for row in rows]
+    common.print_rows(rows if as_json else with_context, as_json, columns)
 
 
 @log.command("show")
@@ -136,7 +138,7 @@ def show_request(request_id: str, as_json: bool) -> None:
 @click.option("--days", type=click.FloatRange(0), required=True, help="How many days of requests to keep.")
 def prune(days: float) -> None:
     """Delete older requests, and print how many. Their charges, bills and usage totals stay."""
-    click.echo(request_log.prune(days))
+    click.echo(log_retention.prune(COMMAND_LINE, days))
 
 
 def _filtered(user: str | None, key: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:
@@ -146,10 +148,10 @@ def _filtered(user: str | None, key: str | None, since: str | None, until: str |
 
 
 def _adjust(name: str, amount: int, note: str | None, reference: str | None) -> None:
-    user_id = users.find(name).id
-    if not ledger.adjust(user_id, amount, note, reference):
+    result = credit_service.adjust(COMMAND_LINE, name, amount, note, reference)
+    if not result.posted:
         common.note("That reference was posted before, so nothing changed.")
-    click.echo(money.show(holds.funds(user_id)[0]))
+    click.echo(money.show(result.user.balance))
 
 
 COMMANDS = (credit, ledger_, usage, log)

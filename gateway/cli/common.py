@@ -11,7 +11,9 @@ from tabulate import tabulate
 
 from gateway import settings, store
 from gateway.accounts import audit
+from gateway.base import parsing
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 from gateway.protocol.errors import GatewayError
 from gateway.routing import describe
 from gateway.routing.catalog import models_dev
@@ -32,8 +34,12 @@ class Command(click.Command):
         try:
             if self.opens_store:
                 store.open_store(settings.load())
+            guessed = self.opens_store and self.callback.__module__.endswith(
+                ("providers", "models", "routing", "serving")
+            )
+            before = audit.newest(1) if guessed else None
             result = super().invoke(ctx)
-            if self.opens_store:
+            if guessed and audit.newest(1) == before:
                 _audit(ctx)
             return result
         except (InputError, GatewayError) as error:
@@ -63,17 +69,18 @@ class Group(click.Group):
 
 
 class Count(click.ParamType):
-    """A whole number as people write it: `128000`, `128,000` or `128k`."""
+    """A whole number as people write it: `128000`, `128,000`, `128k` or `1.5m`."""
 
     name = "number"
 
+    def __init__(self, least: int = 0, most: int = 10**12) -> None:
+        self.least, self.most = least, most
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        text = str(value).strip().lower().replace(",", "").replace("_", "")
-        unit = {"k": 1_000, "m": 1_000_000}.get(text[-1:], 1)
-        digits = text[:-1] if unit > 1 else text
-        if not (digits.isascii() and digits.isdecimal() and len(digits) < 13):
-            self.fail("must be a whole number, such as 128000 or 128k.", param, ctx)
-        return int(digits) * unit
+        try:
+            return parsing.count(str(value), term("value"), self.most, least=self.least)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
 
 
 COUNT = Count()

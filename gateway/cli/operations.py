@@ -15,6 +15,8 @@ from gateway.base.errors import InputError
 from gateway.cli import common
 from gateway.cli.common import Group, StorelessCommand
 from gateway.operations import backups, deploy
+from gateway.services import actors
+from gateway.services.actors import COMMAND_LINE
 from gateway.store import vault
 
 _PORT = click.IntRange(1, 65_532)
@@ -35,16 +37,20 @@ def backup(file: str, without_secret: bool, keep: int | None) -> None:
     with _file_errors(file, "gateway backup - > FILE"):
         if file.strip() == "-":
             if sys.stdout.isatty():
-                raise InputError("A backup is not text. Send it to a file or a pipe.")
-            books = backups.send(sys.stdout.buffer, secret)
+                raise InputError("A backup is not text. Send it to a file or a pipe.", code="backup_to_terminal")
+            summary = backups.send(sys.stdout.buffer, secret)
         else:
             if file.strip().endswith("/"):
                 _path(file).mkdir(mode=0o700, exist_ok=True)
             path = backups.destination(_path(file) if file.strip() else None)
-            books = backups.save(path, secret)
+            summary = backups.save(path, secret)
             click.echo(path)
-            if keep and not books.wrong and backups.holds_data():
-                backups.thin(path.parent, keep)
+            if keep and not summary.wrong and backups.holds_data():
+                backups.delete_old(path.parent, keep)
+    try:
+        actors.record(COMMAND_LINE, "backup", "", {"secret": bool(secret) or None})
+    except store.DB_ERRORS as error:  # a database that takes no writes needs its backup all the more
+        common.warn(f"The backup is not in the audit trail: {error}")
     if secret:
         common.note("The secret is inside: whoever has this file can read your upstream and payment keys.")
     elif problem := vault.problem():
@@ -52,9 +58,13 @@ def backup(file: str, without_secret: bool, keep: int | None) -> None:
     else:
         where = "GATEWAY_SECRET_KEY" if store.settings().secret_key else "the `secret` file in the data folder"
         common.note(f"The secret is NOT inside. Keep {where} too: without it, upstream and payment keys are lost.")
-    if books.wrong:
-        raise InputError(f"The backup was made, but the books do not balance for {', '.join(books.wrong[:5])}.")
-    common.note(f"Verified: {books}.")
+    if summary.wrong:
+        raise InputError(
+            "The backup was made, but the books do not balance for {names}.",
+            code="backup_made_unbalanced",
+            names=", ".join(summary.wrong[:5]),
+        )
+    common.note(f"Verified: {summary}.")
 
 
 @click.command(cls=StorelessCommand)
@@ -65,7 +75,7 @@ def restore(file: str, force: bool, unbalanced: bool) -> None:
     """Put a backup in place, on either database. FILE may be - for standard input. Stop the gateway first."""
     source = sys.stdin.buffer if file.strip() == "-" else _path(file)
     with _file_errors(file, "gateway restore - < FILE"):
-        _report(backups.restore(settings.load(), source, force=force, unbalanced=unbalanced))
+        _report(backups.restore(settings.load(), source, force=force, unbalanced=unbalanced, actor=COMMAND_LINE))
 
 
 @click.group(cls=Group)
@@ -77,10 +87,11 @@ def database() -> None:
 @click.argument("url", default="")
 @_force
 def move(url: str, force: bool) -> None:
-    """Copy this SQLite installation into PostgreSQL, and verify the books. URL is GATEWAY_DATABASE_URL by default."""
+    """Copy this SQLite installation into PostgreSQL, and verify its ledger. URL is GATEWAY_DATABASE_URL by default."""
     chosen = settings.load()
     with _file_errors(str(chosen.data_dir)):
-        _report(backups.move(chosen, settings.database_url(common.secret(url)) or chosen.database_url, force=force))
+        url = settings.database_url(common.secret(url)) or chosen.database_url
+        _report(backups.move(chosen, url, force=force, actor=COMMAND_LINE))
     common.note("Start each gateway with this URL in GATEWAY_DATABASE_URL, and with this installation's secret.")
 
 
@@ -90,10 +101,10 @@ def secret() -> None:
 
 
 @secret.command()
-@click.confirmation_option(prompt="Delete all that the lost secret encrypted? Accounts and books are kept.")
+@click.confirmation_option(prompt="Delete all that the lost secret encrypted? Accounts and the ledger are kept.")
 def reset() -> None:
     """Go on with a new secret after the old one was lost."""
-    for lost in backups.reset_secret(store.settings()):
+    for lost in backups.reset_secret(store.settings(), actor=COMMAND_LINE):
         click.echo(f"Enter again: {lost}")
 
 
@@ -104,17 +115,17 @@ def doctor(offline: bool, as_json: bool) -> None:
     """Check the installation from end to end. Exits 1 if a check fails; a warning alone exits 0."""
     from gateway.operations.doctor import examine
 
-    findings = []
-    for finding in examine(offline=offline):
-        findings.append(finding)
+    results = []
+    for result in examine(offline=offline):
+        results.append(result)
         if not as_json:
-            text = "".join(c if c.isprintable() else " " for c in f"{finding.check}: {finding.detail}")
-            click.echo(f"{finding.state if finding.state == 'ok' else finding.state.upper():5} {text}")
-            if finding.advice:
-                click.echo(f"      -> {finding.advice}")
+            text = "".join(c if c.isprintable() else " " for c in f"{result.check}: {result.detail}")
+            click.echo(f"{result.state if result.state == 'ok' else result.state.upper():5} {text}")
+            if result.advice:
+                click.echo(f"      -> {result.advice}")
     if as_json:
-        common.print_json([asdict(finding) for finding in findings])
-    sys.exit(any(finding.state == "fail" for finding in findings))
+        common.print_json([asdict(result) for result in results])
+    sys.exit(any(result.state == "fail" for result in results))
 
 
 @click.group("deploy", cls=Group)
@@ -139,7 +150,7 @@ def deploy_group() -> None:
 def render(folder: str, **given: Any) -> None:
     """Write the units and configuration for a server into DIR. The units run this very installation."""
     if not folder.strip() or _path(folder).is_file():
-        raise InputError("DIR must name a folder. It is made if it is missing.")
+        raise InputError("DIR must name a folder. It is made if it is missing.", code="bad_deploy_folder")
     with _file_errors(folder):
         for path in deploy.render(deploy.Plan(**given), _path(folder)):
             click.echo(path)
@@ -164,12 +175,15 @@ def _file_errors(typed: str, as_root: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        hint = f" Let the shell open it: {as_root}" if as_root and isinstance(error, PermissionError) else ""
-        raise InputError(f"Cannot use {typed.strip() or error.filename}: {error.strerror}.{hint}") from None
+        hint = f"Let the shell open it: {as_root}" if as_root and isinstance(error, PermissionError) else ""
+        path = typed.strip() or error.filename
+        raise InputError(
+            "Cannot use {path}: {said}.", code="path_unusable", path=path, said=error.strerror, hint=hint
+        ) from None
 
 
 def _report(restored: backups.Restored) -> None:
-    click.echo(f"Copied and verified: {restored.books}.")
+    click.echo(f"Copied and verified: {restored.summary}.")
     if restored.replaced:
         common.note(f"What was there before is in {restored.replaced}")
     if restored.secret_problem:

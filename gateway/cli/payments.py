@@ -5,13 +5,18 @@ from typing import Any
 import click
 
 from gateway.accounts import users
+from gateway.base import parsing
+from gateway.base.parsing import with_timestamps
 from gateway.billing import money
-from gateway.billing.payments import checkout, codes, orders, processors, stripe_checkout
+from gateway.billing.payments import codes, orders, processors, stripe_checkout
 from gateway.billing.payments.processors import Processor
 from gateway.cli import common
 from gateway.cli.billing import AMOUNTS
 from gateway.cli.common import Group
-from gateway.usage import reports
+from gateway.services import codes as code_service
+from gateway.services import orders as order_service
+from gateway.services import payment_settings
+from gateway.services.actors import COMMAND_LINE
 
 _terms = common.combine(
     click.option("--min", "minimum", metavar="DOLLARS", help="The smallest order."),
@@ -42,7 +47,8 @@ def set_payment() -> None:
 @_terms
 def set_epay(key: str | None, **given: Any) -> None:
     """Alipay and WeChat Pay through an EPay site."""
-    processor = processors.set_epay(key=key and common.secret(key), **given)
+    values = parsing.given(given | {"key": key and common.secret(key)}, processors.PARSERS)
+    processor = payment_settings.set_epay(COMMAND_LINE, payment_settings.EpayChange(**values))
     _tell_callback(processor)
     if not processor.confirm:
         common.warn("Notices are not confirmed, so anyone who learns the key can forge a payment.")
@@ -57,9 +63,9 @@ def set_epay(key: str | None, **given: Any) -> None:
 @_terms
 def set_stripe(key: str | None, webhook_secret: str | None, **given: Any) -> None:
     """Stripe Checkout."""
-    processor = processors.set_stripe(
-        key=key and common.secret(key), webhook_secret=webhook_secret and common.secret(webhook_secret), **given
-    )
+    given |= {"key": key and common.secret(key), "webhook_secret": webhook_secret and common.secret(webhook_secret)}
+    change = payment_settings.StripeChange(**parsing.given(given, processors.PARSERS))
+    processor = payment_settings.set_stripe(COMMAND_LINE, change)
     _tell_callback(processor)
     common.note(f"Give that endpoint these events in Stripe's dashboard: {', '.join(stripe_checkout.EVENTS)}.")
     if processor.merchant == "test":
@@ -88,7 +94,7 @@ def show_payment(name: str, as_json: bool) -> None:
 @click.argument("name")
 def remove_payment(name: str) -> None:
     """Forget a processor. Its callback stops working; `set --disable` only stops new orders."""
-    processors.remove(name)
+    payment_settings.remove(COMMAND_LINE, name)
 
 
 @click.group(cls=Group)
@@ -103,7 +109,9 @@ def order() -> None:
 @click.option("--method", metavar="alipay|wxpay", help="For EPay; the first of its methods by default.")
 def add_order(user_name: str, dollars: str, via: str, method: str | None) -> None:
     """Print the link at which to pay."""
-    made = checkout.start(users.find(user_name).id, dollars, via, method, by_operator=True)
+    made = order_service.start(
+        COMMAND_LINE, users.find(user_name).id, money.parse(dollars), via, method, by_operator=True
+    )
     common.note(f"Order {made.id}: {processors.show_price(made.price)} {made.currency.upper()}.")
     click.echo(made.link)
 
@@ -117,7 +125,7 @@ def list_orders(user_name: str | None, state: str | None, limit: int, as_json: b
     """List orders, newest first."""
     found = orders.listing(users.find(user_name).id if user_name else None, state, limit)
     columns = ("id", "created_at", "user", "state", "amount", "reversed", "price", "currency", "via")
-    common.print_rows(dated(found), as_json, columns)
+    common.print_rows(with_timestamps(found), as_json, columns)
 
 
 @order.command("show")
@@ -125,7 +133,7 @@ def list_orders(user_name: str | None, state: str | None, limit: int, as_json: b
 @common.as_json
 def show_order(order_id: str, as_json: bool) -> None:
     """Show an order and all that has happened to it."""
-    common.print_record(dated(orders.show(orders.find(order_id))), as_json)
+    common.print_record(with_timestamps(orders.show(orders.find(order_id))), as_json)
 
 
 @order.command("check")
@@ -133,7 +141,7 @@ def show_order(order_id: str, as_json: bool) -> None:
 @common.as_json
 def check_order(order_id: str, as_json: bool) -> None:
     """Ask the processor now, and credit the order if it is paid."""
-    common.print_record(dated(orders.show(checkout.check(orders.find(order_id)))), as_json)
+    common.print_record(with_timestamps(orders.show(order_service.check(COMMAND_LINE, order_id))), as_json)
 
 
 @order.command("mark-paid")
@@ -141,7 +149,7 @@ def check_order(order_id: str, as_json: bool) -> None:
 @click.option("--note", default="", help="How you know.")
 def mark_paid(order_id: str, note: str) -> None:
     """Credit an order whose money you have seen arrive. A later notice adds nothing."""
-    credited = orders.mark_paid(orders.find(order_id).id, note)
+    credited = order_service.mark_paid(COMMAND_LINE, order_id, note)
     common.note("Credited." if credited else "It was paid already; nothing was added.")
 
 
@@ -151,7 +159,7 @@ def mark_paid(order_id: str, note: str) -> None:
 @click.option("--note", default="")
 def refund_order(order_id: str, dollars: str | None, note: str) -> None:
     """Take back an order's credit after you refunded it at EPay. This moves no money."""
-    orders.refund(orders.find(order_id).id, dollars, note)
+    order_service.refund(COMMAND_LINE, order_id, None if dollars is None else money.parse(dollars), note)
 
 
 @click.group(cls=Group)
@@ -162,12 +170,13 @@ def code() -> None:
 @code.command("add", context_settings=AMOUNTS)
 @click.argument("dollars", default="")
 @click.option("--invitation", is_flag=True, help="For signing up. DOLLARS is then the opening credit, if any.")
-@click.option("--count", type=common.COUNT, default=1, help="How many to make.")
-@click.option("--days", type=float, help="Until it expires; never by default.")
+@click.option("--count", metavar="NUMBER", help="How many to make; 1 by default.")
+@click.option("--days", metavar="NUMBER", help="Until it expires; never by default.")
 @click.option("--note", default="")
 def add_code(dollars: str, invitation: bool, **given: Any) -> None:
     """Print new codes, one to a line. They cannot be shown again."""
-    click.echo("\n".join(codes.add(dollars, kind=codes.INVITATION if invitation else codes.CREDIT, **given)))
+    given |= {"amount": dollars, "kind": codes.INVITATION if invitation else codes.CREDIT}
+    click.echo("\n".join(code_service.add(COMMAND_LINE, **parsing.given(given, code_service.PARSERS))))
 
 
 @code.command("list")
@@ -176,7 +185,7 @@ def add_code(dollars: str, invitation: bool, **given: Any) -> None:
 @common.as_json
 def list_codes(kind: str | None, limit: int, as_json: bool) -> None:
     """List codes, newest first."""
-    common.print_rows(dated(codes.listing(kind, limit)), as_json)
+    common.print_rows(with_timestamps(codes.listing(kind, limit)), as_json)
 
 
 @code.command("show")
@@ -184,14 +193,14 @@ def list_codes(kind: str | None, limit: int, as_json: bool) -> None:
 @common.as_json
 def show_code(reference: str, as_json: bool) -> None:
     """Show what a code is worth, and who used it."""
-    common.print_record(dated(codes.show(codes.find(common.secret(reference)))), as_json)
+    common.print_record(with_timestamps(codes.show(codes.find(common.secret(reference)))), as_json)
 
 
 @code.command("remove")
 @click.argument("reference", metavar="CODE")
 def remove_code(reference: str) -> None:
     """Revoke a code that has not been used."""
-    codes.revoke(common.secret(reference))
+    code_service.revoke(COMMAND_LINE, common.secret(reference))
 
 
 @code.command("redeem")
@@ -199,22 +208,14 @@ def remove_code(reference: str) -> None:
 @click.argument("typed", metavar="CODE", nargs=-1, required=True)
 def redeem_code(user_name: str, typed: tuple[str, ...]) -> None:
     """Spend a code on a user's behalf."""
-    amount = codes.redeem(users.find(user_name).id, common.secret(" ".join(typed)), by_operator=True)
+    amount = code_service.redeem(
+        COMMAND_LINE, users.find(user_name).id, common.secret(" ".join(typed)), by_operator=True
+    )
     common.note(f"Added ${money.show(amount)}.")
 
 
 def _tell_callback(processor: Processor) -> None:
     common.note(f"Notices go to {processor.callback_url}; `gateway doctor` checks that it leads here.")
-
-
-def dated(value: Any, name: str = "") -> Any:
-    """For printing: each field named `at` or `..._at` becomes a time in UTC."""
-    if isinstance(value, list):
-        return [dated(inner) for inner in value]
-    if isinstance(value, dict):
-        return {field: dated(inner, field) for field, inner in value.items()}
-    is_time = value and name.rpartition("_")[2] == "at"
-    return reports.timestamp(value) if is_time else value
 
 
 COMMANDS = (payment, order, code)

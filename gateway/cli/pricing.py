@@ -6,13 +6,17 @@ import click
 
 from gateway import customers
 from gateway.accounts import users
+from gateway.base import parsing
 from gateway.base.errors import NotFoundError
-from gateway.billing import groups
+from gateway.billing import groups, money
 from gateway.billing.pricing import price_config, prices
 from gateway.cli import common
 from gateway.cli.billing import AMOUNTS
 from gateway.cli.common import Group
 from gateway.routing import mappings
+from gateway.services import groups as group_service
+from gateway.services import site_settings
+from gateway.services.actors import COMMAND_LINE
 
 
 @click.group(cls=Group)
@@ -63,7 +67,7 @@ def show_price(model: str, user: str | None, as_json: bool) -> None:
 def markup(percent: str | None, as_json: bool) -> None:
     """Print the markup over the catalog's prices, or set it. Prices that you set yourself are not marked up."""
     if percent is not None:
-        prices.set_markup(percent)
+        site_settings.set_markup(COMMAND_LINE, money.parse_markup(percent))
     if as_json:
         common.print_json({"markup": prices.markup()})
     else:
@@ -78,9 +82,9 @@ def group() -> None:
 @group.command("add")
 @click.argument("name")
 @click.option("--multiplier", default="1", metavar="NUMBER", help="Of every price: 0.8 is a fifth off.")
-def add_group(name: str, multiplier: str) -> None:
+def add_group(name: str, **given: Any) -> None:
     """Add a group."""
-    groups.add(name, multiplier)
+    group_service.add(COMMAND_LINE, name, **parsing.given(given, group_service.PARSERS))
 
 
 @group.command("list")
@@ -104,14 +108,14 @@ def show_group(name: str, as_json: bool) -> None:
 @click.option("--multiplier", metavar="NUMBER")
 def set_group(name: str, **given: Any) -> None:
     """Change a group."""
-    groups.update(name, **given)
+    group_service.update(COMMAND_LINE, name, group_service.GroupChange(**parsing.given(given, group_service.PARSERS)))
 
 
 @group.command("remove")
 @click.argument("name")
 def remove_group(name: str) -> None:
     """Remove a group that has no users."""
-    groups.remove(name)
+    group_service.remove(COMMAND_LINE, name)
 
 
 COMMANDS = (price, group)

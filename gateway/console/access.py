@@ -3,11 +3,10 @@
 from flask import Blueprint, current_app, g, redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
 
-from gateway.accounts import audit, login
-from gateway.billing.payments import codes
+from gateway.accounts import login
 from gateway.console import PREFIX, display, language, pages
 from gateway.console.pages import action, field
-from gateway.services import first_start
+from gateway.services import admin_access, first_start, logins
 from models import User
 
 routes = Blueprint("access", __name__)
@@ -41,15 +40,8 @@ def sign_up_page() -> str:
 
 @action(routes, "/sign-up", sign_up_page)
 def sign_up() -> ResponseReturnValue:
-    invitation = field("invitation").strip()
-
-    def admit(user: User) -> None:
-        if invitation or login.sign_up_mode() == "invitation":
-            codes.spend_invitation(invitation, user.id)
-        audit.record(user.name, "sign up", user.name)
-
     with pages.THREADS:
-        begin_login(login.sign_up(field("name"), field("password"), request.remote_addr or "", admit))
+        begin_login(logins.sign_up(field("name"), field("password"), request.remote_addr or "", field("invitation")))
     return pages.go(".home")
 
 
@@ -64,8 +56,7 @@ def setup() -> str:
 
 @action(routes, "/setup", setup)
 def create_admin() -> ResponseReturnValue:
-    begin_login(login.create_admin(field("key"), field("name"), field("password")))
-    audit.record(g.user.name, "admin create", g.user.name)
+    begin_login(admin_access.create_admin(field("key"), field("name"), field("password")))
     return pages.go(".home")
 
 

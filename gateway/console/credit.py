@@ -6,9 +6,12 @@ from flask import Blueprint, flash, g
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from gateway.billing.payments import checkout, codes, orders, processors
+from gateway.billing import money
+from gateway.billing.payments import checkout, orders, processors
 from gateway.console import display, pages
 from gateway.console.pages import action, field
+from gateway.services import codes as code_service
+from gateway.services import orders as order_service
 from gateway.usage import reports
 
 routes = Blueprint("credit", __name__)
@@ -28,13 +31,15 @@ def index() -> str:
 @action(routes, "/top-up/order", index)
 def start_order() -> ResponseReturnValue:
     via, _colon, method = field("via").partition(":")
+    made = order_service.start(pages.actor(), g.user.id, money.parse(field("amount")), via, method)
     # The policy on forms forbids a redirect to another site, so the order's page has the processor's link.
-    return pages.go(".order", order_id=checkout.start(g.user.id, field("amount"), via, method).id)
+    return pages.go(".order", order_id=made.id)
 
 
 @action(routes, "/top-up/code", index)
 def redeem() -> None:
-    flash(_("%(amount)s was added to your balance.", amount=display.dollars(codes.redeem(g.user.id, field("code")))))
+    amount = code_service.redeem(pages.actor(), g.user.id, field("code"))
+    flash(_("%(amount)s was added to your balance.", amount=display.dollars(amount)))
 
 
 @routes.get("/orders/<order_id>")

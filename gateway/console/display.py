@@ -4,23 +4,22 @@ import hashlib
 import secrets
 from datetime import UTC, datetime
 from decimal import ROUND_DOWN, Decimal
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from flask import Flask, g, request, url_for
+from flask import Flask, current_app, g, request, url_for
 from markupsafe import Markup
 
 from gateway.billing import money
 from gateway.console import labels, language, pages
-from gateway.store import options
+from gateway.services import site_settings
 
-SITE_NAME, NOTICE = "site_name", "site_notice"
 THEMES = ("auto", "light", "dark")
 NOTHING = "–"
 
 
 def install(site: Flask) -> None:
+    site.extensions["static_versions"] = _static_versions(Path(__file__).with_name("static"))
     environment = site.jinja_env
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.policies["ext.i18n.trimmed"] = True
@@ -28,7 +27,10 @@ def install(site: Flask) -> None:
         {f.__name__: f for f in (dollars, rounded, count, compact, percent, duration, moment, language.translate)}
     )
     environment.globals.update(
-        {f.__name__: f for f in (static, theme, site_name, begin_form, typed, pages.here, pages.this_page)},
+        {
+            f.__name__: f
+            for f in (static, theme, site_settings.site_name, begin_form, typed, pages.here, pages.this_page)
+        },
         language=language.chosen,
         word=labels.word,
         labelled=labels.labelled,
@@ -39,7 +41,7 @@ def install(site: Flask) -> None:
 
 
 def dollars(amount: str | int | None) -> str:
-    """Every digit, so that a bill adds up. Takes nano-dollars, or the decimal text that reports give."""
+    """Money with every digit, so that a bill adds up. Takes nano-dollars, or the decimal text that reports give."""
     if amount is None:
         return NOTHING
     value = _decimal(amount)
@@ -78,7 +80,7 @@ def duration(milliseconds: float | None) -> str:
 
 
 def moment(when: str | float | None) -> str:
-    """In UTC; the script rewrites it in the visitor's own time zone."""
+    """A time in UTC; the script rewrites it in the visitor's own time zone."""
     if not when:
         return NOTHING
     at = datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
@@ -86,15 +88,11 @@ def moment(when: str | float | None) -> str:
 
 
 def static(name: str) -> str:
-    return url_for("static", filename=name, v=_version(name))
+    return url_for("static", filename=name, v=current_app.extensions["static_versions"][name])
 
 
 def theme() -> str:
     return next((name for name in THEMES if name == request.cookies.get("theme")), "auto")
-
-
-def site_name() -> str:
-    return options.get(SITE_NAME) or "LLM Gateway"
 
 
 def begin_form(action: str) -> bool:
@@ -113,6 +111,7 @@ def _decimal(amount: str | int) -> Decimal:
     return Decimal(amount if isinstance(amount, str) else money.show(amount))
 
 
-@cache
-def _version(name: str) -> str:
-    return hashlib.sha256((Path(__file__).with_name("static") / name).read_bytes()).hexdigest()[:10]
+def _static_versions(folder: Path) -> dict[str, str]:
+    """A digest of each static file, for its URL, so that a browser may keep the file until it changes."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()[:10] for path in files}

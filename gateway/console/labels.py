@@ -1,4 +1,4 @@
-"""The reader's words for the names that the database and the reports use."""
+"""Translated labels for the names that the database and the reports use."""
 
 from flask_babel import lazy_gettext as _
 

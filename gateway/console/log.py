@@ -15,6 +15,7 @@ from gateway.billing.ledger import COUNTS
 from gateway.console import pages
 from gateway.console.pages import argument
 from gateway.usage import reports, rollups
+from gateway.usage.report_rows import RequestWithBill
 from models import ApiKey
 
 routes = Blueprint("log", __name__)
@@ -57,7 +58,7 @@ def show(request_id: str) -> str:
     return pages.render("request.html", found=found, key=ApiKey.get_or_none(ApiKey.id == found["key_id"]))
 
 
-def _request(request_id: str) -> dict[str, Any]:
+def _request(request_id: str) -> RequestWithBill:
     return reports.request(request_id, pages.scope(), for_customer=not g.operating)
 
 
@@ -74,11 +75,11 @@ def _filters() -> dict[str, Any]:
 
 
 def _exported(columns: tuple[str, ...], filters: dict[str, Any]) -> Iterator[str]:
-    """In batches, so that an export of any size holds little memory and no long read."""
+    """The CSV, in batches, so that an export of any size holds little memory and no long read."""
 
     def batch(before: str | None) -> tuple[str, str | None]:
         rows = reports.requests(limit=_BATCH, before=before, **filters)
-        text = _csv([_inert(row[name]) for name in columns] for row in rows)
+        text = _csv([_escape_formula(row.get(name)) for name in columns] for row in rows)
         return text, rows[-1]["id"] if len(rows) == _BATCH else None
 
     yield "\ufeff" + _csv([columns])  # without the mark, Excel misreads Chinese
@@ -95,7 +96,7 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that begins like a formula."""
     formula = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@＝＋－＠"))
     return f"'{value}" if formula else value

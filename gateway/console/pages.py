@@ -1,4 +1,4 @@
-"""What views share: rendering, forms that keep what was typed, and the audit trail."""
+"""What views share: rendering, paging, and reading forms that keep what was typed."""
 
 import contextvars
 import inspect
@@ -32,7 +32,7 @@ View = Callable[..., Any]
 PAGE_SIZE = 50
 # The API needs the same pool of threads to look up hosts, so the console may never fill it.
 THREADS = tasks.Turns(3)
-_aside = contextvars.ContextVar("aside", default=False)
+_on_thread = contextvars.ContextVar("on_thread", default=False)
 
 
 class RowId(BaseConverter):
@@ -66,7 +66,7 @@ def numbered(rows: list[Any]) -> Page:
     return paged(lambda limit, offset: rows[offset : offset + limit])
 
 
-def by_id(fetch: Callable[[int], list[dict[str, Any]]], cursor: str = "before") -> Page:
+def by_id(fetch: Callable[[int], list[Any]], cursor: str = "before") -> Page:
     """For a long list, which goes on from its last row's id. `fetch` takes a limit."""
     rows = _fetched(fetch, PAGE_SIZE + 1)
     older = this_page(**{cursor: rows[PAGE_SIZE - 1]["id"]}) if len(rows) > PAGE_SIZE else None
@@ -93,10 +93,10 @@ def routing_table() -> table.RoutingTable:
 
 def off_the_loop(work: Callable[[], T]) -> T:
     """Run work on a thread, with the request's context, so that it stalls no stream."""
-    if _aside.get():
+    if _on_thread.get():
         return work()
     context = contextvars.copy_context()
-    context.run(_aside.set, True)
+    context.run(_on_thread.set, True)
     with THREADS:
         return tasks.offload(lambda: context.run(work))
 
@@ -167,7 +167,7 @@ def ticked(name: str) -> bool:
 
 def whole(name: str, what: str) -> int | None:
     text = field(name).strip()
-    return None if not text else 0 if text == "0" else parsing.count(text, what, 10**8)
+    return parsing.count(text, what, 10**8, least=0) if text else None
 
 
 def lines(name: str) -> list[str]:
@@ -210,5 +210,10 @@ def scope() -> int | None:
     return users.find(argument("user")).id if argument("user") else None
 
 
-def typed_limits() -> dict[str, str | None]:
-    return {name: request.form.get(name) for name in limits.NAMES}
+def limits_change() -> limits.LimitsChange:
+    return limits.parse_change({name: request.form.get(name) for name in limits.NAMES})
+
+
+def fields(*names: str, parsers: parsing.Parsers | None = None) -> dict[str, Any]:
+    """The named fields that are not blank, each read by its parser if it has one."""
+    return parsing.given({name: field(name).strip() or None for name in names}, parsers)

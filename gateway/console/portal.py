@@ -1,14 +1,13 @@
 """A customer's overview, prices, client settings and password."""
 
-from flask import Blueprint, g
+from flask import Blueprint, flash, g
 from flask_babel import gettext as _
 
 from gateway import customers
-from gateway.accounts import login
 from gateway.clients import client_settings
-from gateway.console import access, display, language, pages, usage
+from gateway.console import access, language, pages, usage
 from gateway.console.pages import action, field
-from gateway.store import options
+from gateway.services import logins, site_settings
 from gateway.usage import reports
 from models import ApiKey
 
@@ -21,7 +20,7 @@ def overview() -> str:
         "overview.html",
         account=reports.accounts(g.user.id)[0],
         has_key=ApiKey.select().where(ApiKey.user == g.user.id, ApiKey.enabled).exists(),
-        notice=options.get(display.NOTICE),
+        notice=site_settings.current()["notice"],
         report=usage.report(g.user.id),
     )
 
@@ -49,7 +48,7 @@ def connect(key: str = "") -> str:
         model=model,
         found=found,
         env=client_settings.ClientSettings(found.env).as_text(),
-        notes=[language.translate(note.strip()) for note in found.notes],
+        notes=[language.translate(note).strip() for note in found.notes],
         placeholder=client_settings.KEY_PLACEHOLDER,
         key=key,
     )
@@ -69,11 +68,11 @@ def account() -> str:
 @action(routes, "/account/password", account)
 def change_password() -> None:
     with pages.THREADS:
-        access.begin_login(login.change_password(g.user, field("current"), field("password")))
-    pages.done("password change", g.user.name, _("The password is changed, and your other logins have ended."))
+        access.begin_login(logins.change_password(pages.actor(), g.user, field("current"), field("password")))
+    flash(_("The password is changed, and your other logins have ended."))
 
 
 @action(routes, "/account/logins", account)
 def end_logins() -> None:
-    access.begin_login(login.end_logins(g.user))
-    pages.done("logins end", g.user.name, _("Your other logins have ended."))
+    access.begin_login(logins.end_logins(pages.actor(), g.user))
+    flash(_("Your other logins have ended."))

@@ -56,7 +56,7 @@ def create(settings: Settings) -> Flask:
     # Werkzeug's own redirects are absolute, and would take their host from the request.
     site.url_map.merge_slashes = site.url_map.strict_slashes = False
     site.url_map.converters["id"] = pages.RowId
-    site.before_request(_admit)
+    site.before_request(_check_access)
     CSRFProtect(site)
     language.install(site)
     display.install(site)
@@ -68,8 +68,8 @@ def create(settings: Settings) -> Flask:
     return site
 
 
-def _admit() -> Any:
-    """The one gate. A new page needs a login unless it is in `access`, and the role if it is under /admin."""
+def _check_access() -> Any:
+    """Decide who may open a page. Each needs a login unless it is in `access`, and the role if it is under /admin."""
     g.user, g.operating = None, False
     if request.endpoint == "static":
         return None

@@ -1,5 +1,6 @@
 """The figures and charts of a period, for the whole gateway or for one account."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flask import g
@@ -7,6 +8,7 @@ from flask_babel import gettext as _
 
 from gateway.console import pages
 from gateway.usage import rollups
+from gateway.usage.report_rows import TotalsRow
 
 PERIODS = {"24h": ("hour", 24), "7d": ("day", 7), "30d": ("day", 30), "90d": ("day", 90)}
 TOP = 8
@@ -17,7 +19,7 @@ def report(user_id: int | None, default: str = "30d") -> dict[str, Any]:
     step, points = PERIODS[period]
     series = rollups.series(step, points, user_id, for_customer=not g.operating)
 
-    def totals(*by: str) -> list[dict[str, Any]]:
+    def totals(*by: str) -> list[TotalsRow]:
         return rollups.totals(by, user_id, series[0]["time"], top=TOP if by else None, for_customer=not g.operating)
 
     return {
@@ -32,7 +34,7 @@ def report(user_id: int | None, default: str = "30d") -> dict[str, Any]:
     }
 
 
-def _charts(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def _charts(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     def chart(unit: str, *lines: tuple[str, str, str], bars: bool = False) -> dict[str, Any]:
         series = [
             {"label": label, "colour": colour, "bars": bars, "values": [_number(row[name]) for row in rows]}

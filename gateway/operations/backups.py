@@ -14,7 +14,8 @@ import peewee
 from gateway import store
 from gateway.base.errors import InputError
 from gateway.billing import ledger, money
-from gateway.services import first_start
+from gateway.services import actors, first_start
+from gateway.services.actors import SCRIPT, Actor
 from gateway.settings import Settings
 from gateway.store import archive, connections, copies, files, opening, options, schema, vault
 
@@ -28,7 +29,7 @@ _DATA = (
 
 
 @dataclass(frozen=True)
-class Books:
+class LedgerSummary:
     accounts: int
     entries: int
     total: int
@@ -42,35 +43,43 @@ class Books:
 
 @dataclass(frozen=True)
 class Restored:
-    books: Books
+    summary: LedgerSummary
     replaced: Path | None  # where what was there before is kept
     secret_problem: str | None
 
 
-def books() -> Books:
+def summarize_ledger() -> LedgerSummary:
     query = "SELECT COUNT(*), (SELECT COUNT(*) FROM credit_transactions), COALESCE(SUM(balance), 0) FROM users"
     accounts, entries, total = store.rows(query)[0]
-    return Books(accounts, entries, total, tuple(dict.fromkeys(found["user"] for found in ledger.verify())))
+    return LedgerSummary(accounts, entries, total, tuple(dict.fromkeys(found["user"] for found in ledger.verify())))
 
 
 def destination(given: Path | None) -> Path:
-    """A folder, by default the data folder's own, gets a file named for the time."""
+    """The file to write a backup to. In a folder, by default the data folder's own, it is named for the time."""
     chosen = store.settings()
     if given is None or given.is_dir():
         return opening.backup_path(chosen, _PREFIX, given)
     if given.resolve().parent == chosen.data_dir.resolve() and given.name.startswith(connections.FILE_NAME):
-        raise InputError("That is the live database. Name another file.")
+        raise InputError("That is the live database. Name another file.", code="backup_over_database")
     if not given.parent.is_dir():
-        raise InputError(f"There is no folder {given.parent}. Make it first.")
+        raise InputError("There is no folder {folder}. Make it first.", code="no_such_folder", folder=str(given.parent))
     if given.exists() and not (given.is_file() and (not given.stat().st_size or archive.is_backup(given))):
-        raise InputError(f"{given} exists and is not a backup. Name another file.")
+        raise InputError(
+            "{given} exists and is not a backup. Name another file.", code="not_a_backup", given=str(given)
+        )
     # With a wrong GATEWAY_DATA_DIR, a scheduled backup would put nothing in place of everything.
     if given.exists() and given.stat().st_size and not holds_data():
-        raise InputError(f"The database is empty, so {given} was not replaced. Is {chosen.data_dir} the right folder?")
+        raise InputError(
+            "The database is empty, so {given} was not replaced. Is {folder} the right folder?",
+            code="backup_of_empty_database",
+            given=str(given),
+            folder=str(chosen.data_dir),
+        )
     return given
 
 
 def holds_data() -> bool:
+    """Whether the database has anything to lose. A new installation counts as empty."""
     tables = connections.current().get_tables()
     return any(store.rows(f"SELECT 1 FROM {rows} LIMIT 1") for rows in _DATA if rows.split()[0] in tables)
 
@@ -82,14 +91,14 @@ def secret_file() -> bytes:
     return secret if options.get(vault.CHECK) == vault.fingerprint(secret) else b""
 
 
-def save(path: Path, secret: bytes) -> Books:
+def save(path: Path, secret: bytes) -> LedgerSummary:
     with files.drafting(path) as draft:
         archive.make(connections.current(), draft, secret)
         with closing(connections.sqlite(draft)) as copy, connections.using(copy):
-            return books()
+            return summarize_ledger()
 
 
-def send(output: BinaryIO, secret: bytes) -> Books:
+def send(output: BinaryIO, secret: bytes) -> LedgerSummary:
     with _scratch(store.settings()) as path:
         found = save(path, secret)
         with path.open("rb") as file:
@@ -97,29 +106,39 @@ def send(output: BinaryIO, secret: bytes) -> Books:
         return found
 
 
-def thin(folder: Path, keep: int) -> None:
-    """Only files that `destination` named are deleted."""
+def delete_old(folder: Path, keep: int) -> None:
+    """Delete all but the newest backups in a folder. Only files that `destination` named count."""
     for old in sorted(folder.glob(f"{_PREFIX}-{'[0-9]' * 8}-{'[0-9]' * 6}.db"))[:-keep]:
         old.unlink()
 
 
-def restore(chosen: Settings, source: Path | BinaryIO, *, force: bool = False, unbalanced: bool = False) -> Restored:
-    """Nothing is changed until the whole file has been checked."""
+def restore(
+    chosen: Settings, source: Path | BinaryIO, *, force: bool = False, unbalanced: bool = False, actor: Actor = SCRIPT
+) -> Restored:
+    """Replace the database with a backup. Nothing is changed until the whole file has been checked."""
     with opening.stopped(chosen), _scratch(chosen) as path:
         secret = _stage(source, path)
         with closing(connections.sqlite(path)) as copy:
-            expected = _make_ready(copy, unbalanced)
-            replaced = _clear_the_way(chosen, force)
+            expected = _check_and_migrate(copy, unbalanced)
+            moving = source == chosen.data_dir / connections.FILE_NAME
+            with connections.using(copy):  # so that the entry arrives with the data, or not at all
+                actors.record(actor, "database move" if moving else "restore")
+            replaced = _keep_old_database(chosen, force)
             if connections.is_sqlite():
                 copy.connection().backup(connections.current().connection())
             else:
                 copies.load(copy, connections.current())
         _keep_secret(chosen, secret)
-        if source != chosen.data_dir / connections.FILE_NAME:  # the key in it went with the old database
+        if not moving:  # the key in it went with the old database
             (chosen.data_dir / first_start.FILE_NAME).unlink(missing_ok=True)
     store.open_store(chosen)
-    if (found := books()) != expected:
-        raise InputError(f"The database now has {found}, but the source had {expected}. Is a gateway still using it?")
+    if (found := summarize_ledger()) != expected:
+        raise InputError(
+            "The database now has {found}, but the source had {expected}. Is a gateway still using it?",
+            code="restore_mismatch",
+            found=str(found),
+            expected=str(expected),
+        )
     problem = vault.problem()
     if problem and secret:
         problem = (
@@ -128,19 +147,23 @@ def restore(chosen: Settings, source: Path | BinaryIO, *, force: bool = False, u
     return Restored(found, replaced, problem)
 
 
-def move(chosen: Settings, url: str, *, force: bool = False) -> Restored:
+def move(chosen: Settings, url: str, *, force: bool = False, actor: Actor = SCRIPT) -> Restored:
     """Copy the data folder's SQLite database, which stays as it is, into PostgreSQL."""
     source = chosen.data_dir / connections.FILE_NAME
     if not url:
-        raise InputError("Give PostgreSQL's URL, or set GATEWAY_DATABASE_URL.")
+        raise InputError("Give PostgreSQL's URL, or set GATEWAY_DATABASE_URL.", code="move_needs_url")
     if not source.exists():
-        raise InputError(f"There is no SQLite database at {source}. Set GATEWAY_DATA_DIR to the folder that has it.")
-    return restore(replace(chosen, database_url=url), source, force=force)
+        raise InputError(
+            "There is no SQLite database at {source}. Set GATEWAY_DATA_DIR to the folder that has it.",
+            code="no_sqlite_database",
+            source=str(source),
+        )
+    return restore(replace(chosen, database_url=url), source, force=force, actor=actor)
 
 
 @contextmanager
 def _scratch(chosen: Settings) -> Iterator[Path]:
-    """In the data folder, since /tmp is often small and in memory."""
+    """A temporary file's path. It is in the data folder, since /tmp is often small and in memory."""
     with opening.folder_errors(chosen):
         made = tempfile.TemporaryDirectory(dir=chosen.data_dir, prefix=".copy-")
     with made as folder:
@@ -158,15 +181,17 @@ def _stage(source: Path | BinaryIO, path: Path) -> bytes:
         return archive.unpack(file, path)
 
 
-def _make_ready(copy: peewee.Database, unbalanced: bool) -> Books:
+def _check_and_migrate(copy: peewee.Database, unbalanced: bool) -> LedgerSummary:
     copies.check(copy)
     schema.apply(copy)
     with connections.using(copy):
-        found = books()
+        found = summarize_ledger()
         if found.wrong and not unbalanced:
             raise InputError(
-                f"The books in this file do not balance, for {', '.join(found.wrong[:5])}. Use another backup, or "
-                "`gateway restore FILE --unbalanced` to take it all the same."
+                "The books in this file do not balance, for {names}.",
+                code="backup_unbalanced",
+                names=", ".join(found.wrong[:5]),
+                hint="Use another backup, or `gateway restore FILE --unbalanced` to take it all the same.",
             )
         store.execute("DELETE FROM holds")  # their requests ran elsewhere
         # Past any number that a worker on another machine has cached.
@@ -174,7 +199,7 @@ def _make_ready(copy: peewee.Database, unbalanced: bool) -> Books:
     return found
 
 
-def _clear_the_way(chosen: Settings, force: bool) -> Path | None:
+def _keep_old_database(chosen: Settings, force: bool) -> Path | None:
     """Connect to the database that is to be replaced, and keep what it holds."""
     opening.connect(chosen)
     try:
@@ -186,7 +211,10 @@ def _clear_the_way(chosen: Settings, force: bool) -> Path | None:
         if not connections.is_sqlite() or isinstance(error, connections.REFUSALS):
             raise InputError(opening.cannot_open(chosen, error)) from None
     if not force:
-        raise InputError("The database already holds data. Add --force to replace it; a copy of it is kept.")
+        raise InputError(
+            "The database already holds data. Add --force to replace it; a copy of it is kept.",
+            code="database_not_empty",
+        )
     kept = opening.backup_path(chosen, "before-restore")
     if connections.is_sqlite():  # moved, not copied, so that a damaged one is kept too
         connections.current().close()
@@ -208,7 +236,7 @@ def _keep_secret(chosen: Settings, secret: bytes) -> None:
     files.write_private(path, secret + b"\n")
 
 
-def reset_secret(chosen: Settings) -> list[str]:
+def reset_secret(chosen: Settings, *, actor: Actor = SCRIPT) -> list[str]:
     """Delete all that a lost secret encrypted, and take up the present one. Returns what must be entered again."""
 
     def job() -> list[str]:
@@ -220,10 +248,11 @@ def reset_secret(chosen: Settings) -> list[str]:
         store.execute("DELETE FROM provider_keys")
         store.execute("UPDATE providers SET private = NULL")
         store.execute("DELETE FROM settings WHERE name = ?", (vault.CHECK,))
+        actors.record(actor, "secret reset")
         return [f"the keys, headers and proxy of {name}" for (name,) in providers] + [name for (name,) in names]
 
     if not vault.problem():
-        raise InputError("The secret is the right one, so there is nothing to reset.")
+        raise InputError("The secret is the right one, so there is nothing to reset.", code="secret_not_lost")
     lost = store.configure(job)
     store.open_store(chosen)
     return lost

@@ -88,7 +88,7 @@ def _values(plan: Plan) -> dict[str, object]:
     if relay := plan.ssh_relay.strip().removeprefix("ssh://").rstrip("/"):
         found = re.fullmatch(rf"({_USER})@([^:@/]+)(?::([0-9]{{1,5}}))?", relay)
         if not found or not 0 < int(found[3] or 22) < 65_536:
-            raise InputError("--ssh-relay must be USER@HOST or USER@HOST:PORT.")
+            raise InputError("--ssh-relay must be USER@HOST or USER@HOST:PORT.", code="bad_ssh_relay")
         host, key = _host(found[2], "--ssh-relay"), Path(f"{values['config_dir']}/ssh/id_ed25519.pub")
         values |= {
             "relay_user": found[1],
@@ -108,17 +108,27 @@ def _host(typed: str, option: str) -> str:
             return host
     except UnicodeError:
         pass
-    raise InputError(f"{option} needs a host name, such as llm.example.com, with no port or path.")
+    raise InputError(
+        "{option} needs a host name, such as llm.example.com, with no port or path.",
+        code="bad_host_option",
+        option=option,
+    )
 
 
 def _user(typed: str, option: str) -> str:
     if not re.fullmatch(_USER, name := typed.strip()) or name == "root":
-        raise InputError(f"{option} must name an unprivileged account, such as gateway.")
+        raise InputError(
+            "{option} must name an unprivileged account, such as gateway.", code="bad_user_option", option=option
+        )
     return name
 
 
 def _path(typed: str) -> str:
     path = str(Path(typed.strip()).expanduser().absolute())
     if not typed.strip() or not re.fullmatch(r"[\w./+@-]+", path):
-        raise InputError(f"The path {typed!r} cannot go in a service's files. Use letters, digits and . / + @ _ -")
+        raise InputError(
+            "The path {typed!r} cannot go in a service's files. Use letters, digits and . / + @ _ -",
+            code="bad_service_path",
+            typed=typed,
+        )
     return path

@@ -1,4 +1,4 @@
-"""The checks of `gateway doctor` that need no network. Each finding that is not well says what to do next."""
+"""The checks of `gateway doctor` that need no network. Each warning or failure says what to do next."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from gateway import settings, store
 from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.operations import backups, network_checks
-from gateway.operations.findings import Finding, fail, ok, warn
+from gateway.operations.check_results import CheckResult, fail, ok, warn
 from gateway.routing import describe
 from gateway.routing.catalog import refresh
 from gateway.routing.table import RoutingTable
@@ -26,8 +26,8 @@ _MIN_SECRET = 24
 _MAX_PING_SECONDS = 55  # nginx gives up after 60 s of silence
 
 
-def examine(*, offline: bool = False) -> Iterator[Finding]:
-    """A check is left out if one that it rests on has failed."""
+def examine(*, offline: bool = False) -> Iterator[CheckResult]:
+    """Run the checks in order. One is left out if another that it depends on has failed."""
     try:
         chosen = settings.load()
     except InputError as error:
@@ -43,8 +43,7 @@ def examine(*, offline: bool = False) -> Iterator[Finding]:
     yield _backups(chosen)
     yield _catalog(chosen)
     if problem := vault.problem():
-        cause, _, advice = problem.partition(". ")
-        yield fail("secret", f"{cause}.", advice)
+        yield fail("secret", problem.without_hint, problem.removeprefix(problem.without_hint).strip())
         return
     yield ok("secret", "It is this database's.")
     table = RoutingTable()
@@ -54,7 +53,7 @@ def examine(*, offline: bool = False) -> Iterator[Finding]:
             yield from pool.map(lambda check: check(), network_checks.checks(chosen, table))
 
 
-def _settings(chosen: Settings) -> Iterator[Finding]:
+def _settings(chosen: Settings) -> Iterator[CheckResult]:
     found = []
     if 0 < len(chosen.secret_key) < _MIN_SECRET:
         found.append(("GATEWAY_SECRET_KEY is short enough to guess.", "Keep the database and its backups private."))
@@ -76,7 +75,7 @@ def _settings(chosen: Settings) -> Iterator[Finding]:
     yield from [warn("settings", *pair) for pair in found] or [ok("settings", "They are valid.")]
 
 
-def _database(chosen: Settings) -> Finding:
+def _database(chosen: Settings) -> CheckResult:
     try:
         opening.connect(chosen)
         applied, pending = schema.status(connections.current())
@@ -97,7 +96,7 @@ def _database(chosen: Settings) -> Finding:
     return ok("database", f"{'SQLite' if connections.is_sqlite() else 'PostgreSQL'} takes writes and is up to date.")
 
 
-def _folder(chosen: Settings) -> Iterator[Finding]:
+def _folder(chosen: Settings) -> Iterator[CheckResult]:
     folder = chosen.data_dir
     private = [folder / vault.FILE_NAME, *folder.glob("*.txt"), *folder.glob("*.db*"), *folder.glob("backups/*")]
     modes = {}
@@ -115,15 +114,15 @@ def _folder(chosen: Settings) -> Iterator[Finding]:
         yield warn("disk", f"Only {free // 2**20} MB are free.", "Delete old backups, or run `gateway log prune`.")
 
 
-def _ledger() -> Finding:
-    books = backups.books()
-    if books.wrong:
+def _ledger() -> CheckResult:
+    summary = backups.summarize_ledger()
+    if summary.wrong:
         advice = "`gateway ledger verify` shows the differences. Compare them with the last backup."
-        return fail("ledger", f"The books do not balance for {', '.join(books.wrong[:5])}.", advice)
-    return ok("ledger", f"{books}; every balance equals its entries.")
+        return fail("ledger", f"The books do not balance for {', '.join(summary.wrong[:5])}.", advice)
+    return ok("ledger", f"{summary}; every balance equals its entries.")
 
 
-def _backups(chosen: Settings) -> Finding:
+def _backups(chosen: Settings) -> CheckResult:
     newest = max((path.stat().st_mtime for path in (chosen.data_dir / opening.BACKUPS).glob("*.db")), default=0)
     if time.time() - newest > BACKUP_DAYS * 86_400:
         advice = "Run `gateway backup`, and `systemctl enable --now gateway-backup.timer`."
@@ -131,7 +130,7 @@ def _backups(chosen: Settings) -> Finding:
     return ok("backups", f"The newest is {(time.time() - newest) / 3600:.0f} hours old.")
 
 
-def _catalog(chosen: Settings) -> Finding:
+def _catalog(chosen: Settings) -> CheckResult:
     status = refresh.status()
     if not status["stale"]:
         return ok("catalog", f"{status['models']} models, fetched at {status['fetched_at']}.")
@@ -140,7 +139,7 @@ def _catalog(chosen: Settings) -> Finding:
     return warn("catalog", f"{age} {why}".strip(), "Run `gateway catalog refresh`, with `--from FILE` if it fails.")
 
 
-def _models(table: RoutingTable) -> Iterator[Finding]:
+def _models(table: RoutingTable) -> Iterator[CheckResult]:
     if not table.upstreams:
         yield warn("models", "No provider is set up.", "Run `gateway setup`.")
         return

@@ -11,7 +11,7 @@ import urllib3
 from gateway.api import health
 from gateway.base import outbound
 from gateway.billing.payments import processors
-from gateway.operations.findings import Finding, fail, ok, warn
+from gateway.operations.check_results import CheckResult, fail, ok, warn
 from gateway.protocol.failures import UpstreamError
 from gateway.routing import targets
 from gateway.routing.table import RoutingTable
@@ -27,9 +27,9 @@ _TUNNEL = (
 )
 
 
-def checks(chosen: Settings, table: RoutingTable) -> list[Callable[[], Finding]]:
+def checks(chosen: Settings, table: RoutingTable) -> list[Callable[[], CheckResult]]:
     """All that they need from the database is read here, so that they can run on threads."""
-    found: list[Callable[[], Finding]] = [
+    found: list[Callable[[], CheckResult]] = [
         partial(provider, upstream) for upstream in table.upstreams.values() if upstream.enabled
     ]
     is_public = chosen.public_url != chosen.local_url
@@ -42,7 +42,7 @@ def checks(chosen: Settings, table: RoutingTable) -> list[Callable[[], Finding]]
     return found + [partial(callback, processor) for processor in processors.configured()]
 
 
-def provider(upstream: Upstream) -> Finding:
+def provider(upstream: Upstream) -> CheckResult:
     """Asks for the model list. Any answer shows that the host can be reached, even one that has no such list."""
     check, advice = f"provider {upstream.name}", f"`gateway provider test {upstream.name}` makes a real call."
     if not upstream.keys:
@@ -65,7 +65,7 @@ def provider(upstream: Upstream) -> Finding:
     return ok(check, "It can be reached.")
 
 
-def server(url: str, if_down: Callable[..., Finding]) -> Finding:
+def server(url: str, if_down: Callable[..., CheckResult]) -> CheckResult:
     try:
         outbound.call("GET", f"{url}/readyz", proxies={"http": ""})
     except outbound.UnreachableError as error:
@@ -74,7 +74,7 @@ def server(url: str, if_down: Callable[..., Finding]) -> Finding:
     return ok("server", f"{url} is ready.")
 
 
-def cloudflared(url: str) -> Finding:
+def cloudflared(url: str) -> CheckResult:
     try:
         reply = requests.get(url.removesuffix("/ready") + "/ready", timeout=SECONDS, proxies={"http": ""})
     except OSError:
@@ -85,7 +85,7 @@ def cloudflared(url: str) -> Finding:
     return ok("cloudflared", "It is connected to Cloudflare.")
 
 
-def public_url(url: str, token: str) -> Finding:
+def public_url(url: str, token: str) -> CheckResult:
     check, headers = "public URL", {health.PROBE_HEADER: token}
     try:
         with requests.get(
@@ -132,7 +132,7 @@ def _diagnosis(reply: requests.Response, body: bytes) -> tuple[str, str]:
     return f"Something other than this gateway answers ({status}).", advice
 
 
-def callback(processor: processors.Processor) -> Finding:
+def callback(processor: processors.Processor) -> CheckResult:
     check = f"{processor.name} callback"
     if why := processors.probe(processor.callback_url):
         advice = (

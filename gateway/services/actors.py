@@ -20,3 +20,9 @@ SCRIPT = Actor("script")  # Python code that calls the gateway's functions
 def record(actor: Actor, action: str, subject: str = "", settings: Mapping[str, object] | None = None) -> None:
     """Write a change's audit entry. Call it inside the change's transaction, so that both are kept or neither is."""
     audit.record(actor.name, action, subject, audit.summary(settings or {}))
+
+
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> dict[str, object]:
+    """The settings that a change altered, for its entry. A form sends them all, and a command only a few."""
+    altered = (name for name in {**before, **after} if before.get(name) != after.get(name))
+    return {name: "none" if after.get(name) in (None, "") else after[name] for name in altered}

@@ -51,12 +51,17 @@ def unpack(source: BinaryIO, path: Path) -> bytes:
         trailer = _TRAILER.search(file.read())
         if not trailer:
             if is_backup(path):
-                raise InputError("The backup is damaged: its end is missing or was changed. Copy it again.")
+                raise InputError(
+                    "The backup is damaged: its end is missing or was changed. Copy it again.", code="backup_truncated"
+                )
             return b""
         file.truncate(tail_at + trailer.start())
         secret = b"" if len(trailer[1]) % 2 else bytes.fromhex(trailer[1].decode())
         if _digest(file, secret) != trailer[2].decode():
-            raise InputError("The backup is damaged: its checksum does not match. Copy it again, or use another.")
+            raise InputError(
+                "The backup is damaged: its checksum does not match. Copy it again, or use another.",
+                code="backup_checksum",
+            )
         file.seek(_MARK_AT)
         file.write(bytes(len(_MARK)))
         return secret

@@ -35,11 +35,15 @@ def check(copy: peewee.Database) -> None:
     try:
         (verdict,), *_ = copy.execute_sql("PRAGMA integrity_check(1)").fetchall()
         if verdict != "ok" or copy.execute_sql("PRAGMA foreign_key_check").fetchall():
-            raise InputError("The file is damaged: its tables do not agree with each other.")
+            raise InputError(
+                "The file is damaged: its tables do not agree with each other.", code="backup_inconsistent"
+            )
         if not schema.status(copy)[0]:
-            raise InputError("The file holds no gateway's data.")
+            raise InputError("The file holds no gateway's data.", code="backup_empty")
     except (peewee.DatabaseError, sqlite3.Error, UnicodeDecodeError) as error:
-        raise InputError(f"The file is damaged, or is not a gateway's backup: {error}.") from None
+        raise InputError(
+            "The file is damaged, or is not a gateway's backup: {error}.", code="backup_unreadable", error=str(error)
+        ) from None
 
 
 def load(copy: peewee.Database, target: peewee.Database) -> None:
@@ -51,7 +55,7 @@ def load(copy: peewee.Database, target: peewee.Database) -> None:
             columns = _columns(copy, table)
             postgres.load(target, table, columns, copy.execute_sql(f'SELECT {_list(columns)} FROM "{table}"'))
         if counts(target, tables(copy)) != counts(copy, tables(copy)):
-            raise InputError("PostgreSQL did not take every row, so nothing was changed.")
+            raise InputError("PostgreSQL did not take every row, so nothing was changed.", code="copy_incomplete")
 
 
 def tables(copy: peewee.Database) -> list[str]:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.settings import Settings
 from gateway.store import archive, connections, files, schema, vault
 
@@ -80,7 +81,12 @@ def stopped(settings: Settings) -> Iterator[None]:
     """For work that must not happen under a running gateway. None starts on this folder meanwhile."""
     with open(_serving_lock(settings)) as file, alone(settings):
         if not _take(file.fileno()):
-            raise InputError(f"A gateway is running on {settings.data_dir}. Stop it first: systemctl stop gateway")
+            raise InputError(
+                "A gateway is running on {folder}.",
+                code="gateway_running",
+                folder=str(settings.data_dir),
+                hint="Stop it first: systemctl stop gateway",
+            )
         yield
 
 
@@ -98,13 +104,14 @@ def _take(descriptor: int) -> bool:
     return True
 
 
-def cannot_open(settings: Settings, error: Exception) -> str:
+def cannot_open(settings: Settings, error: Exception) -> Message:
     said = " ".join(str(error).split())
     if settings.database_url:
-        return f"Cannot use the database in GATEWAY_DATABASE_URL: {said}"
+        return Message("Cannot use the database in GATEWAY_DATABASE_URL: {said}", code="postgres_unusable", said=said)
     damaged = not isinstance(error, connections.REFUSALS)
-    advice = " If it is damaged, `gateway restore FILE --force` puts a backup in its place." if damaged else ""
-    return f"Cannot use {settings.data_dir / connections.FILE_NAME}: {said}.{advice}"
+    hint = "If it is damaged, `gateway restore FILE --force` puts a backup in its place." if damaged else ""
+    path = str(settings.data_dir / connections.FILE_NAME)
+    return Message("Cannot use {path}: {said}.", code="path_unusable", path=path, said=said, hint=hint)
 
 
 @contextmanager
@@ -112,4 +119,9 @@ def folder_errors(settings: Settings) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot use {settings.data_dir} (GATEWAY_DATA_DIR): {error.strerror}.") from None
+        raise InputError(
+            "Cannot use {folder} (GATEWAY_DATA_DIR): {said}.",
+            code="data_dir_unusable",
+            folder=str(settings.data_dir),
+            said=error.strerror,
+        ) from None

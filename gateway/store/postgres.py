@@ -18,7 +18,10 @@ try:
     from psycopg.pq import TransactionStatus
     from psycopg.types.string import StrDumperUnknown
 except ImportError:
-    raise InputError('PostgreSQL needs its driver. In the gateway\'s folder, run: pip install ".[postgres]"') from None
+    raise InputError(
+        'PostgreSQL needs its driver. In the gateway\'s folder, run: pip install ".[postgres]"',
+        code="postgres_driver_missing",
+    ) from None
 
 LOCK = 0x6761_7465_7761_79  # "gateway"
 READERS = 4
@@ -60,10 +63,14 @@ class Postgres(peewee.PostgresqlDatabase):
             self._parameters: dict[str, Any] = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:  # its message may quote the password
             raise InputError(
-                "GATEWAY_DATABASE_URL is not a valid PostgreSQL URL. Percent-encode any of @ / % : in the password."
+                "GATEWAY_DATABASE_URL is not a valid PostgreSQL URL. Percent-encode any of @ / % : in the password.",
+                code="bad_postgres_url",
             ) from None
         if "@" in self._parameters.get("host", "")[1:] or not re.fullmatch(r"[\d,]*", self._parameters.get("port", "")):
-            raise InputError("Percent-encode any of @ / % : in the password in GATEWAY_DATABASE_URL.")
+            raise InputError(
+                "Percent-encode any of @ / % : in the password in GATEWAY_DATABASE_URL.",
+                code="postgres_password_encoding",
+            )
         # As in SQLite, integers have 64 bits and text sorts by code point.
         types = {"AUTO": "BIGSERIAL", "INT": "BIGINT", "TEXT": 'TEXT COLLATE "C"'}
         super().__init__("gateway", thread_safe=False, prefer_psycopg3=True, field_types=types)

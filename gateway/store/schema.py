@@ -15,7 +15,11 @@ def status(database: peewee.Database) -> tuple[list[str], list[str]]:
     """The migrations that were applied, and those that are still to come."""
     migrations = _runner(database).status()
     if unknown := [migration.name for migration in migrations if migration.path is None]:
-        raise InputError(f"This database was written by a newer gateway (migration {unknown[-1]}). Upgrade the code.")
+        raise InputError(
+            "This database was written by a newer gateway (migration {migration}). Upgrade the code.",
+            code="database_too_new",
+            migration=unknown[-1],
+        )
     return [one.name for one in migrations if one.applied], [one.name for one in migrations if not one.applied]
 
 

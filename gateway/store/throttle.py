@@ -1,4 +1,4 @@
-"""Counting tries, for all workers at once."""
+"""Limits on how often something may be tried, shared by all workers."""
 
 import time
 

@@ -3,11 +3,12 @@
 import hmac
 import secrets
 from base64 import urlsafe_b64encode
-from functools import cache
+from dataclasses import dataclass, field
 
 from cryptography.fernet import Fernet, InvalidToken
 
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.settings import Settings
 from gateway.store import connections, files, options, writer
 
@@ -18,17 +19,27 @@ _REMEDY = (
     "Set GATEWAY_SECRET_KEY to the one that it was made with, or copy the `secret` file from the first machine's "
     "data folder. If that is lost for good, run `gateway secret reset`."
 )
-_secret = b""
-_problem: str | None = None
 
 
 class WrongSecretError(InputError):
     pass
 
 
+@dataclass(frozen=True)
+class _Vault:
+    """A secret, with the ciphers that have been derived from it, by purpose."""
+
+    secret: bytes = field(default=b"", repr=False)
+    problem: Message | None = None
+    ciphers: dict[str, Fernet] = field(default_factory=dict)
+
+
+_vault = _Vault()
+
+
 def open_vault(settings: Settings) -> None:
-    """The database remembers its secret's fingerprint. With another, the books still open, but nothing private."""
-    global _secret, _problem
+    """Load or create the secret. With one that is not this database's, all opens except what is encrypted."""
+    global _vault
     path = settings.data_dir / FILE_NAME
     secret, known = stored(settings), options.get(CHECK)
     if known is None:
@@ -36,12 +47,13 @@ def open_vault(settings: Settings) -> None:
             secret = secrets.token_urlsafe(48).encode()
             files.write_private(path, secret + b"\n")
         known = writer.write(lambda: _claim(fingerprint(secret)))
-    _secret, _problem = secret, None
+    wrong = None
     if not secret:
-        _problem = f"This database's secret is missing. {_REMEDY}"
+        wrong = Message("This database's secret is missing.", code="secret_missing", hint=_REMEDY)
     elif known != fingerprint(secret):
-        _problem = f"{'GATEWAY_SECRET_KEY' if settings.secret_key else path} is not this database's secret. {_REMEDY}"
-    _cipher.cache_clear()
+        source = "GATEWAY_SECRET_KEY" if settings.secret_key else str(path)
+        wrong = Message("{source} is not this database's secret.", code="secret_wrong", source=source, hint=_REMEDY)
+    _vault = _Vault(secret, wrong)
 
 
 def stored(settings: Settings) -> bytes:
@@ -53,19 +65,19 @@ def fingerprint(secret: bytes) -> str:
     return hmac.digest(secret, b"fingerprint", "sha256").hex()[:16]
 
 
-def problem() -> str | None:
-    return _problem
+def problem() -> Message | None:
+    return _vault.problem
 
 
 def check() -> None:
-    if _problem:
-        raise WrongSecretError(_problem)
+    if _vault.problem:
+        raise WrongSecretError(_vault.problem)
 
 
 def derive(purpose: str) -> bytes:
     """A key of its own for each purpose, so that nothing made for one is accepted by another."""
     check()
-    return hmac.digest(_secret, purpose.encode(), "sha256")
+    return hmac.digest(_vault.secret, purpose.encode(), "sha256")
 
 
 def encrypt(plain: bytes, purpose: str) -> str:
@@ -77,17 +89,21 @@ def decrypt(token: str, purpose: str) -> bytes:
         return _cipher(purpose).decrypt(token)
     except (InvalidToken, ValueError):
         raise WrongSecretError(
-            f"The stored {purpose} cannot be decrypted. Restore the GATEWAY_SECRET_KEY, or the `secret` file in "
-            "the data folder, that this database was made with."
+            "The stored {purpose} cannot be decrypted. Restore the GATEWAY_SECRET_KEY, or the `secret` file "
+            "in the data folder, that this database was made with.",
+            code="cannot_decrypt",
+            purpose=purpose,
         ) from None
 
 
 def _claim(mine: str) -> str:
-    """Of several machines that start at once, the first decides."""
+    """Store this secret's fingerprint unless another machine was first. Returns the one that is stored."""
     connections.execute("INSERT INTO settings (name, value) VALUES (?, ?) ON CONFLICT DO NOTHING", (CHECK, f'"{mine}"'))
     return options.get(CHECK)
 
 
-@cache
 def _cipher(purpose: str) -> Fernet:
-    return Fernet(urlsafe_b64encode(derive(purpose)))
+    ciphers = _vault.ciphers
+    if purpose not in ciphers:
+        ciphers[purpose] = Fernet(urlsafe_b64encode(derive(purpose)))
+    return ciphers[purpose]

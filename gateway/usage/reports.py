@@ -4,30 +4,35 @@ import json
 import time
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from peewee import JOIN, fn
 
 from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import NotFoundError
+from gateway.base.messages import as_message, term
 from gateway.base.parsing import timestamp
 from gateway.billing import limits, money
-from gateway.billing.ledger import COUNTS
+from gateway.billing.ledger import COUNTS, OPENING_NOTE
+from gateway.billing.payments import codes
 from gateway.billing.pricing.prices import MILLION, NAMES
 from gateway.protocol import wire
 from gateway.usage import request_log
+from gateway.usage.report_rows import AccountRow, BillLine, EntryRow, KeyRow, RequestRow, RequestWithBill
 from models import ApiKey, CreditTransaction, Group, Hold, RequestLog, User
 
 OUTCOMES = ("ok", "failed", "cancelled", "refused")
 _OPERATORS_ONLY = ("upstream_cost", "provider", "upstream_format")
 _PUBLIC_IN_ATTEMPT = ("model", "ms", "status", "kind")
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # as the database gives it
 
 
-def accounts(user_id: int | None = None, *, search: str = "", after: int = 0, limit: int | None = None) -> list[Row]:
-    """Oldest first. `search` finds part of a name."""
+def accounts(
+    user_id: int | None = None, *, search: str = "", after: int = 0, limit: int | None = None
+) -> list[AccountRow]:
+    """Accounts, oldest first. `search` finds part of a name."""
     held = Hold.select(fn.COALESCE(fn.SUM(Hold.amount), 0)).where(Hold.user == User.id)
     query = User.select(User, held.alias("held"), Group.name.alias("group_name"), Group.multiplier)
     query = query.join(Group, JOIN.LEFT_OUTER).where(User.id > after if user_id is None else User.id == user_id)
@@ -53,7 +58,7 @@ def accounts(user_id: int | None = None, *, search: str = "", after: int = 0, li
 
 def api_keys(
     *, user_id: int | None = None, key_id: int | None = None, after: int = 0, limit: int | None = None
-) -> list[Row]:
+) -> list[KeyRow]:
     query = _named(ApiKey).where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
     return [
         {
@@ -71,7 +76,7 @@ def api_keys(
 
 def entries(
     user_id: int | None, limit: int = 50, *, before: int | None = None, charges: bool = True, for_customer: bool = False
-) -> list[Row]:
+) -> list[EntryRow]:
     """An account's ledger or everyone's, newest first. Without `charges`, only payments and the operator's entries."""
     ledger = CreditTransaction
     page = ledger.select(ledger.id).order_by(ledger.id.desc()).limit(limit)
@@ -97,7 +102,7 @@ def requests(
     since: float | None = None,
     until: float | None = None,
     for_customer: bool = False,
-) -> list[Row]:
+) -> list[RequestRow]:
     """The request log, newest first. `model` is the name that was billed. A blank filter is no filter."""
     log = RequestLog
     if key_id is not None and user_id is None:  # only the index by user holds keys
@@ -107,7 +112,7 @@ def requests(
         (log.key_id, key_id),
         (log.billed_model, _text(model)),
         (log.provider, None if for_customer else _text(provider)),
-        (log.outcome, _text(outcome) and inputs.choice(outcome or "", OUTCOMES, "outcome")),
+        (log.outcome, _text(outcome) and inputs.choice(outcome or "", OUTCOMES, term("outcome"))),
     )
     ends = [end for end in (_text(before), None if until is None else request_log.id_at(until)) if end]
     tests += [log.id < min(ends)] if ends else []
@@ -116,23 +121,23 @@ def requests(
     return [_request(row, for_customer) for row in found]
 
 
-def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> Row:
+def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> RequestWithBill:
     """One request with its bill. Once the log is pruned, it is what the ledger knows, and `pruned` is true."""
     request_id, ledger = (_text(request_id) or "").lower(), CreditTransaction
     logged = store.dicts(_named(RequestLog).where(RequestLog.id == request_id, *_equal((RequestLog.user, user_id))))
     query = _named(ledger).where(ledger.reference == f"request:{request_id}", *_equal((ledger.user, user_id)))
     charges = store.dicts(query)
     if not logged and not charges:
-        raise NotFoundError("No request has that id.")
+        raise NotFoundError("No request has that id.", code="request_not_found")
     row = logged[0] if logged else _from_charge(request_id, charges[0])
     prices = json.loads(charges[0]["prices"]) if charges else None
     bill = _lines(charges[0], prices) if prices else []
-    return _request(row, for_customer) | {"pruned": not logged, "prices": prices, "bill": bill}
+    return {**_request(row, for_customer), "pruned": not logged, "prices": prices, "bill": bill}
 
 
-def _lines(charge: Row, prices: Mapping[str, str]) -> list[Row]:
-    """Each line is exact. The charge is their sum, rounded up to a nano-dollar."""
-    lines = []
+def _lines(charge: Row, prices: Mapping[str, str]) -> list[BillLine]:
+    """A bill's lines. Each is exact. The charge is their sum, rounded up to a nano-dollar."""
+    lines: list[BillLine] = []
     for bucket, name in zip(COUNTS, NAMES, strict=True):
         if count := charge[bucket]:
             price = prices.get(name, "0")
@@ -156,7 +161,7 @@ def _key_state(row: Row) -> str:
 
 
 def _named(table: type[ApiKey | CreditTransaction | RequestLog]) -> Any:
-    """Its rows, each with its user's name."""
+    """A query for a table's rows, each with its user's name."""
     return table.select(table, User.name.alias("user_name")).join(User)
 
 
@@ -166,32 +171,48 @@ def _from_charge(request_id: str, charge: Row) -> Row:
     return row | billed | {"dropped": "[]", "attempts": "[]"}
 
 
-def _entry(row: Row, for_customer: bool) -> Row:
+def _entry(row: Row, for_customer: bool) -> EntryRow:
     row["user"] = row.pop("user_name")
     shown = row | {
         "amount": money.show(row["amount"]),
         "upstream_cost": money.show(row["upstream_cost"]),
         "created_at": timestamp(row["created_at"]),
+        "note": _note(row),
         "prices": json.loads(row["prices"]) if row["prices"] else None,
         "request_id": row["reference"].removeprefix("request:") if row["kind"] == "usage" else None,
     }
-    return _public(shown) if for_customer else shown
+    return cast(EntryRow, _public(shown) if for_customer else shown)
 
 
-def _request(row: Row, for_customer: bool) -> Row:
+def _note(entry: Row) -> str | None:
+    """An entry's note, as a Message where the gateway wrote it."""
+    if entry["kind"] == "code":
+        return codes.note_as_message(entry["note"])
+    return OPENING_NOTE if entry["note"] == OPENING_NOTE else entry["note"]
+
+
+def _request(row: Row, for_customer: bool) -> RequestRow:
     row["user"] = row.pop("user_name")
+    error_message = json.loads(row.pop("error_message", None) or "null")
     shown: Row = row | {
+        "error": as_message(row["error"], error_message),
         "created_at": timestamp(row["created_at"]),
         "cost": money.show(row["cost"]),
         "upstream_cost": money.show(row["upstream_cost"]),
         "context_used": sum(row[name] for name in COUNTS if name != "searches"),
         "dropped": json.loads(row["dropped"]),
-        "attempts": json.loads(row["attempts"]),
+        "attempts": [_attempt(stored) for stored in json.loads(row["attempts"])],
     }
     if not for_customer:
-        return shown
+        return cast(RequestRow, shown)
     attempts = [{name: tried.get(name) for name in _PUBLIC_IN_ATTEMPT} for tried in shown["attempts"]]
-    return _public(shown) | {"attempts": attempts}
+    return cast(RequestRow, _public(shown) | {"attempts": attempts})
+
+
+def _attempt(stored: Row) -> Row:
+    if error_message := stored.pop("error_message", None):
+        stored["error"] = as_message(stored.get("error"), error_message)
+    return stored
 
 
 def _public(row: Row) -> Row:

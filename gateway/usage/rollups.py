@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from gateway import store
 from gateway.base import inputs, parsing
 from gateway.base.errors import InputError
+from gateway.base.messages import term
 from gateway.base.parsing import DAY
 from gateway.billing import money
 from gateway.billing.ledger import COUNTS
 from gateway.protocol import wire
+from gateway.usage.report_rows import SeriesPoint, TotalsRow
 
 HOUR = 3600
 GROUPS = ("user", "key", "model", "day", "hour")
@@ -44,7 +46,7 @@ _ADD = f"""
 
 
 def add(user_id: int, key_id: int, model: str, moment: float, sums: Sequence[int]) -> None:
-    """Call inside a write. One statement adds to every level."""
+    """Add one request to the totals of every level. Call inside a write."""
     second = int(moment)
     store.execute(_ADD, (user_id, key_id, model, second // DAY * DAY, second // HOUR * HOUR, *sums))
 
@@ -59,9 +61,9 @@ def totals(
     model: str | None = None,
     top: int | None = None,
     for_customer: bool = False,
-) -> list[dict[str, Any]]:
+) -> list[TotalsRow]:
     """One row for each group, in order, or the `top` ones by cost. Days are UTC; a period widens to whole hours."""
-    by = tuple(dict.fromkeys(inputs.choice(name, GROUPS, "grouping") for name in by))
+    by = tuple(dict.fromkeys(inputs.choice(name, GROUPS, term("grouping")) for name in by))
     start = None if since is None else int(since) // HOUR * HOUR
     chosen = {"user": user_id, "key": key_id, "model": wire.storable((model or "").strip()) or None}
     filters: dict[str, Any] = {f"{_COLUMNS[name]} = ?": value for name, value in chosen.items()}
@@ -86,29 +88,32 @@ def totals(
             store.rows("SELECT id, name FROM users WHERE id BETWEEN ? AND ?", (user_id or 0, user_id or 2**31))
         )
     return [
-        {name: _label(name, value, names) for name, value in zip(by, row[len(SUMS) :], strict=True)}
-        | _figures(row[: len(SUMS)], for_customer)
+        cast(
+            TotalsRow,
+            {name: _label(name, value, names) for name, value in zip(by, row[len(SUMS) :], strict=True)}
+            | _figures(row[: len(SUMS)], for_customer),
+        )
         for row in found
     ]
 
 
-def series(step: str, points: int, user_id: int | None = None, *, for_customer: bool = False) -> list[dict[str, Any]]:
+def series(step: str, points: int, user_id: int | None = None, *, for_customer: bool = False) -> list[SeriesPoint]:
     """The last so many days or hours up to now, with zeros for the quiet ones."""
-    step = inputs.choice(step, ("day", "hour"), "step")
+    step = inputs.choice(step, ("day", "hour"), term("step"))
     if not 1 <= points <= MAX_POINTS:
-        raise InputError(f"A series has 1 to {MAX_POINTS} points.")
+        raise InputError("A series has 1 to {most} points.", code="series_range", most=MAX_POINTS)
     seconds = DAY if step == "day" else HOUR
     first = (int(time.time()) // seconds - points + 1) * seconds
-    found = {row[step]: row for row in totals((step,), user_id, first, for_customer=for_customer)}
+    found = {row.get(step): row for row in totals((step,), user_id, first, for_customer=for_customer)}
     quiet = _figures([0] * len(SUMS), for_customer)
     return [
-        {"time": start, step: (label := _label(step, start, {})), **found.get(label, quiet)}
+        cast(SeriesPoint, {"time": start, step: (label := _label(step, start, {})), **found.get(label, quiet)})
         for start in range(first, first + points * seconds, seconds)
     ]
 
 
-def forget(user_id: int) -> None:
-    """Call inside the write that removes a user, whose id may be used again."""
+def remove_user(user_id: int) -> None:
+    """Delete a user's totals, since the id may be used again. Call inside the write that removes the user."""
     levels = ", ".join(map(str, range(len(_LEVELS))))
     store.execute(f"DELETE FROM rollups WHERE level IN ({levels}) AND user_id = ?", (user_id,))
 

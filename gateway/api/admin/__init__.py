@@ -4,11 +4,11 @@ from flask import Blueprint, Response, request
 
 from gateway.accounts import keys
 from gateway.api import request_parsing
-from gateway.api.admin import accounts, billing, models, providers
+from gateway.api.admin import accounts, billing, models, payments, providers, settings
 from gateway.protocol.errors import GatewayError
 
 routes = Blueprint("admin", __name__, url_prefix="/admin")
-for _area in (providers, models, accounts, billing):
+for _area in (providers, models, accounts, billing, payments, settings):
     routes.register_blueprint(_area.routes)
 
 
@@ -20,8 +20,8 @@ def require_token() -> None:
 
 
 @routes.before_request
-def tidy_name() -> None:
-    """Names may hold slashes, so the router takes a trailing one for part of the name. Only `%2F` is."""
+def strip_trailing_slash() -> None:
+    """Drop the slash at the end of a path from the name in it. A name that really ends in one is sent with `%2F`."""
     if not (request.view_args and "name" in request.view_args):
         return
     if "\0" in request.view_args["name"]:

@@ -2,16 +2,23 @@
 
 from flask import Blueprint, Response
 
-from gateway import customers
 from gateway.accounts import keys, users
 from gateway.api import arguments
 from gateway.api.admin import common
-from gateway.api.admin.common import ID, done
+from gateway.api.admin.common import ID
 from gateway.api.arguments import switch, text
+from gateway.services import api_keys, logins
+from gateway.services import users as user_service
+from gateway.services.actors import ADMIN_API
 from gateway.usage import reports
 
 routes = Blueprint("accounts", __name__)
-_TERMS: dict[str, arguments.Reader] = {"unlimited": switch, "group": text, "limits": arguments.limits}
+_USER_SETTINGS: dict[str, arguments.Reader] = {
+    "unlimited": switch,
+    "is_admin": switch,
+    "group": arguments.parsed(user_service.PARSERS["group"]),
+    "limits": arguments.limits,
+}
 _PAGING = {"after": common.row_id, "limit": common.page_size}
 
 
@@ -22,11 +29,9 @@ def list_users() -> Response:
 
 @routes.post("/users")
 def add_user() -> Response:
-    given = arguments.body({"name": text, "credit": arguments.figure, **_TERMS}, "name")
-    given["credit"] = given.get("credit") or None
-    user = customers.add_user(given.pop("name"), **given)
-    done("user add", user.name, given)
-    return _user(user.name, 201)
+    credit = arguments.parsed(lambda typed: user_service.PARSERS["credit"](typed or "0"))
+    given = arguments.body({"name": text, "credit": credit, "password": text, **_USER_SETTINGS}, "name")
+    return _user(user_service.add(ADMIN_API, **given).name, 201)
 
 
 @routes.get("/users/<path:name>")
@@ -36,34 +41,32 @@ def show_user(name: str) -> Response:
 
 @routes.patch("/users/<path:name>")
 def set_user(name: str) -> Response:
-    given = arguments.body({"rename": text, "enabled": switch, **_TERMS})
-    user = customers.update_user(name, **given)
-    done("user set", name, given)
-    return _user(user.name)
+    change = user_service.UserChange(**arguments.body({"rename": text, "enabled": switch, **_USER_SETTINGS}))
+    return _user(user_service.update(ADMIN_API, name, change).name)
+
+
+@routes.put("/users/<path:name>/password")
+def set_password(name: str) -> Response:
+    given = arguments.body({"password": text}, "password")
+    return _user(logins.set_password(ADMIN_API, users.find(name), given["password"]).name)
 
 
 @routes.delete("/users/<path:name>")
 def remove_user(name: str) -> Response:
-    customers.remove_user(name)
-    done("user remove", name)
+    user_service.remove(ADMIN_API, name)
     return common.removed()
 
 
 @routes.get("/keys")
 def list_keys() -> Response:
-    given = arguments.query({"user": text, **_PAGING})
-    user_id = users.find(given.pop("user")).id if "user" in given else None
-    return common.paged(reports.api_keys, user_id=user_id, **given)
+    return common.paged(reports.api_keys, **common.with_user_id(arguments.query({"user": text, **_PAGING})))
 
 
 @routes.post("/keys")
 def add_key() -> Response:
     given = arguments.body({"user": text, "name": text, "limits": arguments.limits}, "user")
-    user = users.find(given.pop("user"))
-    key = customers.add_key(user, **given)
-    key_id = keys.find(key).id
-    done("key add", user.name, given, key_id=key_id)
-    return common.shown(lambda: {"key": key, **reports.api_keys(key_id=key_id)[0]}, 201)
+    key = api_keys.add(ADMIN_API, users.find(given.pop("user")), **given)
+    return common.shown(lambda: {"key": key, **reports.api_keys(key_id=keys.find(key).id)[0]}, 201)
 
 
 @routes.get(f"/keys/<{ID}:key_id>")
@@ -74,16 +77,13 @@ def show_key(key_id: int) -> Response:
 @routes.patch(f"/keys/<{ID}:key_id>")
 def set_key(key_id: int) -> Response:
     key, given = keys.find(str(key_id)), arguments.body({"name": text, "enabled": switch, "limits": arguments.limits})
-    customers.update_key(key, **given)
-    done("key set", key.user.name, given, key_id=key_id)
+    api_keys.update(ADMIN_API, key, api_keys.KeyChange(**given))
     return show_key(key_id)
 
 
 @routes.delete(f"/keys/<{ID}:key_id>")
 def remove_key(key_id: int) -> Response:
-    key = keys.find(str(key_id))
-    keys.revoke(key)
-    done("key remove", key.user.name, key_id=key_id)
+    api_keys.revoke(ADMIN_API, keys.find(str(key_id)))
     return common.removed()
 
 

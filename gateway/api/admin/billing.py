@@ -2,33 +2,34 @@
 
 from flask import Blueprint, Response
 
-from gateway import store
-from gateway.accounts import users
 from gateway.api import arguments, replies
 from gateway.api.admin import common
 from gateway.api.arguments import figure, text
-from gateway.billing import holds, ledger, money
-from gateway.protocol.wire import Json
+from gateway.base import parsing
+from gateway.base.messages import term
+from gateway.billing import ledger, money
+from gateway.services import credit, log_retention
+from gateway.services.actors import ADMIN_API
 from gateway.usage import reports, rollups
 
-routes = Blueprint("books", __name__)
+routes = Blueprint("billing", __name__)
 _FILTERS = {"user": text, "key_id": common.row_id, "model": text, "since": text, "until": text}
 
 
 @routes.post("/credit")
 def add_credit() -> Response:
-    return _adjust("credit add", 1)
+    return _adjust(1)
 
 
 @routes.post("/debit")
 def remove_credit() -> Response:
-    return _adjust("credit remove", -1)
+    return _adjust(-1)
 
 
 @routes.get("/ledger")
 def list_entries() -> Response:
     given = arguments.query({"user": text, "before": arguments.whole(2**63 - 1), "limit": common.page_size})
-    return common.paged(reports.entries, **_with_user_id(given))
+    return common.paged(reports.entries, **common.with_user_id(given))
 
 
 @routes.get("/ledger/verify")
@@ -38,14 +39,22 @@ def verify() -> Response:
 
 @routes.get("/usage")
 def usage() -> Response:
-    given = _with_user_id(arguments.with_period(arguments.query({"by": arguments.names, **_FILTERS})))
+    given = common.with_user_id(arguments.with_period(arguments.query({"by": arguments.names, **_FILTERS})))
     return common.listed(lambda: rollups.totals(**given))
 
 
 @routes.get("/requests")
 def list_requests() -> Response:
     given = arguments.query({**_FILTERS, "provider": text, "outcome": text, "before": text, "limit": common.page_size})
-    return common.paged(reports.requests, **_with_user_id(arguments.with_period(given)))
+    return common.paged(reports.requests, **common.with_user_id(arguments.with_period(given)))
+
+
+@routes.post("/requests/prune")
+def prune_requests() -> Response:
+    given = arguments.body(
+        {"days": arguments.parsed(lambda days: parsing.number(days, term("number of days")))}, "days"
+    )
+    return replies.json({"removed": log_retention.prune(ADMIN_API, given["days"])})
 
 
 @routes.get("/requests/<request_id>")
@@ -53,21 +62,10 @@ def show_request(request_id: str) -> Response:
     return common.shown(lambda: reports.request(request_id))
 
 
-def _with_user_id(given: Json) -> Json:
-    name = given.pop("user", None)
-    return given | {"user_id": users.find(name).id if name else None}
-
-
-def _adjust(action: str, sign: int) -> Response:
-    readers = {"user": text, "amount": figure, "note": text, "reference": figure}
-    given = arguments.body(readers, "user", "amount")
-    name, amount = given.pop("user"), sign * money.parse(given["amount"])
-
-    def job() -> Json:
-        user = users.find(name)
-        if posted := ledger.adjust(user.id, amount, given.get("note"), given.get("reference")):
-            common.done(action, user.name, given)
-        return {"user": user.name, "posted": posted, "balance": money.show(holds.funds(user.id)[0])}
-
-    result = store.write(job)
-    return replies.json(result, 201 if result["posted"] else 200)
+def _adjust(sign: int) -> Response:
+    given = arguments.body(
+        {"user": text, "amount": arguments.dollars, "note": text, "reference": figure}, "user", "amount"
+    )
+    result = credit.adjust(ADMIN_API, given.pop("user"), sign * given.pop("amount"), **given)
+    reply = {"user": result.user.name, "posted": result.posted, "balance": money.show(result.user.balance)}
+    return replies.json(reply, 201 if result.posted else 200)

@@ -1,11 +1,11 @@
-"""What the admin routes share: the audit trail, and replies that are read off the event loop."""
+"""What the admin routes share: readers of common fields, and replies that are built on a thread."""
 
 from collections.abc import Callable
 from typing import Any
 
 from flask import Response
 
-from gateway.accounts import audit
+from gateway.accounts import audit, users
 from gateway.api import arguments, replies
 from gateway.base import tasks
 from gateway.billing.pricing import price_config
@@ -24,6 +24,12 @@ def done(action: str, subject: str = "", given: Json | None = None, **more: obje
     for name, value in (settings.pop("limits", {}) | settings.pop("prices", {})).items():
         settings[f"{name}_price" if name in price_config.NAMES else name] = value or "none"
     audit.record(ACTOR, action, subject, audit.summary(settings))
+
+
+def with_user_id(given: Json) -> Json:
+    """The fields, with the name in `user` replaced by its `user_id`."""
+    name = given.pop("user", None)
+    return given | {"user_id": None if name is None else users.find(name).id}
 
 
 def shown(read: Callable[[], Any], status: int = 200) -> Response:

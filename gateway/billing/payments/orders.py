@@ -10,11 +10,12 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import InputError, NotFoundError
+from gateway.base.messages import Message, as_message, term, to_stored
 from gateway.billing import ledger, money
 from gateway.billing.payments import processors
 from gateway.billing.payments.processors import Processor
@@ -26,9 +27,39 @@ MAX_UNPAID = 10  # for each customer, in any CUSTOMER_SECONDS
 CUSTOMER_SECONDS, OPERATOR_SECONDS = 3600, 23 * 3600  # Stripe allows a session less than a day
 FIRST_POLL_SECONDS = 15
 MAX_HISTORY = 40
+NO_PAYMENT_PAGE = Message("no payment page was made", code="order.no_payment_page")
+_BY_OPERATOR = Message("by the operator", code="order.by_operator")
+_BY_CUSTOMER = Message("by the customer", code="order.by_customer")
 
 log = logging.getLogger(__name__)
 Details = dict[str, Any]
+
+
+class HistoryLine(TypedDict):
+    at: float
+    event: str
+    detail: str
+    times: int
+
+
+class OrderRow(TypedDict):
+    id: str
+    user: str
+    state: str
+    amount: str
+    reversed: str
+    price: str
+    currency: str
+    via: str
+    method: str | None
+    processor_id: str | None
+    payment_id: str | None
+    link: str | None
+    created_at: float
+    expires_at: float
+    paid_at: float | None
+    next_check_at: float | None
+    history: list[HistoryLine]
 
 
 class ProcessorError(InputError):
@@ -36,7 +67,7 @@ class ProcessorError(InputError):
 
 
 class NoticeError(Exception):
-    """A callback that is not believed."""
+    """A payment notice that is refused as forged or wrong."""
 
 
 def create(user_id: int, processor: Processor, amount: int, method: str | None, *, by_operator: bool) -> Order:
@@ -44,9 +75,13 @@ def create(user_id: int, processor: Processor, amount: int, method: str | None, 
         now = time.time()
         unpaid = (Order.user == user_id) & (Order.state != PAID) & (Order.created_at > now - CUSTOMER_SECONDS)
         if not by_operator and Order.select().where(unpaid).count() >= MAX_UNPAID:
-            raise InputError(f"You have {MAX_UNPAID} unpaid orders. Pay one of them, or try again in an hour.")
+            raise InputError(
+                "You have {most} unpaid orders. Pay one of them, or try again in an hour.",
+                code="too_many_orders",
+                most=MAX_UNPAID,
+            )
         details = {"expires_at": now + (OPERATOR_SECONDS if by_operator else CUSTOMER_SECONDS), "history": []}
-        _add(details, "created", "by the operator" if by_operator else "by the customer")
+        _add(details, "created", _BY_OPERATOR if by_operator else _BY_CUSTOMER)
         return Order.create(
             id=time.strftime("%Y%m%d", time.gmtime(now)) + secrets.token_hex(8),
             user=user_id,
@@ -66,7 +101,7 @@ def create(user_id: int, processor: Processor, amount: int, method: str | None, 
 
 
 def get(order_id: object) -> Order | None:
-    """The id may come from anyone."""
+    """The order with this id, if there is one. The id may be anything that a stranger sent."""
     usable = isinstance(order_id, str) and order_id.isascii() and order_id.isalnum()
     return Order.get_or_none(Order.id == order_id) if usable else None
 
@@ -76,23 +111,21 @@ def find(reference: str, user_id: int | None = None) -> Order:
     typed = wire.storable(reference.strip().lstrip("#"))
     order = get(typed.lower()) or Order.get_or_none((Order.processor_id == typed) | (Order.payment_id == typed))
     if order is None or user_id not in (None, order.user.id):
-        raise NotFoundError("There is no such order.")
+        raise NotFoundError("There is no such order.", code="order_not_found")
     return order
 
 
-def listing(
-    user_id: int | None = None, state: str | None = None, limit: int = 50, offset: int = 0
-) -> list[dict[str, Any]]:
+def listing(user_id: int | None = None, state: str | None = None, limit: int = 50, offset: int = 0) -> list[OrderRow]:
     """Newest first."""
     query = Order.select(Order, User).join(User).order_by(Order.created_at.desc()).limit(limit).offset(offset)
     if user_id is not None:
         query = query.where(Order.user == user_id)
     if state:
-        query = query.where(Order.state == inputs.choice(state, STATES, "state"))
+        query = query.where(Order.state == inputs.choice(state, STATES, term("state")))
     return [show(order) for order in query]
 
 
-def show(order: Order) -> dict[str, Any]:
+def show(order: Order) -> OrderRow:
     """Times are seconds since the epoch. The history's `detail` is for the operator."""
     details = json.loads(order.details)
     return {
@@ -103,13 +136,16 @@ def show(order: Order) -> dict[str, Any]:
         "reversed": money.show(order.reversed),
         "price": processors.show_price(order.price),
         "currency": order.currency.upper(),
-        **{name: getattr(order, name) for name in ("via", "method", "processor_id", "payment_id")},
+        "via": order.via,
+        "method": order.method,
+        "processor_id": order.processor_id,
+        "payment_id": order.payment_id,
         "link": order.link if order.state == OPEN else None,
         "created_at": order.created_at,
         "expires_at": details["expires_at"],
         "paid_at": order.paid_at,
         "next_check_at": order.next_poll_at,
-        "history": details["history"],
+        "history": [_history_line(line) for line in details["history"]],
     }
 
 
@@ -129,9 +165,8 @@ def refuse(order: Order | None, why: str) -> NoticeError:
     """The error for a notice. The reason stays with an unpaid order, for whoever asks where the money went."""
     if order and order.state != PAID:
         seen = [e for e in json.loads(order.details)["history"] if (e["event"], e["detail"]) == ("notice_refused", why)]
-        if (
-            not seen or seen[0]["at"] < time.time() - 60
-        ):  # anyone can send notices, and must not cause a write with each
+        # Anyone can send notices, and must not cause a write with each.
+        if not seen or seen[0]["at"] < time.time() - 60:
             log.warning("A notice for order %s was refused: %s", order.id, why)
             note(order.id, "notice_refused", why)
     return NoticeError(why)
@@ -155,11 +190,6 @@ def pay(order_id: str, how: str, *, processor_id: str | None = None, payment_id:
             return ledger.post(order.user.id, order.amount, "payment", f"order:{order.id}", _label(order))
 
     return store.write(job)
-
-
-def mark_paid(order_id: str, why: str = "") -> bool:
-    """For an operator who has seen the money arrive. False if the order was paid already."""
-    return pay(order_id, f"marked by the operator: {why.strip()}".removesuffix(": "))
 
 
 def move(order_id: str, state: str, why: str, *, final: bool = False) -> None:
@@ -190,23 +220,26 @@ def reverse(order_id: str, why: str, share: Callable[[Order, Details], int]) -> 
     store.write(job)
 
 
-def refund(order_id: str, dollars: str | None = None, why: str = "") -> None:
-    """Take back credit, by default all that is left, for money that the operator returned. It moves no money."""
-
-    def job() -> None:
-        with _changing(order_id) as (order, details):
-            if order.state != PAID:
-                raise InputError("That order is not paid.")
-            if order.payment_id:
-                raise InputError("Refund it in Stripe's dashboard. Stripe's notice then takes the credit back.")
-            left = order.amount - order.reversed
-            amount = left if dollars is None else money.parse(dollars)
-            if not 0 < amount <= left:
-                raise InputError(f"The amount must be above zero, and ${money.show(left)} of this order is left.")
-            details["by_operator"] = details.get("by_operator", 0) + amount
-            _settle_reversals(order, details, f"refunded by the operator: {why.strip()}".removesuffix(": "))
-
-    store.write(job)
+def take_back(order_id: str, amount: int | None, why: str) -> int:
+    """Take back credit for a manual refund, by default all that is left, and return how much. Call inside a write."""
+    with _changing(order_id) as (order, details):
+        if order.state != PAID:
+            raise InputError("That order is not paid.", code="order_not_paid")
+        if order.payment_id:
+            raise InputError(
+                "Refund it in Stripe's dashboard. Stripe's notice then takes the credit back.", code="refund_at_stripe"
+            )
+        left = order.amount - order.reversed
+        amount = left if amount is None else amount
+        if not 0 < amount <= left:
+            raise InputError(
+                "The amount must be above zero, and ${left} of this order is left.",
+                code="refund_range",
+                left=money.show(left),
+            )
+        details["by_operator"] = details.get("by_operator", 0) + amount
+        _settle_reversals(order, details, why)
+        return amount
 
 
 def _settle_reversals(order: Order, details: Details, why: str) -> None:
@@ -214,7 +247,8 @@ def _settle_reversals(order: Order, details: Details, why: str) -> None:
     if step := total - order.reversed:
         order.reversed, details["reversals"] = total, details.get("reversals", 0) + 1
         ledger.post(order.user.id, -step, "reversal", f"order:{order.id}:{details['reversals']}", _label(order))
-        _add(details, "reversed" if step > 0 else "restored", f"${money.show(abs(step))}, {why}")
+        detail = Message("${amount}, {why}", code="order.reversal", amount=money.show(abs(step)), why=why)
+        _add(details, "reversed" if step > 0 else "restored", detail)
 
 
 def _label(order: Order) -> str:
@@ -232,10 +266,17 @@ def _changing(order_id: str) -> Iterator[tuple[Order, Details]]:
 
 
 def _add(details: Details, event: str, detail: str) -> None:
-    """A repeat replaces its earlier line, so that a week of checks takes one."""
-    detail, history = wire.storable(detail[:300]), details["history"]
-    earlier = [line for line in history if (line["event"], line["detail"]) == (event, detail)]
+    """Add a line to an order's history. A repeat replaces its earlier line, so that a week of checks takes one."""
+    text, history = wire.storable(str(detail)[:300]), details["history"]
+    earlier = [line for line in history if (line["event"], line["detail"]) == (event, text)]
     history[:] = [line for line in history if line not in earlier]
-    history.append({"at": time.time(), "event": event, "detail": detail, "times": 1 + sum(e["times"] for e in earlier)})
+    history.append({"at": time.time(), "event": event, "detail": text, "times": 1 + sum(e["times"] for e in earlier)})
+    if isinstance(detail, Message) and detail == text:  # else its parameters would keep what was cut from the text
+        history[-1]["message"] = to_stored(detail)
     if len(history) > MAX_HISTORY:
         history.remove(next(line for line in history if line["event"] not in ("created", "paid")))
+
+
+def _history_line(line: dict[str, Any]) -> HistoryLine:
+    detail = as_message(line["detail"], line.get("message"))
+    return {"at": line["at"], "event": line["event"], "detail": detail, "times": line["times"]}

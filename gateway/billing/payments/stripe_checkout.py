@@ -10,6 +10,7 @@ from typing import Any
 
 from gateway import store
 from gateway.base import outbound, tasks
+from gateway.base.messages import Message
 from gateway.billing import money
 from gateway.billing.payments import orders, processors, stripe_reversals
 from gateway.billing.payments.orders import NoticeError, ProcessorError
@@ -48,7 +49,7 @@ def begin(processor: Processor, order: Order, return_url: str) -> tuple[str, str
 
 
 def receive(body: bytes, signature: str) -> None:
-    """Returns once the event's effect is committed. An event about something else on the account has none."""
+    """Check a webhook event and commit its effect. An event about something else on the account has none."""
     processor = processors.get(STRIPE)
     if not processor or not processor.webhook_secret:
         raise NoticeError("Stripe's webhook is not set up")
@@ -58,7 +59,7 @@ def receive(body: bytes, signature: str) -> None:
         stripe.WebhookSignature.verify_header(text, signature, processor.webhook_secret, _TOLERANCE_SECONDS)
     except (stripe.SignatureVerificationError, ValueError, TypeError):
         named = re.search(rb'"client_reference_id":\s*"(\w+)"', body)
-        why = "its signature is stale or does not match the webhook secret"
+        why = Message("its signature is stale or does not match the webhook secret", code="stripe.bad_signature")
         raise orders.refuse(orders.get(named and named[1].decode()), why) from None
     if (event := wire.to_object(text)) is None:
         raise NoticeError("it is not an event")
@@ -69,14 +70,14 @@ def receive(body: bytes, signature: str) -> None:
             elif order := orders.get(subject.get("client_reference_id")):
                 if mismatch := _mismatch(subject, order):
                     raise orders.refuse(order, mismatch)
-                _apply(subject, order, f"Stripe's {kind}", failed=kind.endswith("failed"))
+                _apply(subject, order, stripe_reversals.event_name(kind), failed=kind.endswith("failed"))
 
 
 def check(processor: Processor, order: Order) -> None:
-    """Make good lost events: the payment's, or for a paid order, those of its refunds and disputes."""
+    """Ask Stripe about an order's payment or, once it is paid, its refunds and disputes, in case events were lost."""
     if not order.processor_id:
         if order.created_at < time.time() - 2 * _CALL_SECONDS:  # else the call that makes it may be under way
-            orders.move(order.id, orders.FAILED, "no payment page was made", final=True)
+            orders.move(order.id, orders.FAILED, orders.NO_PAYMENT_PAGE, final=True)
     elif order.payment_id:
         asked_at = int(time.time())
         with _api(processor, order) as api:
@@ -90,25 +91,34 @@ def check(processor: Processor, order: Order) -> None:
         with _api(processor, order) as api:
             session = api.checkout.sessions.retrieve(order.processor_id).to_dict()
         if why := _mismatch(session, order):
-            orders.note(order.id, "mismatch", f"Stripe shows a session, but {why}")
+            orders.note(
+                order.id, "mismatch", Message("Stripe shows a session, but {why}", code="stripe.mismatch", why=why)
+            )
         else:
-            _apply(session, order, "a query to Stripe")
+            _apply(session, order, Message("a query to Stripe", code="stripe.query"))
 
 
 def _mismatch(session: Json, order: Order) -> str | None:
     if order.via != STRIPE or not order.processor_id or session.get("id") != order.processor_id:
-        return "it is not this order's session"
+        return Message("it is not this order's session", code="stripe.other_session")
     if session.get("livemode") is not (order.merchant == "live"):
-        return f"it is not in {order.merchant} mode"
+        return Message("it is not in {mode} mode", code="stripe.wrong_mode", mode=order.merchant)
     if (session.get("amount_total"), session.get("currency")) != (order.price, order.currency):
-        return f"it is not for {processors.show_price(order.price)} {order.currency.upper()}"
+        return Message(
+            "it is not for {price} {currency}",
+            code="stripe.wrong_amount",
+            price=processors.show_price(order.price),
+            currency=order.currency.upper(),
+        )
     return None
 
 
 def _apply(session: Json, order: Order, how: str, *, failed: bool = False) -> None:
     def pay() -> None:
         orders.pay(order.id, how, payment_id=session.get("payment_intent"))
-        stripe_reversals.apply(session.get("payment_intent"), "reported before the payment")
+        stripe_reversals.apply(
+            session.get("payment_intent"), Message("reported before the payment", code="stripe.reported_early")
+        )
 
     if session.get("payment_status") == "paid":
         store.write(pay)
@@ -117,9 +127,11 @@ def _apply(session: Json, order: Order, how: str, *, failed: bool = False) -> No
     elif session.get("status") == "expired":
         orders.move(order.id, orders.EXPIRED, how, final=True)
     elif session.get("status") == "complete":
-        orders.move(order.id, orders.PENDING, f"{how}: the payment method takes time")
+        orders.move(
+            order.id, orders.PENDING, Message("{how}: the payment method takes time", code="stripe.pending", how=how)
+        )
     else:
-        orders.note(order.id, "checked", "Stripe shows it as unpaid")
+        orders.note(order.id, "checked", Message("Stripe shows it as unpaid", code="stripe.unpaid"))
 
 
 @contextmanager
@@ -133,23 +145,26 @@ def _api(processor: Processor, order: Order) -> Iterator[Any]:
         with tasks.deadline(_CALL_SECONDS):
             yield client.v1
     except (stripe.APIConnectionError, TimeoutError):
-        why = "the connection failed"
+        why = outbound.CONNECTION_FAILED
     except stripe.StripeError as error:
-        why = f"it answered with status {error.http_status}: {error.user_message}"
+        said = wire.storable(re.sub(r"[sr]k_(live|test)_\S+", "[key]", str(error.user_message))[:220])
+        why = Message(
+            "it answered with status {status}: {said}", code="stripe.refused", status=error.http_status, said=said
+        )
     except (AttributeError, KeyError):
-        why = "its answer lacks a field"
+        why = Message("its answer lacks a field", code="stripe.bad_answer")
     else:
         return
     finally:
         http.close()
-    message = "Stripe could not be asked: " + re.sub(r"[sr]k_(live|test)_\S+", "[key]", why)[:250]
+    message = Message("Stripe could not be asked: {why}", code="stripe.unreachable", why=why)
     orders.note(order.id, "check_failed", message)
     raise ProcessorError(message)
 
 
 @tasks.once
 def _package() -> Any:
-    """It is large, so only a gateway that uses it loads it."""
+    """The `stripe` package. It is large, so only a gateway that uses it loads it."""
     try:
         stripe: Any = importlib.import_module("stripe")
     except ImportError:

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from gateway import store
+from gateway.base.messages import Message
 from gateway.billing.payments import orders
 from gateway.billing.payments.orders import Details, NoticeError
 from models import Memo, Order
@@ -26,8 +27,12 @@ _EARLY_SECONDS = 45 * 86_400
 Fact = list[Any]
 
 
+def event_name(kind: str) -> Message:
+    return Message("Stripe's {event}", code="stripe.event", event=kind)
+
+
 def learn(kind: str, subject: dict[str, Any], when: object) -> None:
-    """An event names only the payment, which no order knows until it is paid. Until then its facts wait in a memo."""
+    """Record a refund or dispute. If no order has its payment yet, the fact is stored until one does."""
     payment_id, fact = subject.get("payment_intent"), _fact(kind, subject, when if isinstance(when, int) else 0)
     if not fact or not isinstance(payment_id, str):
         return
@@ -36,7 +41,7 @@ def learn(kind: str, subject: dict[str, Any], when: object) -> None:
         waiting = _take_waiting(payment_id)
         facts = waiting if fact in waiting else [*waiting, fact]
         Memo.create(id=f"stripe:{payment_id}", value=json.dumps(facts), expires_at=time.time() + _EARLY_SECONDS)
-        apply(payment_id, f"Stripe's {kind}")
+        apply(payment_id, event_name(kind))
 
     store.write(job)
 

@@ -5,10 +5,12 @@ from flask import Blueprint
 from gateway.accounts import audit
 from gateway.console import pages
 
-routes = Blueprint("trail", __name__, url_prefix="/audit")
+routes = Blueprint("audit_log", __name__, url_prefix="/audit")
 
 
 @routes.get("")
 def index() -> str:
     search = pages.argument("search")
-    return pages.render("admin/trail.html", page=pages.paged(lambda limit, offset: audit.newest(limit, offset, search)))
+    return pages.render(
+        "admin/audit_log.html", page=pages.paged(lambda limit, offset: audit.newest(limit, offset, search))
+    )

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from flask import Blueprint, url_for
+from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
 
 from gateway import store
 from gateway.billing.payments import codes
 from gateway.console import pages
-from gateway.console.admin import forms
 from gateway.console.pages import action, field
+from gateway.services import codes as code_service
 
 routes = Blueprint("codes", __name__, url_prefix="/codes")
 
@@ -23,16 +23,12 @@ def index(made: Sequence[str] = ()) -> str:
 
 @action(routes, "/new", index)
 def add() -> str:
-    count = pages.whole("count", "count")
-    days = forms.decimal("days", "number of days") if field("days").strip() else None
-    made = codes.add(
-        field("amount"), kind=field("kind"), count=1 if count is None else count, days=days, note=field("note")
-    )
-    pages.done("code add", "")
+    given = pages.fields("amount", "count", "days", "note", parsers=code_service.PARSERS)
+    made = code_service.add(pages.actor(), kind=field("kind"), **given)
     return pages.off_the_loop(lambda: index(made))
 
 
 @action(routes, "/<id:code_id>/revoke", index)
 def revoke(code_id: int) -> None:
-    codes.revoke(str(code_id))
-    pages.done("code remove", f"#{code_id}", _("The code is revoked."))
+    code_service.revoke(pages.actor(), str(code_id))
+    flash(_("The code is revoked."))

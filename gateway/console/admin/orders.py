@@ -1,13 +1,15 @@
 """Everyone's orders, and the answer to "I paid, where is it?"."""
 
-from flask import Blueprint
+from flask import Blueprint, flash
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from gateway.base.errors import InputError
-from gateway.billing.payments import checkout, orders
+from gateway.billing import money
+from gateway.billing.payments import orders
 from gateway.console import pages
 from gateway.console.pages import action, argument, field
+from gateway.services import orders as order_service
 
 routes = Blueprint("orders", __name__, url_prefix="/orders")
 
@@ -31,16 +33,18 @@ def show(order_id: str) -> str:
 
 @action(routes, "/<order_id>/check", show)
 def check(order_id: str) -> None:
-    pages.done("order check", checkout.check(orders.find(order_id)).id, _("The processor has answered."))
+    order_service.check(pages.actor(), order_id)
+    flash(_("The processor has answered."))
 
 
 @action(routes, "/<order_id>/mark-paid", show)
 def mark_paid(order_id: str) -> None:
-    if orders.mark_paid(orders.find(order_id).id, field("note")):
-        pages.done("order mark-paid", order_id, _("The order is credited."))
+    if order_service.mark_paid(pages.actor(), order_id, field("note")):
+        flash(_("The order is credited."))
 
 
 @action(routes, "/<order_id>/refund", show)
 def refund(order_id: str) -> None:
-    orders.refund(orders.find(order_id).id, field("amount").strip() or None, field("note"))
-    pages.done("order refund", order_id, _("The credit is taken back."))
+    amount = money.parse(field("amount")) if field("amount").strip() else None
+    order_service.refund(pages.actor(), order_id, amount, field("note"))
+    flash(_("The credit is taken back."))

@@ -7,19 +7,18 @@ from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
 
 from gateway import alerts, store
-from gateway.accounts import keys, login
-from gateway.base import inputs
+from gateway.accounts import login
 from gateway.base.errors import InputError
-from gateway.billing import groups, ledger
+from gateway.billing import groups, ledger, money
 from gateway.billing.payments import processors, stripe_checkout
 from gateway.billing.pricing import prices
-from gateway.console import display, pages
+from gateway.console import pages
 from gateway.console.pages import action, field, ticked
-from gateway.protocol import wire
-from gateway.store import options
+from gateway.services import admin_access, payment_settings, site_settings
+from gateway.services import alerts as alert_service
+from gateway.services import groups as group_service
 
 routes = Blueprint("settings", __name__, url_prefix="/settings")
-MAX_NOTICE = 2000
 
 
 @routes.get("")
@@ -27,7 +26,7 @@ def index(token: str = "") -> str:
     return pages.render(
         "admin/settings.html",
         mode=login.sign_up_mode(),
-        notice=options.get(display.NOTICE),
+        notice=site_settings.current()["notice"],
         sign_up=store.settings().public_url + url_for("access.sign_up_page"),
         token=token,
     )
@@ -35,26 +34,25 @@ def index(token: str = "") -> str:
 
 @action(routes, "/site", index)
 def set_site() -> None:
-    name, notice = inputs.name(field("site_name")), wire.storable(field("notice").strip())
-    if len(notice) > MAX_NOTICE:
-        raise InputError(f"The notice can have at most {MAX_NOTICE} characters.")
-    login.set_sign_up_mode(field("mode"))
-    options.put(display.SITE_NAME, name)
-    options.put(display.NOTICE, notice)
-    pages.done("settings set", "", _("Saved."))
+    change = site_settings.SiteChange(site_name=field("site_name"), notice=field("notice"), sign_up=field("mode"))
+    site_settings.update(pages.actor(), change)
+    flash(_("Saved."))
 
 
 @action(routes, "/token", index)
 def new_token() -> str:
-    token = keys.new_admin_token()
-    pages.done("admin token", "")
+    token = admin_access.new_token(pages.actor())
     return pages.off_the_loop(lambda: index(token))
 
 
 @action(routes, "/verify", index)
 def verify_ledger() -> None:
     if wrong := pages.off_the_loop(ledger.verify):
-        raise InputError(f"These balances differ from their entries: {', '.join(row['user'] for row in wrong[:20])}.")
+        raise InputError(
+            "These balances differ from their entries: {names}.",
+            code="ledger_mismatch",
+            names=", ".join(row["user"] for row in wrong[:20]),
+        )
     flash(_("Every balance equals the sum of its entries."))
 
 
@@ -65,24 +63,26 @@ def pricing() -> str:
 
 @action(routes, "/pricing/markup", pricing)
 def set_markup() -> None:
-    prices.set_markup(field("percent"))
-    pages.done("price markup", "", _("Saved."))
+    site_settings.set_markup(pages.actor(), money.parse_markup(field("percent")))
+    flash(_("Saved."))
 
 
 @action(routes, "/pricing/groups", pricing)
 def add_group() -> None:
-    pages.done("group add", groups.add(field("name"), field("multiplier")).name, _("Added."))
+    group_service.add(pages.actor(), field("name"), _multiplier())
+    flash(_("Added."))
 
 
 @action(routes, "/pricing/groups/set", pricing)
 def set_group() -> None:
-    pages.done("group set", groups.update(field("name"), multiplier=field("multiplier")).name, _("Saved."))
+    group_service.update(pages.actor(), field("name"), group_service.GroupChange(multiplier=_multiplier()))
+    flash(_("Saved."))
 
 
 @action(routes, "/pricing/groups/remove", pricing)
 def remove_group() -> None:
-    groups.remove(field("name"))
-    pages.done("group remove", field("name"), _("Removed."))
+    group_service.remove(pages.actor(), field("name"))
+    flash(_("Removed."))
 
 
 @routes.get("/payments")
@@ -101,28 +101,32 @@ def payments() -> str:
 
 @action(routes, "/payments/epay", payments)
 def set_epay() -> None:
-    processors.set_epay(**_terms("url", "merchant", "methods"), confirm=ticked("confirm"))
-    pages.done("payment set epay", "", _("Saved."))
+    change = payment_settings.EpayChange(**_processor_fields("url", "merchant", "methods"), confirm=ticked("confirm"))
+    payment_settings.set_epay(pages.actor(), change)
+    flash(_("Saved."))
 
 
 @action(routes, "/payments/stripe", payments)
 def set_stripe() -> None:
-    processors.set_stripe(**_terms("webhook_secret", "currency"))
-    pages.done("payment set stripe", "", _("Saved."))
+    change = payment_settings.StripeChange(**_processor_fields("webhook_secret", "currency"))
+    payment_settings.set_stripe(pages.actor(), change)
+    flash(_("Saved."))
 
 
 @action(routes, "/payments/probe", payments)
 def probe_callback() -> None:
     url = processors.find(field("name")).callback_url
     if why := processors.probe(url):
-        raise InputError(f"A notice sent to {url} would not arrive: {why}.")
+        raise InputError(
+            "A notice sent to {url} would not arrive: {why}.", code="callback_unreachable", url=url, why=why
+        )
     flash(_("The callback URL leads to this gateway."))
 
 
 @action(routes, "/payments/remove", payments)
 def remove_processor() -> None:
-    processors.remove(field("name"))
-    pages.done("payment remove", field("name"), _("Removed."))
+    payment_settings.remove(pages.actor(), field("name"))
+    flash(_("Removed."))
 
 
 @routes.get("/alerts")
@@ -132,27 +136,28 @@ def alerts_page() -> str:
 
 @action(routes, "/alerts/set", alerts_page)
 def set_alerts() -> None:
-    alerts.configure(**_filled("url", "low_balance", "format"))
-    pages.done("alert set", "", _("Saved."))
+    given = pages.fields("url", "low_balance", "format", parsers=alert_service.PARSERS)
+    alert_service.configure(pages.actor(), alert_service.WebhookChange(**given))
+    flash(_("Saved."))
 
 
 @action(routes, "/alerts/test", alerts_page)
 def test_alerts() -> None:
-    alerts.send_test()
+    alert_service.send_test(pages.actor())
     flash(_("The webhook took the test alert."))
 
 
 @action(routes, "/alerts/remove", alerts_page)
 def remove_alerts() -> None:
-    alerts.remove()
-    pages.done("alert remove", "", _("Removed."))
+    alert_service.remove(pages.actor())
+    flash(_("Removed."))
 
 
-def _filled(*names: str) -> dict[str, Any]:
-    """A blank keeps what is stored, since a secret is never shown to be sent back."""
-    return {name: field(name).strip() or None for name in names}
+def _multiplier() -> int:
+    return group_service.PARSERS["multiplier"](field("multiplier"))
 
 
-def _terms(*own: str) -> dict[str, Any]:
-    switches = {"callback_origin": field("callback_origin"), "enabled": ticked("enabled")}
-    return _filled("key", "rate", "minimum", "maximum", *own) | switches
+def _processor_fields(*own: str) -> dict[str, Any]:
+    """A processor's settings. A blank keeps what is stored, since a secret is never shown to be sent back."""
+    filled = pages.fields("key", "rate", "minimum", "maximum", *own, parsers=processors.PARSERS)
+    return filled | {"callback_origin": field("callback_origin"), "enabled": ticked("enabled")}

@@ -1,17 +1,16 @@
-"""Accounts, their terms and their credit."""
+"""Accounts, their limits and their credit."""
 
-from functools import partial
-
-from flask import Blueprint, g
+from flask import Blueprint, flash, g
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
-from gateway import customers
-from gateway.accounts import login
-from gateway.base.errors import InputError
-from gateway.billing import groups, ledger, money
+from gateway.base import parsing
+from gateway.billing import groups, money
 from gateway.console import access, credit, pages, usage
 from gateway.console.pages import action, field, ticked
+from gateway.services import credit as credit_service
+from gateway.services import logins
+from gateway.services import users as user_service
 from gateway.usage import reports
 from models import User
 
@@ -27,10 +26,11 @@ def index() -> str:
 
 @action(routes, "/new", index)
 def add() -> ResponseReturnValue:
-    credit, unlimited = field("credit").strip() or None, ticked("unlimited")
-    create = partial(customers.add_user, field("name"), credit=credit, unlimited=unlimited, group=field("group"))
-    user = login.with_password(field("password"), create)
-    pages.done("user add", user.name, _("Added."))
+    given = pages.fields("credit", "group", parsers=user_service.PARSERS)
+    user = user_service.add(
+        pages.actor(), field("name"), unlimited=ticked("unlimited"), password=field("password"), **given
+    )
+    flash(_("Added."))
     return pages.go(".show", user_id=user.id)
 
 
@@ -48,43 +48,39 @@ def show(user_id: int) -> str:
 
 @action(routes, "/<id:user_id>/settings", show)
 def update(user_id: int) -> None:
-    if user_id == g.user.id and not (ticked("enabled") and ticked("is_admin")):
-        raise InputError("You cannot disable yourself or give up the role. Another administrator can do that.")
-    user = customers.update_user(
-        _user(user_id).name,
+    change = user_service.UserChange(
         rename=field("name"),
         enabled=ticked("enabled"),
         unlimited=ticked("unlimited"),
-        group=field("group"),
-        limits=pages.typed_limits(),
+        is_admin=ticked("is_admin"),
+        group=parsing.optional(field("group")),
+        limits=pages.limits_change(),
     )
-    login.set_admin(user, ticked("is_admin"))
-    pages.done("user set", user.name, _("Saved."))
+    user_service.update(pages.actor(), _user(user_id).name, change)
+    flash(_("Saved."))
 
 
 @action(routes, "/<id:user_id>/credit", show)
 def adjust(user_id: int) -> None:
     user, amount, taking = _user(user_id), money.parse(field("amount")), field("direction") == "remove"
     # The form's own reference makes a second click, or a second send, harmless.
-    if ledger.adjust(user.id, -amount if taking else amount, field("note"), f"console:{field('once')}"):
-        pages.done("credit remove" if taking else "credit add", user.name, _("The balance is changed."))
+    reference = f"console:{field('once')}"
+    if credit_service.adjust(pages.actor(), user.name, -amount if taking else amount, field("note"), reference).posted:
+        flash(_("The balance is changed."))
 
 
 @action(routes, "/<id:user_id>/password", show)
 def set_password(user_id: int) -> None:
-    user = login.set_password(_user(user_id), field("password"))
+    user = logins.set_password(pages.actor(), _user(user_id), field("password"))
     if user.id == g.user.id:
         access.begin_login(user)
-    pages.done("admin password", user.name, _("The password is set, and earlier logins have ended."))
+    flash(_("The password is set, and earlier logins have ended."))
 
 
 @action(routes, "/<id:user_id>/remove", show)
 def remove(user_id: int) -> ResponseReturnValue:
-    if user_id == g.user.id:
-        raise InputError("You cannot remove yourself.")
-    name = _user(user_id).name
-    customers.remove_user(name)
-    pages.done("user remove", name, _("Removed."))
+    user_service.remove(pages.actor(), _user(user_id).name)
+    flash(_("Removed."))
     return pages.go(".index")
 
 

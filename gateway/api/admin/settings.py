@@ -1,0 +1,99 @@
+"""The site's settings, the markup, price groups and alerts."""
+
+from flask import Blueprint, Response
+
+from gateway import alerts
+from gateway.api import arguments, replies
+from gateway.api.admin import common
+from gateway.api.arguments import text
+from gateway.base.parsing import with_timestamps
+from gateway.billing import groups, money
+from gateway.billing.pricing import prices
+from gateway.services import admin_access, site_settings
+from gateway.services import alerts as alert_service
+from gateway.services import groups as group_service
+from gateway.services.actors import ADMIN_API
+
+routes = Blueprint("settings", __name__)
+_MULTIPLIER = arguments.all_parsed(group_service.PARSERS)
+
+
+@routes.get("/settings")
+def show_settings() -> Response:
+    return common.shown(site_settings.current)
+
+
+@routes.patch("/settings")
+def set_settings() -> Response:
+    given = arguments.body({"site_name": text, "notice": text, "sign_up": text})
+    site_settings.update(ADMIN_API, site_settings.SiteChange(**given))
+    return show_settings()
+
+
+@routes.post("/setup-link")
+def new_setup_link() -> Response:
+    arguments.body({})
+    return replies.json({"link": admin_access.new_link(ADMIN_API)}, 201)
+
+
+@routes.get("/markup")
+def show_markup() -> Response:
+    return common.shown(lambda: {"markup": prices.markup()})
+
+
+@routes.put("/markup")
+def set_markup() -> Response:
+    given = arguments.body({"markup": arguments.parsed(money.parse_markup)}, "markup")
+    site_settings.set_markup(ADMIN_API, given["markup"])
+    return show_markup()
+
+
+@routes.get("/groups")
+def list_groups() -> Response:
+    return common.listed(groups.listed)
+
+
+@routes.post("/groups")
+def add_group() -> Response:
+    return show_group(group_service.add(ADMIN_API, **arguments.body({"name": text, **_MULTIPLIER}, "name")).name, 201)
+
+
+@routes.get("/groups/<path:name>")
+def show_group(name: str, status: int = 200) -> Response:
+    return common.shown(lambda: groups.listed(name)[0], status)
+
+
+@routes.patch("/groups/<path:name>")
+def set_group(name: str) -> Response:
+    change = group_service.GroupChange(**arguments.body({"rename": text, **_MULTIPLIER}))
+    return show_group(group_service.update(ADMIN_API, name, change).name)
+
+
+@routes.delete("/groups/<path:name>")
+def remove_group(name: str) -> Response:
+    group_service.remove(ADMIN_API, name)
+    return common.removed()
+
+
+@routes.get("/alerts")
+def show_alerts() -> Response:
+    return common.shown(lambda: with_timestamps(alerts.show()))
+
+
+@routes.patch("/alerts")
+def set_alerts() -> Response:
+    given = arguments.body({"url": text, "format": text, **arguments.all_parsed(alert_service.PARSERS)})
+    alert_service.configure(ADMIN_API, alert_service.WebhookChange(**given))
+    return show_alerts()
+
+
+@routes.delete("/alerts")
+def remove_alerts() -> Response:
+    alert_service.remove(ADMIN_API)
+    return common.removed()
+
+
+@routes.post("/alerts/test")
+def test_alerts() -> Response:
+    alert_service.send_test(ADMIN_API)
+    return replies.json({"delivered": True})

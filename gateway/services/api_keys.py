@@ -1,0 +1,66 @@
+"""Making, changing and revoking customers' keys."""
+
+from msgspec import UNSET, Struct, UnsetType
+
+from gateway import store
+from gateway.accounts import keys
+from gateway.base.errors import InputError
+from gateway.billing import limits as limiting
+from gateway.billing.limits import NO_CHANGE, LimitsChange
+from gateway.services import actors
+from gateway.services.actors import Actor
+from models import ApiKey, User
+
+MAX_KEYS = 100  # that a customer can make for themselves
+
+
+class KeyChange(Struct, frozen=True, kw_only=True):
+    name: str | UnsetType = UNSET
+    enabled: bool | UnsetType = UNSET
+    limits: LimitsChange = NO_CHANGE
+
+
+def add(actor: Actor, user: User, name: str = "", limits: LimitsChange = NO_CHANGE) -> str:
+    """Make a key, and return it. It cannot be shown again."""
+
+    def job() -> str:
+        by_customer = actor.user_id == user.id and not user.is_admin
+        if by_customer and ApiKey.select().where(ApiKey.user == user, ~ApiKey.revoked).count() >= MAX_KEYS:
+            raise InputError("An account can have {most} keys. Revoke one first.", code="too_many_keys", most=MAX_KEYS)
+        secret = keys.add(user)
+        _change(actor, "key add", keys.find(secret), KeyChange(name=name, limits=limits))
+        return secret
+
+    return store.write(job)
+
+
+def update(actor: Actor, key: ApiKey, change: KeyChange) -> None:
+    store.write(lambda: _change(actor, "key set", ApiKey.get_by_id(key.id), change))
+
+
+def revoke(actor: Actor, key: ApiKey) -> None:
+    """Switch a key off for good. Its row stays, because old charges name it."""
+
+    def job() -> None:
+        key.revoked, key.enabled = True, False
+        key.save()
+        actors.record(actor, "key remove", key.user.name, {"key_id": key.id})
+
+    store.write(job)
+
+
+def _change(actor: Actor, action: str, key: ApiKey, change: KeyChange) -> None:
+    if change.enabled is True and key.revoked:
+        raise InputError("A removed key cannot be enabled again. Make a new one.", code="key_revoked")
+    before = _settings(key)
+    if change.name is not UNSET:
+        key.name = keys.check_label(change.name)
+    if change.enabled is not UNSET:
+        key.enabled = change.enabled
+    limiting.apply(key, change.limits)
+    key.save()
+    actors.record(actor, action, key.user.name, {"key_id": key.id} | actors.differences(before, _settings(key)))
+
+
+def _settings(key: ApiKey) -> dict[str, object]:
+    return {"name": key.name, "enabled": key.enabled, **limiting.show_limits(key.limits, key.expires_at)}

@@ -1,0 +1,53 @@
+"""Signing up, passwords, and ending logins. A password is hashed before the transaction, since that is slow."""
+
+from gateway import store
+from gateway.accounts import login, users
+from gateway.billing.payments import codes
+from gateway.services import actors
+from gateway.services.actors import Actor
+from models import User
+
+
+def sign_up(name: str, password: str, address: str, invitation: str = "") -> User:
+    """Make an account for a visitor, who is the actor. Nothing is kept of a sign-up that fails."""
+    login.check_sign_up(password, address)
+    password_hash = login.hash_password(password)
+
+    def job() -> User:
+        user = users.add(name)
+        if invitation.strip() or login.sign_up_mode() == "invitation":
+            codes.spend(codes.INVITATION, invitation, user.id)
+        actors.record(Actor(user.name, user.id), "sign up", user.name)
+        return login.expire_tickets(user, password_hash=password_hash)
+
+    return store.write(job)
+
+
+def set_password(actor: Actor, user: User, password: str) -> User:
+    """Reset any account's password. That ends its logins, and any wait after wrong passwords."""
+    return _set_password(actor, "admin password", user, password)
+
+
+def change_password(actor: Actor, user: User, current: str, password: str) -> User:
+    """As `set_password`, for someone who knows the current one."""
+    login.check_current_password(user, current)
+    return _set_password(actor, "password change", user, password)
+
+
+def end_logins(actor: Actor, user: User) -> User:
+    def job() -> User:
+        actors.record(actor, "logins end", user.name)
+        return login.expire_tickets(user)
+
+    return store.write(job)
+
+
+def _set_password(actor: Actor, action: str, user: User, password: str) -> User:
+    password_hash = login.hash_password(password)
+
+    def job() -> User:
+        login.clear_failed_tries(user.name)
+        actors.record(actor, action, user.name)
+        return login.expire_tickets(user, password_hash=password_hash)
+
+    return store.write(job)

@@ -1,0 +1,123 @@
+"""The rows of reports, as `--json` and the admin API give them. Money is dollars as text, and a time is ISO text."""
+
+from typing import Any, NotRequired, TypedDict
+
+from gateway.billing.limits import LimitsRow
+
+
+class AccountRow(LimitsRow):
+    id: int
+    name: str
+    balance: str
+    held: str
+    unlimited: bool
+    enabled: bool
+    is_admin: bool
+    group: str | None
+    multiplier: str
+    created_at: str
+
+
+class KeyRow(LimitsRow):
+    id: int
+    user: str
+    name: str
+    hint: str
+    state: str
+    created_at: str
+
+
+class UsageCounts(TypedDict):
+    input: int
+    cache_read: int
+    cache_write: int
+    cache_write_long: int
+    output: int
+    searches: int
+    upstream_cost: NotRequired[str]  # not for customers
+
+
+class EntryRow(UsageCounts):
+    """An entry of the ledger."""
+
+    id: int
+    reference: str
+    user: str
+    kind: str
+    amount: str
+    created_at: str
+    note: str | None
+    estimated: bool
+    key_id: int | None
+    model: str | None
+    prices: dict[str, Any] | None
+    request_id: str | None
+
+
+class AttemptRow(TypedDict, total=False):
+    model: str
+    ms: int | None
+    status: int | None
+    kind: str | None  # of failure
+    provider: str  # this and the rest are not for customers
+    key: int
+    error: str
+
+
+class RequestRow(UsageCounts):
+    id: str
+    created_at: str
+    user: str
+    key_id: int
+    model: str
+    billed_model: str
+    served_model: str | None
+    provider: NotRequired[str | None]  # not for customers
+    route: str | None
+    client_format: str | None
+    upstream_format: NotRequired[str | None]  # not for customers
+    stream: bool | None
+    outcome: str | None
+    status: int | None
+    error: str | None
+    cost: str
+    estimated: bool
+    context_window: int | None
+    context_used: int
+    first_token_ms: int | None
+    duration_ms: int | None
+    dropped: list[Any]
+    attempts: list[AttemptRow]
+
+
+class BillLine(TypedDict):
+    bucket: str
+    count: int
+    price: str
+    amount: str
+
+
+class RequestWithBill(RequestRow):
+    pruned: bool
+    prices: dict[str, Any] | None
+    bill: list[BillLine]
+
+
+class TotalsRow(UsageCounts):
+    """The sums of one group of requests. It has a label for each thing that they are grouped by."""
+
+    user: NotRequired[str | None]
+    key: NotRequired[int]
+    model: NotRequired[str]
+    day: NotRequired[str]
+    hour: NotRequired[str]
+    requests: int
+    errors: int
+    refused: int
+    cost: str
+    first_token_ms: int | None
+    cache_hit_rate: float | None
+
+
+class SeriesPoint(TotalsRow):
+    time: int  # the start of its day or hour, in seconds since the epoch
