@@ -27,14 +27,19 @@ from msgspec.structs import replace
 from benchmarks import questions, report, script, upstream
 from benchmarks.processes import Server, free_port
 from benchmarks.systems import Upstream
-from gateway import customers, settings, store
-from gateway.accounts import audit, keys, login
-from gateway.billing import groups, ledger
-from gateway.billing.payments import checkout, codes, orders, processors
+from gateway import settings, store
+from gateway.accounts import keys, login
+from gateway.billing import ledger, money
 from gateway.billing.pricing import prices
 from gateway.console import site
 from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES, Usage
 from gateway.routing import mappings, providers
+from gateway.services import admin_access, logins, payment_settings, site_settings
+from gateway.services import codes as code_service
+from gateway.services import groups as group_service
+from gateway.services import orders as order_service
+from gateway.services import users as user_service
+from gateway.services.actors import SCRIPT
 from gateway.store import options
 from gateway.usage import request_log
 from models import Order, RequestLog, User
@@ -75,14 +80,15 @@ def fill(count: int, users: int = 1000) -> None:
     for number in range(IDLE_MODELS):
         target = mappings.TargetOptions(provider="openai", prices={"input": "1", "output": "2"})
         mappings.add(f"model-{number}", target, mappings.Options())
-    groups.add("partners", "0.9")
-    processors.set_epay(url="https://pay.invalid", merchant="1001", key="made-up", rate="7.2")
-    codes.add("10", count=60, note="launch")
-    login.create_admin(login.new_admin_link().partition("=")[2], "owner", PASSWORD)
-    login.set_sign_up_mode("invitation")
+    group_service.add(SCRIPT, "partners", 900_000)
+    epay = payment_settings.EpayChange(url="https://pay.invalid", merchant="1001", key="made-up", rate=7_200_000_000)
+    payment_settings.set_epay(SCRIPT, epay)
+    code_service.add(SCRIPT, 10 * money.NANO, count=60, note="launch")
+    admin_access.create_admin(login.new_admin_link().partition("=")[2], "owner", PASSWORD)
+    site_settings.update(SCRIPT, site_settings.SiteChange(sign_up="invitation"))
     names = [*BUSIEST, *(f"customer-{number}" for number in range(users - len(BUSIEST)))]
     callers = store.write(lambda: [_customer(name) for name in names])
-    login.set_password(User.get_by_id(callers[0][0]), PASSWORD)
+    logins.set_password(SCRIPT, User.get_by_id(callers[0][0]), PASSWORD)
     weights = list(itertools.accumulate(1 / rank**1.2 for rank in range(1, users + 1)))
     moments = sorted(itertools.islice(_moments(chance, now), count))
     for start in range(0, count, 5000):
@@ -92,10 +98,9 @@ def fill(count: int, users: int = 1000) -> None:
 
 
 def _customer(name: str) -> tuple[int, int]:
-    user = customers.add_user(name, credit="50000" if name in BUSIEST else "500")
-    order = checkout.start(user.id, "20", "epay")
-    orders.mark_paid(order.id)
-    audit.record("owner", "user add", name, "credit=500")
+    user = user_service.add(SCRIPT, name, credit=(50_000 if name in BUSIEST else 500) * money.NANO)
+    order = order_service.start(SCRIPT, user.id, 20 * money.NANO, "epay")
+    order_service.mark_paid(SCRIPT, order.id)
     return user.id, keys.find(keys.add(user, "laptop")).id
 
 

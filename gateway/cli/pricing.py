@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from gateway import customers
 from gateway.accounts import users
 from gateway.base import parsing
 from gateway.base.errors import NotFoundError
@@ -13,7 +12,7 @@ from gateway.billing.pricing import price_config, prices
 from gateway.cli import common
 from gateway.cli.billing import AMOUNTS
 from gateway.cli.common import Group
-from gateway.routing import mappings
+from gateway.routing import mappings, price_list
 from gateway.services import groups as group_service
 from gateway.services import site_settings
 from gateway.services.actors import COMMAND_LINE
@@ -29,12 +28,16 @@ def price() -> None:
 @common.as_json
 def list_prices(user: str | None, as_json: bool) -> None:
     """List each model's prices, in dollars per million tokens."""
-    rows = customers.price_list(users.find(user).id if user else None)
-    for row in () if as_json else rows:
-        row |= row["prices"] or {}
-        row["long_context"] = [f"above {tier['above']:,}" for tier in row.get("tiers", ())]
-        row["service_tiers"] = list(row.get("service_tiers", ()))
-    common.print_rows(rows, as_json, ("model", *price_config.NAMES, "long_context", "service_tiers"))
+    rows = price_list.price_list(users.find(user).id if user else None)
+    columns = ("model", *price_config.NAMES, "long_context", "service_tiers")
+    common.print_rows(
+        rows if as_json else [_price_line(row["model"], row["prices"] or {}) for row in rows], as_json, columns
+    )
+
+
+def _price_line(model: str, offer: dict[str, Any]) -> dict[str, Any]:
+    long_context = [f"above {tier['above']:,}" for tier in offer.get("tiers", ())]
+    return offer | {"model": model, "long_context": long_context, "service_tiers": list(offer.get("service_tiers", ()))}
 
 
 @price.command("show")
@@ -44,11 +47,11 @@ def list_prices(user: str | None, as_json: bool) -> None:
 def show_price(model: str, user: str | None, as_json: bool) -> None:
     """Show all of a model's prices: for long prompts, for service tiers, and at its other targets."""
     name = mappings.find(model).name
-    row = next((row for row in customers.price_list(users.find(user).id if user else None) if row["model"] == name), {})
-    if not row.get("prices"):
-        raise NotFoundError(
-            f"{name} is not on that price list. `gateway route` shows what serves it, and at what price."
-        )
+    offered = price_list.price_list(users.find(user).id if user else None)
+    row = next((row for row in offered if row["model"] == name), None)
+    if not row or not row["prices"]:
+        hint = "`gateway route` shows what serves it, and at what price."
+        raise NotFoundError("{name} is not on that price list.", code="not_on_price_list", name=name, hint=hint)
     if as_json:
         common.print_json(row)
         return

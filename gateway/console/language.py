@@ -1,30 +1,42 @@
-"""English and Simplified Chinese. The .po files are read as they are, so nothing has to be compiled."""
+"""English and Simplified Chinese. The .po files are read as they are, so nothing has to be compiled.
+
+`translations/pages.zh.po` has the pages' own text. The files in `translations/messages` have each Message, by code.
+"""
 
 import io
-import re
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 from babel.messages import mofile, pofile
 from babel.support import NullTranslations, Translations
-from flask import Flask, request
+from flask import Flask, current_app, request
 from flask_babel import Babel, Domain
 
 from gateway.base.messages import Message
 
 FOLDER = Path(__file__).with_name("translations")
 NAMES = {"en": "English", "zh": "简体中文"}
-# Advice to run a command is no help on a page.
-_COMMAND_ADVICE = re.compile(r"(?<=\.) (?:[A-Z][^.`]*)?`gateway [^`]*`[^.]*\.")
 
 
-class _FromSource(Domain):
+class _Chinese(Domain):
+    """One site's translations, each kind read when it is first needed."""
+
     def get_translations(self) -> NullTranslations:
-        return _pages_in_chinese() if chosen() == "zh" else NullTranslations()
+        return self.pages if chosen() == "zh" else NullTranslations()
+
+    @cached_property
+    def pages(self) -> Translations:
+        compiled = io.BytesIO()
+        mofile.write_mo(compiled, catalog("pages"))
+        return Translations(io.BytesIO(compiled.getvalue()))
+
+    @cached_property
+    def by_code(self) -> dict[str, str]:
+        return {str(entry.id): str(entry.string) for entries in message_catalogs() for entry in entries if entry.id}
 
 
 def install(site: Flask) -> None:
-    Babel(site, locale_selector=chosen).domain_instance = _FromSource()
+    site.extensions["chinese"] = Babel(site, locale_selector=chosen).domain_instance = _Chinese()
 
 
 def chosen() -> str:
@@ -34,28 +46,13 @@ def chosen() -> str:
 
 
 def translate(message: str) -> str:
-    """A message from the layers below, which write English for commands and the API alike."""
-    if isinstance(message, Message) and message.code in _by_code():
-        if chosen() == "en":
-            return message.without_hint
-        params = {
-            name: translate(value) if isinstance(value, Message) else value for name, value in message.params.items()
-        }
-        return _by_code()[message.code].format(**params)
-    message = without_commands(message)
-    return to_chinese(message) if chosen() == "zh" else message
-
-
-def without_commands(message: str) -> str:
-    return _COMMAND_ADVICE.sub("", message)
-
-
-def to_chinese(message: str) -> str:
-    """The catalog has each message with {0}, {1} for its variable parts. What it lacks stays in English."""
-    for pattern, chinese in _sentences() if len(message) < 1000 else ():
-        if found := pattern.fullmatch(message):
-            return chinese.format(*map(to_chinese, found.groups()))
-    return message
+    """A Message in the visitor's language, without its advice to run a command. Other text stays as it is."""
+    if not isinstance(message, Message):
+        return message
+    template = current_app.extensions["chinese"].by_code.get(message.code) if chosen() == "zh" else None
+    if not template:
+        return message.without_hint
+    return template.format(**{name: translate(value) for name, value in message.params.items()})
 
 
 def catalog(name: str) -> pofile.Catalog:
@@ -63,25 +60,6 @@ def catalog(name: str) -> pofile.Catalog:
         return pofile.read_po(file)
 
 
-@cache
-def _pages_in_chinese() -> Translations:
-    compiled = io.BytesIO()
-    mofile.write_mo(compiled, catalog("pages"))
-    return Translations(io.BytesIO(compiled.getvalue()))
-
-
-@cache
-def _by_code() -> dict[str, str]:
-    """The Chinese template for each Message's code."""
-    catalogs = (catalog(f"messages/{path.name.partition('.')[0]}") for path in (FOLDER / "messages").glob("*.zh.po"))
-    return {str(entry.id): str(entry.string) for entries in catalogs for entry in entries if entry.id}
-
-
-@cache
-def _sentences() -> list[tuple[re.Pattern[str], str]]:
-    """The longest first, since it says the most."""
-    messages = sorted(((str(m.id), str(m.string)) for m in catalog("errors") if m.id), key=lambda pair: -len(pair[0]))
-    return [
-        (re.compile("(.*?)".join(map(re.escape, re.split(r"\{\d\}", english)))), chinese)
-        for english, chinese in messages
-    ]
+def message_catalogs() -> list[pofile.Catalog]:
+    paths = sorted((FOLDER / "messages").glob("*.zh.po"))
+    return [catalog(f"messages/{path.name.removesuffix('.zh.po')}") for path in paths]

@@ -3,10 +3,10 @@
 from flask import Blueprint, flash, g
 from flask_babel import gettext as _
 
-from gateway import customers
 from gateway.clients import client_settings
 from gateway.console import access, language, pages, usage
 from gateway.console.pages import action, field
+from gateway.routing.price_list import price_list
 from gateway.services import logins, site_settings
 from gateway.usage import reports
 from models import ApiKey
@@ -26,16 +26,16 @@ def overview() -> str:
 
 
 @routes.get("/prices")
-def price_list() -> str:
+def prices() -> str:
     search = pages.argument("search").casefold()
-    page = pages.numbered([row for row in customers.price_list(g.user.id) if search in row["model"].casefold()])
+    page = pages.numbered([row for row in price_list(g.user.id) if search in row["model"].casefold()])
     return pages.render("prices.html", page=page, account=reports.accounts(g.user.id)[0])
 
 
 @routes.get("/connect")
 def connect(key: str = "") -> str:
     table = pages.routing_table()
-    models = [row["model"] for row in customers.price_list(g.user.id) if row["kind"] == "chat"]
+    models = [row["model"] for row in price_list(g.user.id) if row["kind"] == "chat"]
     wishes = (pages.argument("model"), (table.default() or {}).get("name"), *models[:1])
     model = next((name for name in wishes if name in models), None)
     client = pages.argument("client") if pages.argument("client") in client_settings.CLIENTS else "claude-code"

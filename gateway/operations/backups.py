@@ -139,7 +139,7 @@ def restore(
             found=str(found),
             expected=str(expected),
         )
-    problem = vault.problem()
+    problem: str | None = vault.problem()
     if problem and secret:
         problem = (
             f"GATEWAY_SECRET_KEY is not this backup's secret. Unset it: the right one is now in {chosen.data_dir}."

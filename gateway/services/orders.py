@@ -45,7 +45,7 @@ def start(
 
 
 def check(actor: Actor, order_id: str) -> Order:
-    """Ask the processor now, and credit the order if it is paid. No transaction can span that, so the entry is first."""
+    """Ask the processor now, and credit the order if it is paid. The audit entry is written first."""
     order = orders.find(order_id)
     _record(actor, "order check", order)
     return checkout.check(order)

@@ -1,57 +1,21 @@
 """After changing a message, a failure here prints the entries to add to the .po file."""
 
-import ast
+import json
 import re
+from collections import defaultdict
 
 from babel.messages.extract import extract_from_dir
 
+from gateway.base.messages import Message, term, to_stored
 from gateway.console import language
+from tests.console.messages import placeholders, uses
 from tests.support import ROOT
-
-# Where the errors that a customer can meet on a page come from.
-CUSTOMERS_MEET = (
-    "console/**/*.py",
-    "accounts/login.py",
-    "accounts/keys.py",
-    "accounts/users.py",
-    "billing/money.py",
-    "billing/typed.py",
-    "billing/limits.py",
-    "billing/rates.py",
-    "billing/holds.py",
-    "billing/reports.py",
-    "billing/payments/checkout.py",
-    "billing/payments/codes.py",
-    "billing/payments/orders.py",
-)
 
 
 def page_messages():
     methods = [("**.py", "python"), ("**.html", "jinja2")]
     options = {"**.html": {"silent": "false", "trimmed": "true"}}
     return {found[2] for found in extract_from_dir(ROOT / "gateway/console", methods, options)}
-
-
-def template(node):
-    """A string in the source as the catalog has it, or None if it is put together in another way."""
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        return node.value
-    if not isinstance(node, ast.JoinedStr):
-        return None
-    places = iter(range(10))
-    return "".join(part.value if isinstance(part, ast.Constant) else f"{{{next(places)}}}" for part in node.values)
-
-
-def error_messages(patterns):
-    return {
-        language.without_commands(text)
-        for pattern in patterns
-        for path in (ROOT / "gateway").glob(pattern)
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call) and re.search("(Input|NotFound|Processor)Error$", ast.unparse(node.func))
-        for text in map(template, node.args)
-        if text
-    }
 
 
 def _translated(name):
@@ -65,17 +29,46 @@ def test_every_message_of_the_pages_has_a_translation_and_none_is_left_over():
     assert not known - wanted
 
 
-def test_every_error_that_a_customer_meets_has_a_translation():
-    wanted = error_messages(CUSTOMERS_MEET)
-    missing = wanted - _translated("errors").keys()
-    assert len(wanted) > 40
-    assert not missing, "\n\n".join(f'msgid "{text}"\nmsgstr ""' for text in missing)
+def _chinese_by_code():
+    return [(entry.id, entry.string) for entries in language.message_catalogs() for entry in entries if entry.id]
+
+
+def _codes_with_several(pairs):
+    texts = defaultdict(set)
+    for code, text in pairs:
+        texts[code].add(text)
+    return {code: found for code, found in texts.items() if code and len(found) > 1}
+
+
+def test_every_message_has_a_literal_code_and_template():
+    assert len(uses()) > 200
+    assert not [use.place for use in uses() if not (use.code and use.template)]
+
+
+def test_every_message_is_given_the_parameters_that_its_template_names():
+    checked = [use for use in uses() if use.template and use.params]
+    assert not [use.place for use in checked if not placeholders(use.template) <= use.params]
+
+
+def test_a_code_has_one_template_in_each_language():
+    assert not _codes_with_several((use.code, use.template) for use in uses())
+    assert not _codes_with_several(_chinese_by_code())
+
+
+def test_every_message_that_a_page_can_show_has_a_translation_and_none_is_left_over():
+    known = {code for code, chinese in _chinese_by_code() if chinese}
+    missing = {use.code: use.template for use in uses() if use.code and use.on_pages and use.code not in known}
+    assert not missing, "\n\n".join(f'# {text}\nmsgid "{code}"\nmsgstr ""' for code, text in missing.items())
+    assert not known - {use.code for use in uses()}
 
 
 def test_translations_keep_their_placeholders():
-    for name, placeholder in (("pages", r"%(?:\(\w+\)s)?|<[^>]*>"), ("errors", r"\{[^}]*\}")):
-        for english, chinese in _translated(name).items():
-            assert sorted(re.findall(placeholder, english)) == sorted(re.findall(placeholder, chinese)), english
+    in_pages = re.compile(r"%(?:\(\w+\)s)?|<[^>]*>")
+    for english, chinese in _translated("pages").items():
+        assert sorted(in_pages.findall(english)) == sorted(in_pages.findall(chinese)), english
+    templates = {use.code: use.template for use in uses() if use.template}
+    for code, chinese in _chinese_by_code():
+        assert code not in templates or placeholders(chinese) == placeholders(templates[code]), code
 
 
 def test_the_browsers_language_is_used_until_the_visitor_chooses(world):
@@ -98,3 +91,41 @@ def test_every_page_renders_in_chinese(world):
         visitor.client.set_cookie("language", "zh", path="/console")
         page = visitor.get(path)
         assert page.status == 200 and page.tags[0][1]["lang"] == "zh-CN" and "Sign " not in page.text, path
+
+
+def test_a_users_text_that_looks_like_a_message_stays_as_it_is(world):
+    name, customer = world.user(None, "--credit", "1", language="zh")
+    world.run("credit", "add", name, "1", "--note", "The period ends before it begins.")
+    customer.send("/console/top-up", "/code", code=(code := world.run("code", "add", "1")))
+    statement = customer.get("/console/top-up").text
+    assert "The period ends before it begins." in statement
+    assert "初始额度" in statement and f"兑换码 {code[:5]}-..." in statement
+    notes = [entry["note"] for entry in world.gateway.json("ledger", "list", name)]
+    assert notes == [f"code {code[:5]}-...", "The period ends before it begins.", "opening balance"]
+
+
+def _in_chinese(world, path):
+    world.admin.client.set_cookie("language", "zh", path="/console")
+    return world.admin.get(f"/console/admin{path}").text
+
+
+def test_an_orders_history_is_translated_and_an_older_line_is_shown_as_it_was_stored(world):
+    world.run("order", "add", world.name, "10", "--via", "epay")
+    order_id = world.gateway.json("order", "list")[0]["id"]
+    world.run("order", "mark-paid", order_id, "--note", "seen {0}")
+    assert "管理员手动标记：seen {0}" in _in_chinese(world, f"/orders/{order_id}")
+    history = world.gateway.json("order", "show", order_id)["history"]
+    assert history[-1].keys() == {"at", "event", "detail", "times"}
+    older = {"expires_at": 1, "history": [line | {"at": 1} for line in history]}
+    world.gateway.sql("UPDATE orders SET details = ? WHERE id = ?", json.dumps(older), order_id)
+    assert "marked by the operator: seen {0}" in _in_chinese(world, f"/orders/{order_id}")
+
+
+def test_a_logged_attempt_is_translated_by_its_stored_code_which_no_json_shows(world):
+    error = Message("The {what} cannot be negative.", code="negative_amount", what=term("amount"))
+    attempt = {"model": "m", "kind": "server", "error": str(error)}
+    stored = json.dumps([attempt | {"error_message": to_stored(error)}])
+    world.gateway.sql("UPDATE request_log SET attempts = ? WHERE id = ?", stored, world.failed)
+    assert "金额不能为负数。" in _in_chinese(world, f"/requests/{world.failed}")
+    shown = world.gateway.json("log", "show", world.failed)
+    assert shown["attempts"] == [attempt] and "error_message" not in shown

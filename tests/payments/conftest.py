@@ -3,8 +3,12 @@
 import pytest
 
 from gateway.accounts import users
+from gateway.base import parsing
 from gateway.billing import ledger, money
 from gateway.billing.payments import checkout, orders, processors
+from gateway.services import orders as order_service
+from gateway.services import payment_settings
+from gateway.services.actors import SCRIPT
 from gateway.web import create_app
 from models import Order, User
 from tests.support import Gateway
@@ -15,12 +19,18 @@ class Shop:
     def __init__(self, gateway, epay, stripe):
         self.gateway, self.epay, self.stripe = gateway, epay, stripe
         self.client = create_app(gateway.open(), timed_jobs=False).test_client()
-        processors.set_epay(url=epay.url + "/shop", merchant=epay.merchant, key=epay.key, rate="7.2")
-        processors.set_stripe(key=stripe.key, webhook_secret=stripe.webhook_secret, api_base=stripe.url)
+        self.set_epay(url=epay.url + "/shop", merchant=epay.merchant, key=epay.key, rate="7.2")
+        self.set_stripe(key=stripe.key, webhook_secret=stripe.webhook_secret, api_base=stripe.url)
         self.user = users.add("ann").id
 
+    def set_epay(self, **typed):
+        payment_settings.set_epay(SCRIPT, payment_settings.EpayChange(**parsing.given(typed, processors.PARSERS)))
+
+    def set_stripe(self, **typed):
+        payment_settings.set_stripe(SCRIPT, payment_settings.StripeChange(**parsing.given(typed, processors.PARSERS)))
+
     def order(self, via, dollars="10"):
-        return checkout.start(self.user, dollars, via, by_operator=True)
+        return order_service.start(SCRIPT, self.user, money.parse(dollars), via, by_operator=True)
 
     def balance(self):
         return money.show(User.get_by_id(self.user).balance)

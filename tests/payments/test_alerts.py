@@ -9,6 +9,8 @@ from gateway import alerts, store
 from gateway.accounts import users
 from gateway.alerts import dispatcher, webhook
 from gateway.billing import ledger, payments
+from gateway.services import alerts as alert_service
+from gateway.services.actors import SCRIPT
 from gateway.store import connections
 from gateway.usage import request_log
 from models import KeyRest, ProviderKey, RequestLog, Setting, User, Version
@@ -239,8 +241,8 @@ def test_each_chat_service_gets_its_own_shape(watch):
     }
     for url, text_of in places.items():
         responses.post(url, json={"errcode": 0})
-        alerts.configure(f" {url}\n")
-        alerts.send_test()
+        alert_service.configure(SCRIPT, alert_service.WebhookChange(url=f" {url}\n"))
+        alert_service.send_test(SCRIPT)
         assert "This is a test" in text_of(json.loads(responses.calls[-1].request.body))
     responses.replace("POST", url, json={"errcode": 93000, "errmsg": "invalid webhook url"})
     assert "error code 93000" in watch.gateway.invoke("alert", "test").output

@@ -5,7 +5,10 @@ import pytest
 from gateway import store
 from gateway.accounts import users
 from gateway.base.errors import InputError, NotFoundError
+from gateway.billing import money
 from gateway.billing.payments import codes
+from gateway.services import codes as code_service
+from gateway.services.actors import SCRIPT
 
 
 def test_a_code_works_once_however_it_is_typed(shop):
@@ -16,11 +19,11 @@ def test_a_code_works_once_however_it_is_typed(shop):
         lambda code: "".join(chr(ord(character) + 0xFEE0) for character in code),
         lambda code: code.replace("-", "\N{EN DASH}\N{ZERO WIDTH SPACE}"),
     ]
-    made = [code for code in codes.add(" $2.50 ", count=200) if "0" in code and "1" in code]
+    made = [code for code in code_service.add(SCRIPT, money.parse(" $2.50 "), count=200) if "0" in code and "1" in code]
     for way, code in zip(ways, made, strict=False):
-        assert codes.redeem(shop.user, way(code)) == 2_500_000_000
+        assert code_service.redeem(SCRIPT, shop.user, way(code)) == 2_500_000_000
         with pytest.raises(InputError, match="has been used"):
-            codes.redeem(shop.user, code)
+            code_service.redeem(SCRIPT, shop.user, code)
     assert shop.balance() == "12.5"
 
 
@@ -40,30 +43,33 @@ def test_commands_make_list_redeem_and_revoke_codes_and_store_none(shop):
 
 
 def test_a_code_expires(shop, monkeypatch):
-    (code,), then = codes.add("5", days=1), time.time() + 86_401
+    (code,), then = code_service.add(SCRIPT, money.parse("5"), days=1), time.time() + 86_401
     monkeypatch.setattr(time, "time", lambda: then)
     with pytest.raises(InputError, match="expired"):
-        codes.redeem(shop.user, code)
+        code_service.redeem(SCRIPT, shop.user, code)
 
 
 def test_wrong_guesses_are_rationed_and_right_ones_neither_count_nor_reset_them(shop):
-    made = codes.add("1", count=codes.MAX_GUESSES + 1)
-    for guess in range(codes.MAX_GUESSES):
-        codes.redeem(shop.user, made.pop())
+    made = code_service.add(SCRIPT, money.parse("1"), count=code_service.MAX_GUESSES + 1)
+    for guess in range(code_service.MAX_GUESSES):
+        code_service.redeem(SCRIPT, shop.user, made.pop())
         with pytest.raises(InputError, match="not valid"):
-            codes.redeem(shop.user, str(guess))  # an id is no way in
+            code_service.redeem(SCRIPT, shop.user, str(guess))  # an id is no way in
     with pytest.raises(InputError, match="Try again in"):
-        codes.redeem(shop.user, made[0])
-    assert codes.redeem(users.add("bob").id, made[0]) == 10**9
+        code_service.redeem(SCRIPT, shop.user, made[0])
+    assert code_service.redeem(SCRIPT, users.add("bob").id, made[0]) == 10**9
 
 
 def test_an_invitation_is_spent_with_the_sign_up_or_not_at_all(shop):
     def sign_up(name, typed, then=lambda: None):
-        store.write(lambda: (codes.spend_invitation(typed, users.add(name).id), then()))
+        store.write(lambda: (codes.spend(codes.INVITATION, typed, users.add(name).id), then()))
 
-    invitation, (credit,) = shop.gateway.run("code", "add", "3", "--invitation"), codes.add("3")
+    invitation, (credit,) = (
+        shop.gateway.run("code", "add", "3", "--invitation"),
+        code_service.add(SCRIPT, money.parse("3")),
+    )
     with pytest.raises(InputError, match="an invitation"):
-        codes.redeem(shop.user, invitation)
+        code_service.redeem(SCRIPT, shop.user, invitation)
     with pytest.raises(InputError, match="for credit"):
         sign_up("bob", credit)
     with pytest.raises(ZeroDivisionError):

@@ -7,8 +7,11 @@ import pytest
 from werkzeug import Response
 
 from gateway.billing import ledger
-from gateway.billing.payments import checkout, orders, processors
+from gateway.billing.payments import checkout, processors
 from gateway.billing.payments.epay import sign
+from gateway.services import orders as order_service
+from gateway.services import payment_settings
+from gateway.services.actors import SCRIPT
 
 
 def fields_of(link):
@@ -101,14 +104,14 @@ def test_no_bad_notice_adds_credit_although_the_order_is_paid_at_epay(shop, epay
 def test_a_notice_cannot_pay_a_stripe_order_even_if_all_else_matches(shop, epay):
     order = shop.order("stripe", "72")
     notice = epay.pay(shop.order("epay").link) | {"out_trade_no": order.id, "pid": order.merchant}
-    processors.set_epay(merchant=order.merchant, confirm=False)
+    shop.set_epay(merchant=order.merchant, confirm=False)
     assert refused(shop.notify(epay.signed(notice)))
     assert shop.balance() == "0"
 
 
 def test_without_a_key_no_notice_works(shop, epay):
     notice = epay.pay(shop.order("epay").link)
-    processors.remove("epay")
+    payment_settings.remove(SCRIPT, "epay")
     assert refused(shop.notify(notice)) and refused(shop.notify(epay.signed(notice, key="")))
     assert shop.gateway.invoke(
         "payment", "set", "epay", "--url", epay.url, "--merchant=1", "--key=", "--rate=7"
@@ -118,7 +121,7 @@ def test_without_a_key_no_notice_works(shop, epay):
 
 def test_an_order_is_not_paid_by_a_later_merchants_notice(shop, epay):
     notice = epay.pay(shop.order("epay").link)
-    processors.set_epay(merchant="2002", confirm=False)
+    shop.set_epay(merchant="2002", confirm=False)
     assert refused(shop.notify(notice)) and refused(shop.notify(epay.signed(notice | {"pid": "2002"})))
     assert shop.balance() == "0"
 
@@ -205,7 +208,7 @@ def test_a_second_payment_of_one_order_is_recorded_and_not_credited(shop, epay):
 
 def test_credit_comes_from_the_order_and_not_from_todays_rate(shop, epay):
     order = shop.order("epay")
-    processors.set_epay(rate="1", enabled=False)
+    shop.set_epay(rate="1", enabled=False)
     assert shop.notify(epay.pay(order.link)).text == "success"
     assert shop.balance() == "10"
 
@@ -228,5 +231,5 @@ def test_a_refund_made_at_epay_is_recorded_by_the_operator(shop, epay):
     shop.gateway.run("order", "refund", order.id, "$4")
     assert shop.balance() == "6"
     assert "$6 of this order is left" in shop.gateway.invoke("order", "refund", order.id, "7").output
-    orders.refund(order.id)
+    order_service.refund(SCRIPT, order.id)
     assert (shop.notify(notice).text, shop.balance(), shop.shown(order)["reversed"]) == ("success", "0", "10")

@@ -6,7 +6,11 @@ from werkzeug import Response
 from gateway import store
 from gateway.accounts import users
 from gateway.base.errors import InputError, NotFoundError
+from gateway.billing import money
 from gateway.billing.payments import checkout, orders, processors
+from gateway.services import orders as order_service
+from gateway.services import payment_settings
+from gateway.services.actors import SCRIPT
 from models import Order, Setting
 
 
@@ -68,7 +72,7 @@ def test_an_orders_record_tells_where_the_money_went_and_is_found_by_the_receipt
 
 def test_a_history_is_bounded_and_keeps_the_payment(shop):
     order = shop.order("epay")
-    orders.mark_paid(order.id)
+    order_service.mark_paid(SCRIPT, order.id)
     for number in range(orders.MAX_HISTORY + 5):
         orders.note(order.id, "checked", str(number))
     story = shop.story(order)
@@ -104,22 +108,22 @@ def test_of_two_workers_that_see_an_order_due_one_asks(shop, epay, monkeypatch):
 def test_an_order_that_cannot_be_checked_does_not_hold_up_the_next(shop, epay, stripe):
     stuck = shop.order("epay")
     stripe.pay(shop.order("stripe").link)
-    processors.remove("epay")
+    payment_settings.remove(SCRIPT, "epay")
     shop.poll()
     assert shop.balance() == "10"
     assert "no longer set up" in shop.story(stuck)[-1]
 
 
 def test_a_customer_has_few_unpaid_orders_and_few_checks(shop, epay, monkeypatch):
-    made = [checkout.start(shop.user, "1", "epay") for _ in range(orders.MAX_UNPAID)]
+    made = [order_service.start(SCRIPT, shop.user, money.parse("1"), "epay") for _ in range(orders.MAX_UNPAID)]
     with pytest.raises(InputError, match="10 unpaid orders"):
-        checkout.start(shop.user, "1", "stripe")
-    assert checkout.start(users.add("bob").id, "1", "epay").link
+        order_service.start(SCRIPT, shop.user, money.parse("1"), "stripe")
+    assert order_service.start(SCRIPT, users.add("bob").id, money.parse("1"), "epay").link
     for order in made:
         checkout.check_for_customer(order)
     assert len(epay.requests) == 6
     later(monkeypatch, 3601)
-    assert checkout.start(shop.user, "1", "epay").link
+    assert order_service.start(SCRIPT, shop.user, money.parse("1"), "epay").link
 
 
 def test_a_customer_cannot_find_anothers_order(shop):
@@ -131,8 +135,8 @@ def test_a_customer_cannot_find_anothers_order(shop):
 
 
 def test_amounts_and_methods_work_as_typed_and_prices_round_up(shop):
-    processors.set_epay(rate=" ¥7.123 ")
-    order = checkout.start(shop.user, " $1,000.01 ", " EPAY ", "WeChat Pay")
+    shop.set_epay(rate=" ¥7.123 ")
+    order = order_service.start(SCRIPT, shop.user, money.parse(" $1,000.01 "), " EPAY ", "WeChat Pay")
     assert (order.price, order.method) == (712308, "wxpay")
     for typed, why in {
         ("0", "epay"): r"from \$0.01 to \$10000",
@@ -145,7 +149,7 @@ def test_amounts_and_methods_work_as_typed_and_prices_round_up(shop):
         ("5", "epay", "qqpay"): "one of alipay, wxpay",
     }.items():
         with pytest.raises(InputError, match=why):
-            checkout.start(shop.user, *typed)
+            order_service.start(SCRIPT, shop.user, money.parse(typed[0]), *typed[1:])
     assert len(orders.listing()) == 1
 
 

@@ -7,8 +7,11 @@ import pytest
 from werkzeug import Response
 
 from gateway.base.errors import InputError
-from gateway.billing import ledger
-from gateway.billing.payments import checkout, orders, processors
+from gateway.billing import ledger, money
+from gateway.billing.payments import orders
+from gateway.services import orders as order_service
+from gateway.services import payment_settings
+from gateway.services.actors import SCRIPT
 from tests.support import ROOT
 
 COMPLETED = "checkout.session.completed"
@@ -81,9 +84,9 @@ def test_a_well_signed_event_must_match_its_order(shop):
 
 def test_without_a_webhook_secret_no_event_works(shop, stripe):
     body = stripe.event(COMPLETED, paid(shop)[1])
-    processors.remove("stripe")
+    payment_settings.remove(SCRIPT, "stripe")
     assert shop.post(body, stripe.headers(body, secret="")).status_code == 400
-    processors.set_stripe(key=stripe.key, api_base=stripe.url)
+    shop.set_stripe(key=stripe.key, api_base=stripe.url)
     assert {shop.post(body, stripe.headers(body, secret)).status_code for secret in ("", None)} == {400}
     assert shop.balance() == "0"
 
@@ -167,7 +170,7 @@ def test_refunds_and_disputes_end_the_same_in_any_order(shop):
 
 
 def test_a_refund_of_spent_credit_is_a_new_entry_and_leaves_a_debt(shop):
-    processors.set_stripe(currency="EUR", rate="0.90")
+    shop.set_stripe(currency="EUR", rate="0.90")
     _, session, payment = paid(shop)
     assert (session["amount_total"], session["currency"]) == (900, "eur")
     shop.send(COMPLETED, session)
@@ -190,18 +193,18 @@ def test_checking_a_paid_order_makes_good_lost_refunds_and_disputes(shop, stripe
 
 def test_an_order_marked_paid_by_hand_still_learns_of_its_refund(shop):
     order, _, payment = paid(shop)
-    orders.mark_paid(order.id)
+    order_service.mark_paid(SCRIPT, order.id)
     shop.send("charge.refunded", payment | {"amount_refunded": 400})
     shop.poll()
     assert (shop.balance(), shop.shown(order)["next_check_at"]) == ("6", None)
 
 
 def test_a_refusal_by_stripe_is_explained_to_the_operator_only_and_without_the_key(shop, stripe, caplog):
-    processors.set_stripe(key="sk_test_mistaken")
+    shop.set_stripe(key="sk_test_mistaken")
     told = shop.gateway.invoke("order", "add", "ann", "10", "--via", "stripe")
     assert told.exit_code == 1 and "401: Invalid API Key" in told.output
     for stripe.broken in (None, Response("<html>", 404), Response("{}"), Response("[]")):
         with pytest.raises(InputError, match=r"^The payment service is not available"):
-            checkout.start(shop.user, "10", "stripe")
+            order_service.start(SCRIPT, shop.user, money.parse("10"), "stripe")
     assert {(order["state"], order["next_check_at"]) for order in orders.listing()} == {("failed", None)}
     assert "mistaken" not in told.output + caplog.text + str(orders.listing())

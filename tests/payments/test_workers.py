@@ -11,7 +11,10 @@ from werkzeug import Response
 
 from gateway.accounts import users
 from gateway.base.errors import InputError
-from gateway.billing.payments import codes, processors
+from gateway.billing import money
+from gateway.billing.payments import processors
+from gateway.services import codes as code_service
+from gateway.services.actors import SCRIPT
 from tests.support import CHAT, Error, Gateway, Turn, wait_until
 from tests.support.processors import Webhook
 
@@ -53,12 +56,12 @@ def test_twenty_notices_at_once_and_more_after_a_crash_credit_once(running, epay
 def test_of_many_customers_with_one_code_one_is_credited(tmp_path):
     def redeem(user):
         try:
-            return codes.redeem(user.id, code)
+            return code_service.redeem(SCRIPT, user.id, code)
         except InputError as error:
             return str(error)
 
     Gateway(tmp_path).open()
-    (code,), racers = codes.add("5"), [users.add(f"racer{number}") for number in range(8)]
+    (code,), racers = code_service.add(SCRIPT, money.parse("5")), [users.add(f"racer{number}") for number in range(8)]
     outcomes = at_once([lambda user=user: redeem(user) for user in racers])
     assert outcomes.count("That code has been used.") == 7
     assert sum(users.find(user.name).balance for user in racers) == 5 * 10**9

@@ -5,10 +5,11 @@ from decimal import Decimal
 
 from flask import Blueprint
 
-from gateway import alerts, customers
+from gateway import alerts
 from gateway.accounts import login
 from gateway.billing.payments import checkout
 from gateway.console import pages, usage
+from gateway.routing import price_list
 from models import Code, KeyRest, Provider, ProviderKey, User
 
 routes = Blueprint("dashboard", __name__)
@@ -16,7 +17,7 @@ routes = Blueprint("dashboard", __name__)
 
 @routes.get("")
 def index() -> str:
-    report, offered = usage.report(None), customers.price_list()
+    report, offered = usage.report(None), price_list.price_list()
     resting = Provider.select().join(ProviderKey).join(KeyRest).where(ProviderKey.enabled, KeyRest.until > time.time())
     steps = {
         "provider": Provider.select().exists(),

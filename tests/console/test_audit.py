@@ -1,0 +1,223 @@
+"""A change and its audit entry are kept or lost together, and are the same whichever way the change is made."""
+
+import re
+import shlex
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import click
+import pytest
+from werkzeug.security import generate_password_hash
+
+from gateway.accounts import login
+from gateway.cli import main
+from tests.console.visitor import PASSWORD, World
+from tests.support import CHAT, Gateway, Raw
+from tests.support.processors import Epay
+
+ADMIN = "/console/admin"
+TABLES = "users api_keys user_groups credit_transactions orders codes settings"
+
+
+def changes(world, epay, hook):
+    """Each change's expected entry, then its command, its admin API call and its console form."""
+    pricing, payments, alerts = (f"{ADMIN}/settings/{page}" for page in ("pricing", "payments", "alerts"))
+    yield (
+        ("group add", "gold", "multiplier=0.8"),
+        "group add gold --multiplier 0.8x",
+        ("POST /groups", {"name": "gold", "multiplier": 0.8}),
+        (pricing, "/groups", {"name": "gold", "multiplier": "0.80"}),
+    )
+    yield (
+        ("group set", "gold", "multiplier=2"),
+        "group set GOLD --multiplier 2",
+        ("PATCH /groups/gold", {"multiplier": 2}),
+        (pricing, "/groups/set", {"multiplier": "2"}),
+    )
+    yield (
+        ("user add", "ann", "credit=1000; group=gold"),
+        "user add ann --credit 1,000 --group gold",
+        ("POST /users", {"name": "ann", "credit": 1000, "group": "Gold"}),
+        (f"{ADMIN}/users", "/new", {"name": "ann", "credit": "$1000", "group": "gold"}),
+    )
+    ann = f"{ADMIN}/users/{world.gateway.json('user', 'show', 'ann')['id']}"
+    yield (
+        ("user set", "ann", "enabled=off; group=none; tokens_per_minute=1500000"),
+        "user set ann --disable --group none --tpm 1.5m",
+        ("PATCH /users/ann", {"enabled": False, "group": None, "limits": {"tokens_per_minute": "1.5m"}}),
+        (ann, "/settings", {"enabled": None, "group": "", "tokens_per_minute": "1,500,000"}),
+    )
+    yield (
+        ("group remove", "gold", ""),
+        "group remove gold",
+        ("DELETE /groups/gold", None),
+        (pricing, "/groups/remove", {}),
+    )
+    yield (
+        ("admin password", "ann", ""),
+        "admin password ann --password hidden-words",
+        ("PUT /users/ann/password", {"password": "hidden-words"}),
+        (ann, "/password", {"password": "hidden-words"}),
+    )
+    for direction, path in (("add", "credit"), ("remove", "debit")):
+        yield (
+            (f"credit {direction}", "ann", "amount=2.5; note=why"),
+            f"credit {direction} ann 2.50 --note why",
+            (f"POST /{path}", {"user": "ann", "amount": 2.5, "note": "why"}),
+            (ann, "/credit", {"direction": direction, "amount": "$2.5", "note": "why"}),
+        )
+    yield (
+        ("user add", "bob", "unlimited=on"),
+        "user add bob --unlimited",
+        ("POST /users", {"name": "bob", "unlimited": True}),
+        (f"{ADMIN}/users", "/new", {"name": "bob", "unlimited": "on"}),
+    )
+    yield (
+        ("key add", "bob", "key_id=N; name=laptop; daily_spend=5"),
+        "key add bob --name laptop --daily-spend 5",
+        ("POST /keys", {"user": "bob", "name": "laptop", "limits": {"daily_spend": 5}}),
+        (f"{ADMIN}/keys", "/new", {"user": "bob", "name": "laptop", "daily_spend": "5"}),
+    )
+    key = world.gateway.json("key", "list", "bob")[0]["id"]
+    yield (
+        ("key set", "bob", "key_id=N; daily_spend=none; models=a, b*"),
+        f"key set {key} --daily-spend none --models a,b*",
+        (f"PATCH /keys/{key}", {"limits": {"daily_spend": None, "models": ["a", "b*"]}}),
+        (f"{ADMIN}/keys/{key}", "/settings", {"daily_spend": "", "models": "a, b*"}),
+    )
+    yield (
+        ("key remove", "bob", "key_id=N"),
+        f"key remove {key}",
+        (f"DELETE /keys/{key}", None),
+        (f"{ADMIN}/keys/{key}", "/revoke", {}),
+    )
+    yield (
+        ("user remove", "bob", ""),
+        "user remove bob",
+        ("DELETE /users/bob", None),
+        (f"{ADMIN}/users/{world.gateway.json('user', 'show', 'bob')['id']}", "/remove", {}),
+    )
+    yield (
+        ("price markup", "", "percent=20"),
+        "price markup 20%",
+        ("PUT /markup", {"markup": 20}),
+        (pricing, "/markup", {"percent": "20"}),
+    )
+    yield (
+        ("settings set", "", "sign_up=open"),
+        "admin sign-up OPEN",
+        ("PATCH /settings", {"sign_up": "open"}),
+        (f"{ADMIN}/settings", "/site", {"mode": "open"}),
+    )
+    shop = {"url": epay.url, "merchant": epay.merchant, "key": epay.key, "rate": "7.2"}
+    yield (
+        ("payment set epay", "", f"url; key; merchant={epay.merchant}; rate=7.2"),
+        "payment set epay " + " ".join(f"--{name} {value}" for name, value in shop.items()),
+        ("PATCH /payments/epay", shop | {"methods": ["alipay", "WeChat"]}),
+        (payments, "/epay", shop),
+    )
+    yield (
+        ("order add", "owner", "order_id=N; amount=10; via=epay; method=alipay"),
+        "order add owner 10 --via epay",
+        ("POST /orders", {"user": "owner", "amount": 10, "via": "epay"}),
+        ("/console/top-up", "/order", {"amount": "10"}),
+    )
+    order = world.gateway.json("order", "list")[0]["id"]
+    for action, options, fields, detail in (
+        ("check", "", {}, ""),
+        ("mark-paid", "--note seen", {"note": "seen"}, "; note=seen"),
+        ("refund", "4", {"amount": "4"}, "; amount=4"),
+    ):
+        yield (
+            (f"order {action}", "owner", f"order_id=N{detail}"),
+            f"order {action} {order} {options}",
+            (f"POST /orders/{order}/{action}", fields),
+            (f"{ADMIN}/orders/{order}", f"/{action}", fields),
+        )
+    yield (
+        ("payment remove", "epay", ""),
+        "payment remove epay",
+        ("DELETE /payments/epay", None),
+        (payments, "/payments/remove", {}),
+    )
+    yield (
+        ("payment set stripe", "", "key; merchant=test"),
+        "payment set stripe --key sk_test_hidden",
+        ("PATCH /payments/stripe", {"key": "sk_test_hidden"}),
+        (payments, "/stripe", {"key": "sk_test_hidden"}),
+    )
+    yield (
+        ("code add", "", "kind=credit; amount=5; count=1000; days=30"),
+        "code add 5 --count 1k --days 30",
+        ("POST /codes", {"amount": 5, "count": "1k", "days": 30}),
+        (f"{ADMIN}/codes", "/new", {"amount": "5", "count": "1,000", "days": "30"}),
+    )
+    newest = world.gateway.json("code", "list")[0]["id"]
+    yield (
+        ("code remove", f"#{newest}", ""),
+        f"code remove {newest}",
+        (f"DELETE /codes/{newest}", None),
+        (f"{ADMIN}/codes", f"/{newest}/revoke", {}),
+    )
+    code = world.run("code", "add", "3")
+    yield (
+        ("code redeem", "owner", "code_id=N; amount=3"),
+        f"code redeem owner {code}",
+        ("POST /codes/redeem", {"user": "owner", "code": code}),
+        ("/console/top-up", "/code", {"code": code}),
+    )
+    yield (
+        ("alert set", "", "url; low_balance=5"),
+        f"alert set {hook} --low-balance 5",
+        ("PATCH /alerts", {"url": hook, "low_balance": 5}),
+        (alerts, "/set", {"url": hook, "low_balance": "5"}),
+    )
+    yield ("alert test", "", ""), "alert test", ("POST /alerts/test", None), (alerts, "/test", {})
+    yield ("alert remove", "", ""), "alert remove", ("DELETE /alerts", None), (alerts, "/remove", {})
+    yield ("admin link", "", ""), "admin link", ("POST /setup-link", None), None
+    yield ("log prune", "", "days=30"), "log prune --days 30", ("POST /requests/prune", {"days": 30}), None
+    yield ("admin token", "", ""), "admin token", None, (f"{ADMIN}/settings", "/token", {})
+
+
+@contextmanager
+def audit_failing(gateway):
+    gateway.sql("ALTER TABLE audit_events RENAME TO away")
+    yield
+    gateway.sql("ALTER TABLE away RENAME TO audit_events")
+
+
+def entries(gateway):
+    return gateway.sql("SELECT actor, action, subject, detail FROM audit_events ORDER BY id")
+
+
+@pytest.mark.parametrize("actor", ["command line", "admin API", "owner"])
+def test_a_change_has_the_same_entry_everywhere_and_is_undone_if_that_fails(actor, tmp_path, vendor, monkeypatch):
+    monkeypatch.setattr(login, "generate_password_hash", partial(generate_password_hash, method="pbkdf2:sha256:1"))
+    world = World(tmp_path)
+    gateway, admin = world.gateway, world.visitor()
+    admin.send(world.link, "/setup", password=PASSWORD)
+    headers = {"Authorization": f"Bearer {world.run('admin', 'token')}"}
+    vendor.always(Raw({}))
+
+    def succeeds(way):
+        if actor == "command line":
+            return gateway.invoke(*shlex.split(way)).exit_code == 0
+        if actor == "owner":
+            return admin.send(way[0], way[1], **way[2]).status == 200
+        method, path = way[0].split()
+        return admin.client.open(f"/admin{path}", method=method, json=way[1], headers=headers).status_code < 300
+
+    def state():
+        return [sorted(gateway.sql(f"SELECT * FROM {name}"), key=str) for name in TABLES.split()], len(vendor.requests)
+
+    with Epay() as epay:
+        for expected, *ways in changes(world, epay, f"{vendor.origin}/hook"):
+            if not (way := ways[["command line", "admin API", "owner"].index(actor)]):
+                continue
+            before, count = state(), len(entries(gateway))
+            with audit_failing(gateway):
+                assert not succeeds(way), way
+            assert state() == before, way
+            assert succeeds(way), way
+            written = [(*entry[:3], re.sub(r"_id=\w+", "_id=N", entry[3])) for entry in entries(gateway)[count:]]
+            assert written == [(actor, *expected)]
