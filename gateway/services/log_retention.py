@@ -8,7 +8,7 @@ from gateway.usage import request_log
 
 def prune(actor: Actor, days: float) -> int:
     """Delete requests older than so many days, and return how many. That takes many writes, so the entry is first."""
-    if not days >= 0:
+    if days < 0:
         raise InputError("The days to keep must be 0 or more.", code="prune_days_range")
     actors.record(actor, "log prune", "", {"days": f"{days:g}"})
     return request_log.prune(days)

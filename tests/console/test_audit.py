@@ -2,17 +2,15 @@
 
 import re
 import shlex
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 
-import click
 import pytest
 from werkzeug.security import generate_password_hash
 
 from gateway.accounts import login
-from gateway.cli import main
 from tests.console.visitor import PASSWORD, World
-from tests.support import CHAT, Gateway, Raw
+from tests.support import Raw
 from tests.support.processors import Epay
 
 ADMIN = "/console/admin"
@@ -109,7 +107,7 @@ def changes(world, epay, hook):
         ("PATCH /settings", {"sign_up": "open"}),
         (f"{ADMIN}/settings", "/site", {"mode": "open"}),
     )
-    shop = {"url": epay.url, "merchant": epay.merchant, "key": epay.key, "rate": "7.2"}
+    shop = {"url": f"{epay.url}/shop", "merchant": epay.merchant, "key": epay.key, "rate": "7.2"}
     yield (
         ("payment set epay", "", f"url; key; merchant={epay.merchant}; rate=7.2"),
         "payment set epay " + " ".join(f"--{name} {value}" for name, value in shop.items()),

@@ -159,13 +159,13 @@ def test_of_two_workers_that_look_at_the_same_moment_one_sends(watch, monkeypatc
         with monkeypatch.context() as patch:
             patch.setattr(webhook, "deliver", deliver)
             patch.setattr(
-                store, "rows", lambda sql, *values: glance if sql == dispatcher._GLANCE else read(sql, *values)
+                store, "rows", lambda sql, *values: first_read if sql == dispatcher._TIMER_AND_MARKS else read(sql, *values)
             )
             alerts.check()
         deliver(hook, batch)
 
     watch.rest(0)
-    deliver, read, glance = webhook.deliver, store.rows, store.rows(dispatcher._GLANCE)
+    deliver, read, first_read = webhook.deliver, store.rows, store.rows(dispatcher._TIMER_AND_MARKS)
     monkeypatch.setattr(webhook, "deliver", meanwhile)
     assert watch.kinds() == ["key_set_aside"]
 
