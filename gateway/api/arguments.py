@@ -4,7 +4,6 @@ A route names its fields and a reader for each. A field that it does not name is
 filter must not pass for none. Null clears a setting.
 """
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +14,6 @@ from gateway.base import parsing
 from gateway.base.errors import InputError
 from gateway.billing import limits as limiting
 from gateway.billing import money
-from gateway.billing.pricing import price_config
 from gateway.protocol import fields, translate, wire
 from gateway.protocol.errors import invalid
 from gateway.protocol.wire import Json
@@ -86,23 +84,8 @@ def whole(most: int, least: int = 0) -> Reader:
     return read
 
 
-def seconds(given: Json, name: str) -> float:
-    try:
-        return float(figure(given, name) or 0)
-    except ValueError:
-        raise invalid(name, "must be a number of seconds") from None
-
-
 def names(given: Json, name: str) -> list[str]:
     return [piece for piece in text(given, name).split(",") if piece.strip()]
-
-
-def pairs(given: Json, name: str) -> list[str]:
-    """An object as NAME=VALUE texts."""
-    return [
-        f"{key}={'' if value is None else value if isinstance(value, str) else json.dumps(value)}"
-        for key, value in fields.need(given, name, dict).items()
-    ]
 
 
 def limits(given: Json, name: str) -> limiting.LimitsChange:
@@ -110,25 +93,9 @@ def limits(given: Json, name: str) -> limiting.LimitsChange:
     return limiting.LimitsChange(**_read(chosen, all_parsed(limiting.PARSERS) | {"models": _models}))
 
 
-def prices(given: Json, name: str) -> dict[str, str]:
-    """A rule is taken as it is typed, or in the shape in which it is shown."""
-    chosen = fields.need(given, name, dict)
-    return {key: _rule(chosen, key) if key in price_config.RULES else figure(chosen, key) for key in chosen}
-
-
 def with_period(given: Json) -> Json:
     """With `since` and `until` as times."""
     return given | dict(zip(("since", "until"), parsing.period(given.get("since"), given.get("until")), strict=True))
-
-
-def _rule(chosen: Json, name: str) -> str:
-    def line(named: Json) -> str:
-        return " ".join(f"{key}={figure(named, key)}" for key in named if key != "above")
-
-    if isinstance(chosen[name], list):
-        tiers = [{"above": None} | tier for tier, _ in fields.objects(chosen, name)]
-        return "; ".join(f"{figure(tier, 'above')} {line(tier)}" for tier in tiers)
-    return line(chosen[name]) if isinstance(chosen[name], dict) else text(chosen, name)
 
 
 def _models(given: Json, name: str) -> tuple[str, ...] | None:

@@ -1,7 +1,6 @@
 """What the commands share: opening the store, errors, options and output."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -10,7 +9,6 @@ import click
 from tabulate import tabulate
 
 from gateway import settings, store
-from gateway.accounts import audit
 from gateway.base import parsing
 from gateway.base.errors import InputError
 from gateway.base.messages import term
@@ -21,12 +19,10 @@ from gateway.routing.table import RoutingTable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MAX_WARNINGS = 10
-# Commands that change nothing. Any other is recorded, so that a new one cannot be left out by accident.
-_READING = re.compile(r"(.* )?(list|show|status|verify|route|connect|doctor|usage|export|render|explain)")
 
 
 class Command(click.Command):
-    """Opens the store, records a change, and turns the errors that an operator can act on into a line."""
+    """Opens the store, and turns the errors that an operator can act on into a line."""
 
     opens_store = True
 
@@ -34,29 +30,11 @@ class Command(click.Command):
         try:
             if self.opens_store:
                 store.open_store(settings.load())
-            guessed = self.opens_store and self.callback.__module__.endswith(
-                ("providers", "models", "routing", "serving")
-            )
-            before = audit.newest(1) if guessed else None
-            result = super().invoke(ctx)
-            if guessed and audit.newest(1) == before:
-                _audit(ctx)
-            return result
+            return super().invoke(ctx)
         except (InputError, GatewayError) as error:
             raise click.ClickException(str(error)) from None
         except store.DB_ERRORS as error:
             raise click.ClickException(f"The database refused this: {error}") from None
-
-
-def _audit(ctx: click.Context) -> None:
-    action = ctx.command_path.removeprefix(ctx.find_root().command_path).strip()
-    given = {name: value for name, value in ctx.params.items() if name != "as_json"}
-    # With no option, a command such as `rule tiers` only shows its settings.
-    shows = "as_json" in ctx.params and " " in action and action != "catalog refresh" and not audit.summary(given)
-    if not (_READING.fullmatch(action) or shows):
-        subject = next((name for name in ("user_name", "user", "name", "provider") if given.get(name)), "")
-        named = audit.summary({"name": given.pop(subject, None)}).removeprefix("name=")
-        audit.record("command line", action, named, audit.summary(given))
 
 
 class StorelessCommand(Command):

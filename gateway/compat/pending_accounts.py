@@ -1,6 +1,8 @@
 """Rows for the table in moved.py."""
 
 MOVED: dict[str, str] = {
+    "gateway.customers:price_list": "gateway.routing.price_list:price_list",
+    "gateway.customers:cards": "gateway.routing.price_list:cards",
     "gateway.customers:Typed": "gateway.compat.accounts:Typed",
     "gateway.customers:add_user": "gateway.compat.accounts:add_user",
     "gateway.customers:update_user": "gateway.compat.accounts:update_user",

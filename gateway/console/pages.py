@@ -9,13 +9,13 @@ from functools import wraps
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from flask import Blueprint, flash, g, redirect, render_template, request, url_for
+from flask import Blueprint, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from peewee import Model
 from werkzeug.exceptions import NotFound
 from werkzeug.routing import BaseConverter
 
-from gateway.accounts import audit, login, users
+from gateway.accounts import login, users
 from gateway.base import parsing, tasks
 from gateway.base.errors import InputError
 from gateway.billing import limits
@@ -137,17 +137,6 @@ def go(endpoint: str, **values: Any) -> ResponseReturnValue:
 
 def actor() -> Actor:
     return Actor(g.user.name, g.user.id)
-
-
-def done(action: str, subject: str, message: str = "", **more: object) -> None:
-    """Record a change, with the form's settings, and say so on the next page."""
-    given = {name: request.form.getlist(name) for name in request.form if field(name).strip()}
-    given = {name: values for name, values in given.items() if name not in ("csrf_token", "once", "next")}
-    switches = [name.removeprefix("switch:") for name in request.form if name.startswith("switch:")]
-    given |= {name: ["off"] for name in switches if not ticked(name)}
-    audit.record(g.user.name, action, subject, audit.summary(given | more))
-    if message:
-        flash(message)
 
 
 def row(kind: type[M], *conditions: Any) -> M:

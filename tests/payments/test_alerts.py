@@ -159,7 +159,9 @@ def test_of_two_workers_that_look_at_the_same_moment_one_sends(watch, monkeypatc
         with monkeypatch.context() as patch:
             patch.setattr(webhook, "deliver", deliver)
             patch.setattr(
-                store, "rows", lambda sql, *values: first_read if sql == dispatcher._TIMER_AND_MARKS else read(sql, *values)
+                store,
+                "rows",
+                lambda sql, *values: first_read if sql == dispatcher._TIMER_AND_MARKS else read(sql, *values),
             )
             alerts.check()
         deliver(hook, batch)

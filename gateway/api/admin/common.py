@@ -5,25 +5,15 @@ from typing import Any
 
 from flask import Response
 
-from gateway.accounts import audit, users
+from gateway.accounts import users
 from gateway.api import arguments, replies
 from gateway.base import tasks
-from gateway.billing.pricing import price_config
 from gateway.protocol.wire import Json
 
-ACTOR = "admin API"
 PAGE_SIZE = 100
 ID = "int(max=2147483647)"  # a URL converter
 row_id = arguments.whole(2**31 - 1)
 page_size = arguments.whole(1000, 1)
-
-
-def done(action: str, subject: str = "", given: Json | None = None, **more: object) -> None:
-    """Record a change, under the names that the command for it has."""
-    settings = {**(given or {}), **more}
-    for name, value in (settings.pop("limits", {}) | settings.pop("prices", {})).items():
-        settings[f"{name}_price" if name in price_config.NAMES else name] = value or "none"
-    audit.record(ACTOR, action, subject, audit.summary(settings))
 
 
 def with_user_id(given: Json) -> Json:
