@@ -36,7 +36,8 @@ def prices() -> str:
 def connect(key: str = "") -> str:
     table = pages.routing_table()
     models = [row["model"] for row in price_list(g.user.id) if row["kind"] == "chat"]
-    wishes = (pages.argument("model"), (table.default() or {}).get("name"), *models[:1])
+    default = table.default()
+    wishes = (pages.argument("model"), default["name"] if default else None, *models[:1])
     model = next((name for name in wishes if name in models), None)
     client = pages.argument("client") if pages.argument("client") in client_settings.CLIENTS else "claude-code"
     found = client_settings.for_client(client, table, model)

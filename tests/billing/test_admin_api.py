@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from gateway import web
-from gateway.accounts import audit
+from gateway.accounts import audit, login
 from tests.support import CHAT, FORMATS, ROOT, Route, Turn, Usage
 
 from .kit import Account
@@ -171,6 +171,49 @@ def test_every_change_is_audited_and_no_secret_is_shown_or_recorded(stocked, ven
     assert SECRET not in str([said, provider, [event.detail for event in audit.newest(99)]])
     assert "still serves x" in stocked(400, "DELETE /providers/x")
     stocked(200, "DELETE /models/x"), stocked(200, "DELETE /providers/x"), stocked(404, "GET /providers/x")
+
+
+def test_settings_groups_orders_and_codes_are_shown_as_their_commands_show_them(cli, stocked, vendor):
+    epay = {"url": vendor.origin, "merchant": 1001, "key": SECRET, "rate": 7.2, "maximum": "1,000"}
+    assert stocked(200, "PATCH /payments/epay", epay) == cli.json("payment", "show", "epay")
+    assert stocked(201, "POST /groups", {"name": "a/b"}) == {"name": "a/b", "multiplier": "1", "users": 0}
+    assert stocked(200, "PATCH /groups/a/b", {"rename": "c"})["name"] == "c"
+    order = stocked(201, "POST /orders", {"user": "x", "amount": 10, "via": "epay"})
+    assert (order["price"], order["state"]) == ("72.00", "open")
+    assert stocked(200, f"POST /orders/{order['id']}/mark-paid") == cli.json("order", "show", order["id"])
+    assert "amount" in stocked(400, f"POST /orders/{order['id']}/refund", {"amount": None})
+    first, _ = stocked(201, "POST /codes", {"amount": 2, "count": 2})["codes"]
+    assert stocked(200, "POST /codes/redeem", {"user": "x", "code": first}) == {"amount": "2"}
+    assert stocked(200, "GET /codes?limit=1&offset=1")["data"] == [stocked(200, "GET /codes/1")]
+    assert stocked(200, "GET /users/x")["balance"] == "17"
+    for noun in ("payment", "group", "order", "code"):
+        assert stocked(200, f"GET /{noun}s")["data"] == cli.json(noun, "list")
+    assert stocked(200, "GET /alerts") is None
+    assert stocked(200, "PATCH /alerts", {"url": f"{vendor.origin}/{SECRET}"}) == cli.json("alert", "show")
+    assert stocked(200, "PUT /markup", {"markup": "12.5%"}) == cli.json("price", "markup") == {"markup": "12.5"}
+    site = {"site_name": "Acme", "notice": "Hello", "sign_up": "invitation"}
+    assert stocked(200, "PATCH /settings", site) == site
+    assert SECRET not in str(
+        [stocked(200, "GET /payments"), stocked(200, "GET /alerts"), cli.sql("SELECT * FROM audit_events")]
+    )
+
+
+def test_a_script_can_make_an_administrator_with_a_password(admin):
+    assert admin(201, "POST /users", {"name": "ann", "is_admin": True, "password": "first words"})["is_admin"]
+    assert login.sign_in("ann", "first words", "").is_admin
+    admin(200, "PUT /users/ann/password", {"password": "second words"})
+    admin(200, "PATCH /users/ann", {"is_admin": False})
+    assert not login.sign_in("ann", "second words", "").is_admin
+
+
+@pytest.mark.parametrize(("typed", "count"), [("1.5m", 1_500_000), ("128K", 128_000), ("1,000", 1000)])
+def test_a_count_is_read_alike_for_a_limit_and_a_context_window(cli, stocked, typed, count):
+    cli.run("model", "set", "x", "--context-window", typed)
+    assert stocked(200, "GET /models/x")["targets"][0]["flags"] == {"context_window": count}
+    assert stocked(200, "PATCH /models/x", {"output_limit": typed})["targets"][0]["flags"]["output_limit"] == count
+    assert stocked(200, "PATCH /users/x", {"limits": {"tokens_per_minute": typed}})["limits"] == {
+        "tokens_per_minute": count
+    }
 
 
 def test_lists_are_paged(admin):

@@ -5,16 +5,34 @@ import shlex
 from contextlib import contextmanager
 from functools import partial
 
+import click
 import pytest
 from werkzeug.security import generate_password_hash
 
 from gateway.accounts import login
+from gateway.cli import main
 from tests.console.visitor import PASSWORD, World
-from tests.support import Raw
+from tests.routing import test_services
+from tests.support import Gateway, Raw
 from tests.support.processors import Epay
 
 ADMIN = "/console/admin"
 TABLES = "users api_keys user_groups credit_transactions orders codes settings"
+
+# Every other command must be in one of the lists of changes below, or in that of tests/routing/test_services.py.
+READING = ("list", "show", "status", "verify", "route", "connect", "usage", "doctor", "render", "provider test")
+# These start a server, which is then set up as by `setup`, or need PostgreSQL and share the code of `restore`.
+NOT_RUN_HERE = {"serve", "deploy check", "database move"}
+OTHER_CHANGES = {
+    "setup": ("--provider hub --key k --model m --base-url {url}", "provider add"),
+    "provider import": ("hub listed", "provider import"),
+    "rule add": ("a/ --provider hub", "rule add"),
+    "rule remove": ("a/", "rule remove"),
+    "rule tiers": ("--no-prefix", "rule tiers"),
+    "backup": ("{file}", "backup"),
+    "restore": ("{file} --force", "restore"),
+    "secret reset": ("--yes", "secret reset"),
+}
 
 
 def changes(world, epay, hook):
@@ -184,6 +202,11 @@ def audit_failing(gateway):
     gateway.sql("ALTER TABLE away RENAME TO audit_events")
 
 
+def commands(group):
+    for name, command in group.commands.items():
+        yield from (f"{name} {inner}" for inner in commands(command)) if isinstance(command, click.Group) else [name]
+
+
 def entries(gateway):
     return gateway.sql("SELECT actor, action, subject, detail FROM audit_events ORDER BY id")
 
@@ -208,6 +231,7 @@ def test_a_change_has_the_same_entry_everywhere_and_is_undone_if_that_fails(acto
     def state():
         return [sorted(gateway.sql(f"SELECT * FROM {name}"), key=str) for name in TABLES.split()], len(vendor.requests)
 
+    commands_run = set(OTHER_CHANGES) | {entry[0] for *_, entry in test_services.changes("")}
     with Epay() as epay:
         for expected, *ways in changes(world, epay, f"{vendor.origin}/hook"):
             if not (way := ways[["command line", "admin API", "owner"].index(actor)]):
@@ -219,3 +243,16 @@ def test_a_change_has_the_same_entry_everywhere_and_is_undone_if_that_fails(acto
             assert succeeds(way), way
             written = [(*entry[:3], re.sub(r"_id=\w+", "_id=N", entry[3])) for entry in entries(gateway)[count:]]
             assert written == [(actor, *expected)]
+            commands_run |= {name for name in commands(main) if ways[0].startswith(name)}
+    if actor == "command line":
+        assert {name for name in commands(main) if not name.endswith(READING)} - NOT_RUN_HERE == commands_run
+
+
+def test_setup_rules_backups_and_a_reset_of_the_secret_are_audited(tmp_path, vendor):
+    gateway = Gateway(tmp_path)
+    vendor.always(Raw({"data": [{"id": "listed"}]}))
+    for command, (options, action) in OTHER_CHANGES.items():
+        if command == "secret reset":
+            (gateway.data_dir / "secret").unlink()
+        gateway.run(*command.split(), *options.format(url=vendor.url(), file=tmp_path / "copy.db").split())
+        assert ("command line", action) in [entry[:2] for entry in entries(gateway)], command
