@@ -1,21 +1,12 @@
-"""The details of an audit entry for a provider or a model: the settings that differ after the change.
-
-A form sends every field and a command only a few, so what was sent would describe one change in several ways.
-"""
+"""A provider's or a target's prices and flags, as an audit entry names them."""
 
 import json
-from collections.abc import Mapping
 
 from gateway.billing.pricing import price_config
 from gateway.routing import flags
 from models import MappingTarget, Provider
 
 Settings = dict[str, object]
-
-
-def difference(before: Mapping[str, object], after: Mapping[str, object]) -> Settings:
-    changed = (name for name in {**after, **before} if before.get(name) != after.get(name))
-    return {name: "none" if after.get(name) is None else after[name] for name in changed}
 
 
 def prices_and_flags(row: Provider | MappingTarget) -> Settings:

@@ -289,7 +289,7 @@ def _change_model(model: Mapping, change: ModelChange) -> Settings:
             setattr(model, column, value)
     model.save()
     _check_switches(model)
-    return audit_details.difference(before, _model_settings(model))
+    return actors.differences(before, _model_settings(model))
 
 
 def _model_settings(model: Mapping) -> Settings:
@@ -355,7 +355,7 @@ def _change_target(row: MappingTarget, change: TargetChange) -> Settings:
     row.flags = flags.apply(row.flags, {**limits, **change.flags})
     row.prices = price_config.apply(row.prices, change.prices)
     row.save()
-    return audit_details.difference(before, _target_settings(row))
+    return actors.differences(before, _target_settings(row))
 
 
 def _target_settings(row: MappingTarget) -> Settings:

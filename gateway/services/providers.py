@@ -158,8 +158,8 @@ def apply_change(provider: Provider, change: ProviderChange) -> Settings:
         ProviderKey.delete().where(ProviderKey.provider == provider).execute()
         _store_keys(provider, change.keys)
     _end_cooldowns(ProviderKey.provider == provider)  # the change may have removed their cause
-    private = [*audit_details.difference(private_before, _private(provider)), *["keys"] * (change.keys is not UNSET)]
-    return audit_details.difference(before, _audited(provider)) | dict.fromkeys(private, "changed")
+    private = [*actors.differences(private_before, _private(provider)), *["keys"] * (change.keys is not UNSET)]
+    return actors.differences(before, _audited(provider)) | dict.fromkeys(private, "changed")
 
 
 def checked_format(name: str | None) -> str:

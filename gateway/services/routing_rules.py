@@ -8,7 +8,7 @@ from gateway.base.errors import InputError, NotFoundError
 from gateway.base.messages import term
 from gateway.routing import providers
 from gateway.routing.table import TIER_SWITCHES, stored_tiers
-from gateway.services import actors, audit_details
+from gateway.services import actors
 from gateway.services.actors import Actor
 from gateway.store import options
 from models import PrefixRule
@@ -52,7 +52,7 @@ def switch_tiers(actor: Actor, switches: Mapping[str, bool]) -> None:
         before = stored_tiers()
         for tier, on in switches.items():
             options.put(TIER_SWITCHES[tier], on)
-        actors.record(actor, "rule tiers", "", audit_details.difference(before, stored_tiers()))
+        actors.record(actor, "rule tiers", "", actors.differences(before, stored_tiers()))
 
     store.configure(job)
 

@@ -131,7 +131,7 @@ def test_a_change_whose_audit_entry_cannot_be_written_is_not_made(cli, api, vend
     assert state(cli) == before
 
 
-@pytest.mark.parametrize("actor", ["admin API"])
+@pytest.mark.parametrize("actor", ["command line", "admin API"])
 def test_a_command_and_the_admin_api_record_a_change_alike(cli, api, vendor, actor):
     for command, call, expected in changes(vendor.url(CHAT)):
         newest = audit.newest(1)[0].id

@@ -9,9 +9,6 @@ from typing import Any, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.base import inputs
-from gateway.base.errors import InputError
-from gateway.base.messages import term
 from gateway.billing import money
 from gateway.billing.pricing.price_config import (
     MAX_PRICE_DOLLARS,
@@ -91,15 +88,6 @@ def multiply(prices: Prices, millionths: int) -> Prices:
 def markup() -> str:
     """The percentage that is added to the catalog's prices."""
     return options.get(_MARKUP, "0")
-
-
-def set_markup(percent: str) -> None:
-    typed = inputs.plain(percent).removesuffix("%")
-    if typed != typed.strip("x×"):
-        raise InputError(
-            "The markup is a percentage: 50 sells at 1.5 times the catalog's price.", code="markup_not_percent"
-        )
-    options.put(_MARKUP, money.show_factor(money.parse_factor(typed, term("markup"), 10_000)))
 
 
 def load_policy() -> Fraction:
