@@ -129,3 +129,11 @@ def test_a_logged_attempt_is_translated_by_its_stored_code_which_no_json_shows(w
     assert "金额不能为负数。" in _in_chinese(world, f"/requests/{world.failed}")
     shown = world.gateway.json("log", "show", world.failed)
     assert shown["attempts"] == [attempt] and "error_message" not in shown
+
+
+def test_a_refusal_in_the_request_log_is_all_in_chinese(world):
+    key = world.run("key", "add", world.name, "--daily-spend", "0.000001")
+    refused = world.call(key, world.model)
+    assert "daily spend limit" in refused.json["error"]["message"]
+    shown = _in_chinese(world, f"/requests/{refused.headers['X-Request-Id']}")
+    assert "每日消费" in shown and "spend limit" not in shown and "该key" not in shown
