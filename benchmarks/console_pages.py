@@ -30,16 +30,17 @@ from benchmarks.systems import Upstream
 from gateway import settings, store
 from gateway.accounts import keys, login
 from gateway.billing import ledger, money
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import price_config, prices
 from gateway.console import site
 from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES, Usage
-from gateway.routing import mappings, providers
-from gateway.services import admin_access, logins, payment_settings, site_settings
+from gateway.services import admin_access, logins, models, payment_settings, providers, site_settings
 from gateway.services import codes as code_service
 from gateway.services import groups as group_service
 from gateway.services import orders as order_service
 from gateway.services import users as user_service
 from gateway.services.actors import SCRIPT
+from gateway.services.models import ModelChange, TargetChange
+from gateway.services.providers import ProviderChange
 from gateway.store import options
 from gateway.usage import request_log
 from models import Order, RequestLog, User
@@ -73,13 +74,13 @@ def fill(count: int, users: int = 1000) -> None:
     """Made-up traffic, written by the gateway's own functions. The first customer sends a quarter of it."""
     chance, now = random.Random(1), time.time()
     for name, provider, wire_format, fresh, output, _ in MODELS:
-        providers.add(provider, [f"made-up-key-{provider}-{n:08}" for n in range(3)], providers.Options())
-        sheet = {"input": fresh, "output": output, "cache_read": f"{float(fresh) / 10:g}"}
-        target = mappings.TargetOptions(provider=provider, format=wire_format, prices=sheet, context_window=200_000)
-        mappings.add(name, target, mappings.Options())
+        providers.add(SCRIPT, provider, ProviderChange(keys=[f"made-up-key-{provider}-{n:08}" for n in range(3)]))
+        priced = price_config.parse({"input": fresh, "output": output, "cache_read": f"{float(fresh) / 10:g}"})
+        target = TargetChange(provider=provider, format=wire_format, prices=priced, context_window=200_000)
+        models.add(SCRIPT, name, target, ModelChange())
     for number in range(IDLE_MODELS):
-        target = mappings.TargetOptions(provider="openai", prices={"input": "1", "output": "2"})
-        mappings.add(f"model-{number}", target, mappings.Options())
+        target = TargetChange(provider="openai", prices=price_config.parse({"input": "1", "output": "2"}))
+        models.add(SCRIPT, f"model-{number}", target, ModelChange())
     group_service.add(SCRIPT, "partners", 900_000)
     epay = payment_settings.EpayChange(url="https://pay.invalid", merchant="1001", key="made-up", rate=7_200_000_000)
     payment_settings.set_epay(SCRIPT, epay)
@@ -169,8 +170,8 @@ def send_form(session: requests.Session, url: str, path: str, **fields: str) -> 
 def streaming(url: str, vendor_url: str) -> Iterator[Callable[[], int]]:
     """Keeps a stream open. Gives a function that returns the longest gap in it since the last call, in ms."""
     name, gaps, stop = f"stream-{time.time_ns()}", [0.0], threading.Event()
-    providers.add(name, upstream.KEYS[:1], providers.Options(base_url=vendor_url, format=CHAT))
-    mappings.add(name, mappings.TargetOptions(provider=name), mappings.Options())
+    providers.add(SCRIPT, name, ProviderChange(keys=upstream.KEYS[:1], base_url=vendor_url, format=CHAT))
+    models.add(SCRIPT, name, TargetChange(provider=name), ModelChange())
     path, body = questions.question(script.CHAT, name, script.Script(deltas=60_000, gap_ms=GAP_MS), True)
     key = keys.add(User.get(User.name == "owner"), name)
 
@@ -196,8 +197,8 @@ def streaming(url: str, vendor_url: str) -> Iterator[Callable[[], int]]:
         finally:
             stop.set()
             reader.join()
-            mappings.remove(name)
-            providers.remove(name)
+            models.remove(SCRIPT, name)
+            providers.remove(SCRIPT, name)
 
 
 def milliseconds(work: Callable[[], object]) -> int:

@@ -10,8 +10,9 @@ from benchmarks.systems import Gateway
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS, Workload
 from gateway import store
 from gateway.accounts import keys, users
-from gateway.routing import mappings
-from gateway.routing.mappings import Options, TargetOptions
+from gateway.services import models
+from gateway.services.actors import SCRIPT
+from gateway.services.models import ModelChange, TargetChange
 from models import Mapping, User
 
 LEDGER_ROWS, LOOKUP_MS = 1_000_000, 1
@@ -56,8 +57,8 @@ def of(gateway: Gateway, rounds: int, seconds: float) -> str:
 
 
 def _grow_models(count: int) -> None:
-    target = TargetOptions(provider="scripted-chat")
-    mappings.add_many([(f"model-{n}", target, Options()) for n in range(Mapping.select().count(), count)])
+    target = TargetChange(provider="scripted-chat")
+    models.add_many(SCRIPT, [(f"model-{n}", target, ModelChange()) for n in range(Mapping.select().count(), count)])
 
 
 def _grow_users(count: int) -> None:

@@ -89,6 +89,26 @@ def changes(url):
         ),
         (["catalog", "unpin", "idle"], ("DELETE /providers/idle/catalog-pin", None), ("catalog unpin", "idle", "")),
         (["catalog", "refresh"], ("POST /catalog/refresh", None), ("catalog refresh", "", "")),
+        (
+            ["provider", "import", "hub", "a-*"],
+            ("POST /providers/hub/import", {"models": ["a-*"]}),
+            ("provider import", "hub", "count=2; models=a-1, a-2"),
+        ),
+        (
+            ["rule", "add", "B-*", "--provider", "hub"],
+            ("POST /rules", {"prefix": "b-", "provider": "hub"}),
+            ("rule add", "hub", "prefix=b-"),
+        ),
+        (
+            ["rule", "remove", "a/", "--provider", "hub"],
+            ("DELETE /rules/a%2F?provider=hub", None),
+            ("rule remove", "hub", "prefix=a/"),
+        ),
+        (
+            ["rule", "tiers", "--no-prefix", "--default"],
+            ("PATCH /tiers", {"prefix": False}),
+            ("rule tiers", "", audit.summary({"prefix": False})),
+        ),
         (["model", "remove", "m"], ("DELETE /models/m", None), ("model remove", "m", "")),
         (["provider", "remove", "idle"], ("DELETE /providers/idle", None), ("provider remove", "idle", "")),
     ]
@@ -141,6 +161,17 @@ def test_a_command_and_the_admin_api_record_a_change_alike(cli, api, vendor, act
             cli.run(*command)
         written = [(e.actor, e.action, e.subject, e.detail) for e in audit.newest(9) if e.id > newest]
         assert written == [(actor, *expected)]
+
+
+def test_the_admin_api_shows_rules_tiers_routes_and_an_upstreams_models(cli, api):
+    assert api("GET /rules").json["data"][-1] == {"prefix": "a/", "provider": "hub", "active": True}
+    assert api("GET /providers/hub/upstream-models").json["data"] == ["a-1", "a-2", "b-1"]
+    assert api("GET /routes/m").json.items() >= cli.json("route", "m").items()
+    assert api("GET /routes/a/x").json["tier"] == "prefix"
+    assert api("PATCH /tiers", {"prefix": False, "default": False}).json == {"prefix": False, "default": False}
+    assert api("GET /routes/a/x").status_code == api("DELETE /rules/none").status_code == 404
+    assert "lists no model 'c'" in api("POST /providers/hub/import", {"models": ["c"]}).text
+    assert "http://" in api("POST /catalog/refresh", {"source": str(cli.folder / "api.json")}).text
 
 
 def test_a_service_takes_typed_values_and_its_errors_have_codes(cli):

@@ -7,10 +7,10 @@ from gateway.api import arguments
 from gateway.api.admin import common
 from gateway.api.admin.common import ID
 from gateway.api.admin.routing_fields import MODEL, TARGET
-from gateway.api.arguments import text
+from gateway.api.arguments import switch, text
 from gateway.protocol.wire import Json
 from gateway.routing import describe, mappings, price_list, table
-from gateway.services import models
+from gateway.services import models, routing_rules
 from gateway.services.actors import ADMIN_API
 from gateway.services.models import ModelChange, TargetChange
 
@@ -72,6 +72,40 @@ def remove_target(name: str, target_id: int) -> Response:
 def list_prices() -> Response:
     user = arguments.query({"user": text}).get("user")
     return common.listed(lambda: price_list.price_list(users.find(user).id if user else None))
+
+
+@routes.get("/routes/<path:name>")
+def explain_route(name: str) -> Response:
+    routing = table.latest()
+    return common.shown(lambda: {**describe.route(name, routing), "warnings": describe.warnings(name.strip(), routing)})
+
+
+@routes.get("/rules")
+def list_rules() -> Response:
+    return common.listed(describe.rules)
+
+
+@routes.post("/rules")
+def add_rule() -> Response:
+    routing_rules.add(ADMIN_API, **arguments.body({"prefix": text, "provider": text}, "prefix", "provider"))
+    return list_rules()
+
+
+@routes.delete("/rules/<path:name>")
+def remove_rule(name: str) -> Response:
+    routing_rules.remove(ADMIN_API, name, **arguments.query({"provider": text}))
+    return common.removed()
+
+
+@routes.get("/tiers")
+def show_tiers() -> Response:
+    return common.shown(table.stored_tiers)
+
+
+@routes.patch("/tiers")
+def switch_tiers() -> Response:
+    routing_rules.switch_tiers(ADMIN_API, arguments.body(dict.fromkeys(table.TIER_SWITCHES, switch)))
+    return show_tiers()
 
 
 def _changes(given: Json) -> tuple[TargetChange, ModelChange]:

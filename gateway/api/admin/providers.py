@@ -11,10 +11,10 @@ from gateway.base import inputs
 from gateway.protocol import fields
 from gateway.protocol.wire import Json
 from gateway.relay import probe
-from gateway.routing import describe
+from gateway.routing import describe, wildcards
 from gateway.routing.catalog import refresh
 from gateway.routing.providers import as_upstream, find
-from gateway.services import catalog, providers
+from gateway.services import catalog, models, providers
 from gateway.services.actors import ADMIN_API
 from gateway.services.providers import ProviderChange
 
@@ -54,6 +54,20 @@ def remove_provider(name: str) -> Response:
 def test_provider(name: str) -> Response:
     results = probe.test(name, **arguments.body({"model": text}))
     return common.listed(lambda: results)
+
+
+@routes.get("/providers/<path:name>/upstream-models")
+def list_upstream_models(name: str) -> Response:
+    arguments.query({})
+    listed = probe.list_models(name)
+    return common.listed(lambda: listed)
+
+
+@routes.post("/providers/<path:name>/import")
+def import_models(name: str) -> Response:
+    patterns = arguments.body({"models": fields.strings}, "models")["models"]
+    added = models.import_listed(ADMIN_API, name, wildcards.select(probe.list_models(name), patterns))
+    return common.listed(lambda: added)
 
 
 @routes.post("/providers/<path:name>/keys")
