@@ -43,6 +43,8 @@ def backup(file: str, without_secret: bool, keep: int | None) -> None:
             if file.strip().endswith("/"):
                 _path(file).mkdir(mode=0o700, exist_ok=True)
             path = backups.destination(_path(file) if file.strip() else None)
+            for old in backups.make_room(path.parent) if keep else ():
+                common.warn(f"The disk is nearly full, so {old.name} was deleted early.")
             summary = backups.save(path, secret)
             click.echo(path)
             if keep and not summary.wrong and backups.holds_data():

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -17,9 +17,10 @@ from gateway.billing import ledger, money
 from gateway.services import actors, first_start
 from gateway.services.actors import SCRIPT, Actor
 from gateway.settings import Settings
-from gateway.store import archive, connections, copies, files, opening, options, schema, vault
+from gateway.store import archive, connections, copies, disk_space, files, opening, options, schema, vault
 
 _PREFIX = "gateway"
+_ABANDONED_SECONDS = 12 * 3600
 # A gateway that was only started has an owner and a key, and nothing that anyone would miss.
 _DATA = (
     *("providers", "mappings", "credit_transactions", "request_log", "orders", "codes", "user_groups"),
@@ -92,10 +93,16 @@ def secret_file() -> bytes:
 
 
 def save(path: Path, secret: bytes) -> LedgerSummary:
+    summaries = []
+
+    def summarize(copy: peewee.Database) -> None:
+        with connections.using(copy):
+            summaries.append(summarize_ledger())
+
+    _delete_abandoned(path.parent)
     with files.drafting(path) as draft:
-        archive.make(connections.current(), draft, secret)
-        with closing(connections.sqlite(draft)) as copy, connections.using(copy):
-            return summarize_ledger()
+        archive.make(connections.current(), draft, secret, summarize)
+    return summaries[0]
 
 
 def send(output: BinaryIO, secret: bytes) -> LedgerSummary:
@@ -108,8 +115,43 @@ def send(output: BinaryIO, secret: bytes) -> LedgerSummary:
 
 def delete_old(folder: Path, keep: int) -> None:
     """Delete all but the newest backups in a folder. Only files that `destination` named count."""
-    for old in sorted(folder.glob(f"{_PREFIX}-{'[0-9]' * 8}-{'[0-9]' * 6}.db"))[:-keep]:
+    for old in _dated(folder)[:-keep]:
         old.unlink()
+
+
+def make_room(folder: Path) -> list[Path]:
+    """Delete a folder's oldest dated backups if a new one cannot fit otherwise, and return them.
+
+    The newest always stays. Nothing goes unless that makes enough room, and the database is fit to replace it.
+    """
+    _delete_abandoned(folder)
+    short, chosen = disk_space.shortfall(folder, archive.room_needed(connections.current())), []
+    for old in _dated(folder)[:-1]:
+        if short > 0:
+            short -= old.stat().st_size
+            chosen.append(old)
+    if not chosen or short > 0 or not holds_data() or summarize_ledger().wrong:
+        return []
+    for old in chosen:
+        old.unlink()
+    return chosen
+
+
+def _dated(folder: Path) -> list[Path]:
+    """Oldest first, by name. One that is named for the future was made before the clock was set back."""
+    found = sorted(folder.glob(f"{_PREFIX}-{'[0-9]' * 8}-{'[0-9]' * 6}.db"))
+    soon = time.strftime(f"{_PREFIX}-%Y%m%d-%H%M%S.db", time.gmtime(time.time() + 60))
+    return sorted(found, key=lambda path: path.name <= soon)
+
+
+def _delete_abandoned(folder: Path) -> None:
+    """Delete what a backup that was killed has left in a folder."""
+    for left in (*folder.glob(f"{archive.SCRATCH}*/copy.db"), *folder.glob(f".{_PREFIX}-{'[0-9]' * 8}-*.db.*")):
+        with suppress(OSError):
+            if left.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                left.unlink()
+                if left.parent != folder:
+                    left.parent.rmdir()
 
 
 def restore(
@@ -165,7 +207,8 @@ def move(chosen: Settings, url: str, *, force: bool = False, actor: Actor = SCRI
 def _scratch(chosen: Settings) -> Iterator[Path]:
     """A temporary file's path. It is in the data folder, since /tmp is often small and in memory."""
     with opening.folder_errors(chosen):
-        made = tempfile.TemporaryDirectory(dir=chosen.data_dir, prefix=".copy-")
+        _delete_abandoned(chosen.data_dir)
+        made = tempfile.TemporaryDirectory(dir=chosen.data_dir, prefix=archive.SCRATCH)
     with made as folder:
         yield Path(folder) / "copy.db"
 

@@ -1,3 +1,4 @@
+import gzip
 import os
 import random
 import shutil
@@ -47,9 +48,10 @@ def test_a_backup_taken_under_load_restores_verifies_and_serves(start_gateway, v
     assert moved.balance() == 100 - (charges + 1) * cost(Turn().usage)
 
 
-def test_a_backup_is_private_and_any_sqlite_tool_reads_it(backup):
+def test_a_backup_is_private_and_small_and_any_sqlite_tool_reads_it_unzipped(backup, tmp_path):
     assert backup.stat().st_mode & 0o777 == 0o600
-    with closing(sqlite3.connect(backup)) as connection:
+    assert (tmp_path / "plain.db").write_bytes(gzip.decompress(backup.read_bytes())) > 5 * backup.stat().st_size
+    with closing(sqlite3.connect(tmp_path / "plain.db")) as connection:
         assert connection.execute("SELECT name FROM users").fetchall() == [("ann",)]
         assert connection.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
@@ -60,7 +62,8 @@ def test_it_says_whether_the_secret_is_inside(site, elsewhere, vendor):
     assert "The secret is inside" in site.invoke("backup").stderr
     bare = site.invoke("backup", "--without-secret", "-")
     assert "NOT inside" in bare.stderr
-    assert secret not in bare.stdout_bytes and secret.hex().encode() not in bare.stdout_bytes
+    plain = gzip.decompress(bare.stdout_bytes)
+    assert secret not in plain and secret.hex().encode() not in plain
     assert "will not start yet" in elsewhere.invoke("restore", "-", input=bare.stdout_bytes).stderr
     shutil.copy(site.data_dir / "secret", elsewhere.data_dir)
     elsewhere.run("doctor", "--offline")
@@ -124,7 +127,8 @@ def test_a_gateway_that_was_only_started_is_not_data(backup, elsewhere):
 
 
 def test_a_backup_with_any_byte_changed_or_cut_off_is_refused(backup, elsewhere):
-    whole, rng = backup.read_bytes(), random.Random(6)
+    packed = backup.read_bytes()
+    whole, rng = gzip.decompress(packed), random.Random(6)
     places = [
         0,
         68,
@@ -134,6 +138,8 @@ def test_a_backup_with_any_byte_changed_or_cut_off_is_refused(backup, elsewhere)
     ]
     changed = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
     cut = [whole[:size] for size in (0, 50, 4096, whole.rindex(b"\ngateway backup"), len(whole) - 1)]
+    changed += [packed[:at] + bytes([packed[at] ^ 1]) + packed[at + 1 :] for at in (0, 68, len(packed) - 6)]
+    cut += [packed[:size] for size in (2, 50, len(packed) - 1)]
     elsewhere.run("user", "add", "bob")
     for damaged in (*changed, *cut, b"not a database" * 100):
         refused = elsewhere.refusal("restore", "-", "--force", input=damaged)
