@@ -1,4 +1,4 @@
-"""gunicorn's settings. This file imports nothing of the gateway's, so that a reload picks up all new code."""
+"""gunicorn's settings. The master imports nothing of the gateway's, so that a reload picks up all new code."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ workers = int(_setting("WORKERS") or os.cpu_count() or 1)
 worker_class = "gevent"
 worker_connections = 10_000
 graceful_timeout = 600  # a reload or stop lets open streams finish and settle
-keepalive = 10  # above the proxy's 5 s; an idle connection delays a stop by this long
+keepalive = 10  # above the proxy's 5 s. It is also the time allowed for headers, and may delay a stop by as much
 timeout = 60
 umask = 0o077
 accesslog = None  # a Gemini client may put its key in the URL
@@ -40,6 +40,13 @@ def post_fork(server, worker):
     sys.path[:] = map(os.path.realpath, [server.cfg.chdir, *sys.path])
     if "gevent" in server.cfg.worker_class_str:
         _patch_all_but_threads()
+
+
+def post_worker_init(worker):
+    if "gevent" in worker.cfg.worker_class_str:
+        from gateway.base import inbound
+
+        inbound.guard(worker)
 
 
 def _patch_all_but_threads():

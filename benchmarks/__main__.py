@@ -11,13 +11,13 @@ from pathlib import Path
 
 import click
 
-from benchmarks import capacity, comparison, processes, profiling, report, scaling, systems, workloads
+from benchmarks import capacity, comparison, isolation, processes, profiling, report, scaling, systems, workloads
 from benchmarks.load import WrongAnswerError
 from benchmarks.script import PAIRS, Pair
 from benchmarks.systems import LITELLM, OURS, ROSETTA, Gateway, Upstream
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
 
-PARTS = ("peers", "pairs", "streams", "scaling")
+PARTS = ("peers", "pairs", "streams", "scaling", "isolation")
 _PAIRS = {str(pair): pair for pair in PAIRS}
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -32,6 +32,7 @@ class Run:
     seconds: float
     cache: Path
     out: Path
+    groups: tuple[str, ...]
 
 
 @click.command(context_settings={"show_default": True})
@@ -43,6 +44,9 @@ class Run:
 @click.option("--seconds", type=click.FloatRange(0.2), default=1.0, help="The length of a round.")
 @click.option("--cache", type=_FOLDER, default=Path.home() / ".cache/llm-gateway-peers", help="For the peers.")
 @click.option("--out", type=_FOLDER, default="benchmarks/results", help="For results.md, performance.svg and profiles.")
+@click.option(
+    "--group", "-g", "groups", multiple=True, type=click.Choice(list(isolation.GROUPS)), help="Of `isolation`."
+)
 def main(
     parts: tuple[str, ...],
     chosen: tuple[str, ...],
@@ -52,12 +56,15 @@ def main(
     seconds: float,
     cache: Path,
     out: Path,
+    groups: tuple[str, ...],
 ) -> None:
     """Measure the gateway. With no part named, all run except `profile`.
 
     The formats of a pair are chat, responses, messages and gemini. The peers serve chat and messages upstreams.
     """
-    run = Run(parts or PARTS, chosen, list(names), [_PAIRS[pair] for pair in pairs], rounds, seconds, cache, out)
+    run = Run(
+        parts or PARTS, chosen, list(names), [_PAIRS[pair] for pair in pairs], rounds, seconds, cache, out, groups
+    )
     processes.allow_many_sockets()
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, Upstream(Path(folder, "upstream")) as upstream:
@@ -77,7 +84,9 @@ def _sections(run: Run, folder: Path, upstream: Upstream) -> Iterator[str]:
         yield _with_peers(run, folder, upstream)
     if "streams" in run.parts:
         yield capacity.of_one_worker(folder, upstream)
-    if set(run.parts) <= {"peers", "streams"}:
+    if "isolation" in run.parts:
+        yield isolation.of_one_worker(folder, upstream, run.groups)
+    if set(run.parts) <= {"peers", "streams", "isolation"}:
         return
     with Gateway(folder / "alone", upstream.url) as gateway:
         workloads.start(gateway)

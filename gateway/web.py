@@ -16,7 +16,7 @@ from gateway.api import account, admin, discovery, health, payment_callbacks, pr
 from gateway.base import logs, tasks
 from gateway.billing import payments
 from gateway.endpoints import ENDPOINTS
-from gateway.relay import settlement
+from gateway.relay import refusals, settlement
 from gateway.routing.catalog import refresh
 from gateway.services import first_start
 from gateway.settings import CALLBACK, METRICS, PROXY, Settings
@@ -63,6 +63,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(settlement.renew_and_expire, chosen.hold_seconds / 3)
     tasks.repeat(settlement.retry_settlements, 1)
+    tasks.repeat(refusals.save_counts, refusals.SAVE_SECONDS)
     tasks.repeat(payments.poll, 5)
     tasks.repeat(alerts.check, 5)
     tasks.repeat(refresh.refresh_if_stale, 600)

@@ -4,6 +4,8 @@ import hashlib
 import hmac
 import secrets
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -18,7 +20,7 @@ PREFIX = "sk-gw-"
 ADMIN_TOKEN_OPTION = "admin_token"
 _LOOKUP = """
     SELECT api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id, unlimited,
-        config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits
+        config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits{more}
     FROM api_keys JOIN users ON users.id = user_id LEFT JOIN user_groups ON user_groups.id = group_id
     CROSS JOIN versions WHERE digest = ? AND NOT revoked"""
 
@@ -42,17 +44,23 @@ def digest(key: str) -> str:
 
 def authenticate(presented: list[str]) -> Caller:
     """The caller that a request's keys identify. Each is tried, since some clients send a stale one too."""
-    refusal = None
+    return authenticate_and_read(presented, ())[0]
+
+
+def authenticate_and_read(presented: list[str], columns: Sequence[str]) -> tuple[Caller, list[Any]]:
+    """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`."""
+    refusal, query = None, _LOOKUP.replace("{more}", ", ".join(("", *columns)))
     for key in presented:
         for key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
-            _LOOKUP, (digest(key),)
+            query, (digest(key),)
         ):
             if problem := _lapsed(key_on, key_ends):
                 refusal = refusal or GatewayError(401, f"This API key {problem}.")
             elif problem := _lapsed(user_on, user_ends):
                 refusal = refusal or GatewayError(403, f"This account {problem}.")
             else:
-                return Caller(key_id, user_id, bool(unlimited), *rest)
+                own = len(rest) - len(columns)
+                return Caller(key_id, user_id, bool(unlimited), *rest[:own]), rest[own:]
     if refusal:
         raise refusal
     if presented:

@@ -100,7 +100,8 @@ def check() -> None:
     """Send any new alerts. Each worker runs this on a timer; while nothing changes it is one read."""
     for stored, *marks in store.rows(_TIMER_AND_MARKS):
         timer, now = msgspec.json.decode(stored, type=Timer), time.time()
-        if now < timer.not_before or (marks == timer.marks and now < timer.not_after):
+        clock_went_back = timer.not_before > now + max(LEASE_SECONDS, MAX_GAP_SECONDS) + tasks.CLOCK_SKEW
+        if not clock_went_back and (now < timer.not_before or (marks == timer.marks and now < timer.not_after)):
             return
         lease = _text(Timer(now + LEASE_SECONDS))
         if not _move_timer(stored, lease):

@@ -9,13 +9,14 @@ from typing import Any
 
 from flask import request
 
-from gateway.api import request_parsing
+from gateway.api import bodies
+from gateway.api.body_budget import Reservation
 from gateway.base import parsing
 from gateway.base.errors import InputError
 from gateway.billing import limits as limiting
 from gateway.billing import money
 from gateway.protocol import fields, translate, wire
-from gateway.protocol.errors import invalid
+from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.wire import Json
 
 Reader = Callable[[Json, str], Any]
@@ -23,9 +24,13 @@ MAX_BODY_BYTES = 2**20
 
 
 def body(readers: Mapping[str, Reader], *required: str) -> Json:
-    raw = request_parsing.body(request)
-    if len(raw) > MAX_BODY_BYTES:
-        raise invalid("body", "must be at most 1 MB")
+    reservation = Reservation(0)  # scripts share one account's part of the budget
+    try:
+        raw = bodies.read(request, reservation, MAX_BODY_BYTES)
+    except GatewayError as error:
+        raise invalid("body", "must be at most 1 MB") if error.status == 413 else error from None
+    finally:
+        reservation.release()
     given = translate.load(raw) if raw.strip() else {}
     for name in required:
         if given.get(name) is None:

@@ -4,16 +4,15 @@ import logging
 from collections.abc import Callable
 
 from flask import Blueprint, Response, request
-from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
+from werkzeug.exceptions import HTTPException
 
 from gateway import store
-from gateway.base import tasks
+from gateway.base import inbound
 from gateway.base.errors import InputError
 from gateway.billing.payments import epay, processors, stripe_checkout
 from gateway.billing.payments.orders import NoticeError
 
 MAX_EPAY_BYTES, MAX_STRIPE_BYTES = 16 * 1024, 256 * 1024
-_UPLOAD_SECONDS = 10
 _RETRYABLE = (InputError, *store.DB_ERRORS)
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ routes = Blueprint("pay", __name__, url_prefix="/pay")
 @routes.route("/epay/notify", methods=["GET", "POST"])
 def epay_notify() -> Response:
     def receive() -> None:
-        _body(MAX_EPAY_BYTES)
+        inbound.read_form(request, MAX_EPAY_BYTES)
         epay.receive(list((request.form or request.args).items(multi=True)))
 
     return _answer(receive)
@@ -32,7 +31,9 @@ def epay_notify() -> Response:
 @routes.route("/stripe/webhook", methods=["GET", "POST"])
 def stripe_webhook() -> Response:
     return _answer(
-        lambda: stripe_checkout.receive(_body(MAX_STRIPE_BYTES), request.headers.get("Stripe-Signature", ""))
+        lambda: stripe_checkout.receive(
+            inbound.read_form(request, MAX_STRIPE_BYTES), request.headers.get("Stripe-Signature", "")
+        )
     )
 
 
@@ -50,20 +51,6 @@ def _answer(receive: Callable[[], None]) -> Response:
         log.warning("A payment notice must come again: %s", error)
         return _text("fail", 503)
     return _text("success", 200)
-
-
-def _body(most: int) -> bytes:
-    request.max_content_length = most + 1  # Flask cuts a chunked body at its limit without a word
-    try:
-        with tasks.deadline(_UPLOAD_SECONDS):
-            data = request.get_data()
-    except HTTPException:
-        raise
-    except Exception:  # each server has its own errors for broken chunks
-        raise NoticeError("it did not arrive whole") from None
-    if len(data) > most:
-        raise RequestEntityTooLarge
-    return data
 
 
 def _text(body: str, status: int) -> Response:

@@ -2,40 +2,55 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from flask import Blueprint, Request, Response, request
 
+from gateway.accounts import keys
 from gateway.accounts.keys import Caller
-from gateway.api import replies, request_parsing
+from gateway.api import bodies, replies, request_parsing
+from gateway.api.body_budget import Reservation
+from gateway.base import fairness
 from gateway.endpoints import ENDPOINTS
 from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
 from gateway.endpoints.generation import COUNTING_ENDPOINTS
 from gateway.protocol.errors import GatewayError
-from gateway.relay import settlement, token_counting
+from gateway.relay import early_refusal, refusals, token_counting
 from gateway.relay.client import Client
 from gateway.relay.exchange import Exchange
 from gateway.relay.request_record import RequestRecord
 
 REQUEST_ID = "gateway.request_id"  # where the application leaves it in the WSGI environment
+_FREE_COUNT_BYTES = 4 * 2**20  # up to this size, even a key with no credit may count tokens
 routes = Blueprint("proxy", __name__)
 
 
 def serve(endpoint: Endpoint, **in_path: str) -> Response:
     environ = request.environ
     http = environ["werkzeug.request"]  # the request itself; each use of Flask's proxy costs four calls
-    record = RequestRecord(environ[REQUEST_ID], request_parsing.caller(http), endpoint.format)
+    # A small body is cheap to parse, and its refusal can then name the model and the price.
+    caller, figures = _authenticate(http, fairness.SMALL_BYTES)
+    record, reservation = RequestRecord(environ[REQUEST_ID], caller, endpoint.format), Reservation(caller.user_id)
     try:
-        parsed = _parse(endpoint, http, record.caller, in_path)
-    except GatewayError as error:
-        settlement.now_or_later(record.entry("refused", error))
+        parsed = _parse(endpoint, http, caller, figures, reservation, in_path)
+        client = Client(http.headers, environ.get("gunicorn.socket"), reservation.release)
+        exchange = Exchange(parsed, record, client)
+    except BaseException as error:
+        reservation.release()
+        if isinstance(error, GatewayError):
+            refusals.record(record.entry("refused", error))
         raise
-    return replies.of_exchange(Exchange(parsed, record, Client(http.headers, environ.get("gunicorn.socket"))), record)
+    return replies.of_exchange(exchange, record)
 
 
 def count_tokens(endpoint: Endpoint, **in_path: str) -> Response:
-    caller = request_parsing.caller(request)
-    parsed = _parse(endpoint, request, caller, in_path)
-    answer = token_counting.count(caller, parsed, endpoint.format, request.headers)  # type: ignore[arg-type]
+    caller, figures = _authenticate(request, _FREE_COUNT_BYTES)
+    reservation = Reservation(caller.user_id)
+    try:
+        parsed = _parse(endpoint, request, caller, figures, reservation, in_path)
+        answer = token_counting.count(caller, parsed, endpoint.format, request.headers)  # type: ignore[arg-type]
+    finally:
+        reservation.release()
     return Response(answer, content_type="application/json")
 
 
@@ -52,10 +67,26 @@ def unknown_method(name: str) -> Response:
     raise GatewayError(404, "The method must be generateContent, streamGenerateContent or countTokens.")
 
 
-def _parse(endpoint: Endpoint, http: Request, caller: Caller, in_path: dict[str, str]) -> ProxyRequest:
+def _authenticate(http: Request, small: int) -> tuple[Caller, list[Any]]:
+    """The caller and, if the body may be larger than `small`, the figures for an early refusal."""
+    columns = early_refusal.COLUMNS if bodies.expected_size(http) > small else ()
+    return keys.authenticate_and_read(request_parsing.presented_keys(http), columns)
+
+
+def _parse(
+    endpoint: Endpoint,
+    http: Request,
+    caller: Caller,
+    figures: list[Any],
+    reservation: Reservation,
+    in_path: dict[str, str],
+) -> ProxyRequest:
+    if figures:
+        early_refusal.check(caller, figures)
     arguments = http.args.to_dict() | in_path if http.query_string else in_path
-    content_type = http.environ.get("CONTENT_TYPE", "")
-    return endpoint.parse(ClientRequest(caller.user_id, request_parsing.body(http), content_type, arguments))
+    body = bodies.read(http, reservation)
+    given = ClientRequest(caller.user_id, body, http.environ.get("CONTENT_TYPE", ""), arguments)
+    return fairness.compute(len(body), partial(endpoint.parse, given))
 
 
 def _add_routes(endpoints: tuple[Endpoint, ...], view: Callable[..., Response]) -> None:

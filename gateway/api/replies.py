@@ -11,7 +11,9 @@ from werkzeug.wsgi import ClosingIterator
 
 from gateway import store
 from gateway.api import request_parsing
+from gateway.base import fairness
 from gateway.base.errors import InputError, NotFoundError
+from gateway.base.tracebacks import drop_frames
 from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.translate import CODECS
@@ -32,6 +34,7 @@ def json(value: Any, status: int = 200) -> Response:
 
 def error(problem: Exception) -> Response:
     told = as_gateway_error(problem)
+    drop_frames(problem)
     response = json(CODECS[request_parsing.format_of(request)].error_body(told), told.status)
     if told.retry_after:
         response.headers["Retry-After"] = str(told.retry_after)
@@ -99,7 +102,7 @@ def _writes(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]
         if len(data) <= _WRITE_BYTES:
             yield data
         else:
-            yield from (data[start : start + _WRITE_BYTES] for start in range(0, len(data), _WRITE_BYTES))
+            yield from fairness.with_pauses(data[at : at + _WRITE_BYTES] for at in range(0, len(data), _WRITE_BYTES))
         data = next(rest, None)
 
 

@@ -14,6 +14,7 @@ import gevent.lock
 import gevent.monkey
 
 T = TypeVar("T")
+CLOCK_SKEW = 5  # seconds between machines. A stored time that is further ahead shows that the clock was set back.
 log = logging.getLogger(__name__)
 _native_ident = gevent.monkey.get_original("_thread", "get_ident")
 _LOOP_THREAD = _native_ident()

@@ -4,17 +4,20 @@ The window slides. Traffic is kept by the second, so a check reads at most 61 ro
 """
 
 import time
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from gateway import store
+from gateway.base import tasks
 from gateway.base.messages import Message, term
 from gateway.billing.limits import Scope
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import Usage
 
 MINUTE = 60
-_RECENT = "SELECT until, requests, tokens FROM rates WHERE owner = ? AND until > ? ORDER BY second DESC"
+_IN_WINDOW = "until > ? AND until <= ?"
+_RECENT = f"SELECT until, requests, tokens FROM rates WHERE owner = ? AND {_IN_WINDOW} ORDER BY second DESC"
 _ADD = """INSERT INTO rates (owner, second, until, requests, tokens) VALUES (?, ?, ?, ?, ?)
           ON CONFLICT (owner, second) DO UPDATE SET until = excluded.until,
           requests = rates.requests + excluded.requests, tokens = rates.tokens + excluded.tokens"""
@@ -31,13 +34,18 @@ class Taken(Struct, frozen=True):
 def take(scopes: tuple[Scope, ...], tokens: int, now: float) -> Taken | None:
     """Count a request and its estimated prompt. Raises GatewayError if a limit has no room for them."""
     rated = [scope for scope in scopes if scope.limits.requests_per_minute or scope.limits.tokens_per_minute]
-    if refusals := [refusal for scope in rated for refusal in _refusals(scope, tokens, now)]:
-        raise max(refusals, key=lambda refusal: refusal.retry_after or 0)
+    check(rated, tokens, now)
     for scope in rated:
-        store.execute("DELETE FROM rates WHERE owner = ? AND until <= ?", (_row_name(scope), now))
+        store.execute(f"DELETE FROM rates WHERE owner = ? AND NOT ({_IN_WINDOW})", (_row_name(scope), *_window(now)))
         store.execute(_ADD, (_row_name(scope), int(now), now + MINUTE, 1, tokens))
     owners = tuple(_row_name(scope) for scope in rated if scope.limits.tokens_per_minute)
     return Taken(owners, int(now), tokens) if owners else None
+
+
+def check(scopes: Iterable[Scope], tokens: int, now: float) -> None:
+    """Raise GatewayError if a limit has no room for one more request with this prompt. It only reads."""
+    if refusals := [refusal for scope in scopes for refusal in _refusals(scope, tokens, now)]:
+        raise max(refusals, key=lambda refusal: refusal.retry_after or 0)
 
 
 def correct(taken: Taken, usage: Usage) -> None:
@@ -55,6 +63,10 @@ def correct(taken: Taken, usage: Usage) -> None:
 def owner_of(scope: Scope) -> Message:
     """What a message calls the holder of a limit."""
     return term("key") if scope.kind == "key" else term("account")
+
+
+def _window(now: float) -> tuple[float, float]:
+    return now, now + MINUTE + tasks.CLOCK_SKEW
 
 
 def _row_name(scope: Scope) -> str:
@@ -76,7 +88,7 @@ def _refusals(scope: Scope, tokens: int, now: float) -> list[GatewayError]:
             ),
             code="request_too_large",
         )
-    recent = store.rows(_RECENT, (_row_name(scope), now))
+    recent = store.rows(_RECENT, (_row_name(scope), *_window(now)))
     for column, what, most, total in (
         (1, term("requests"), limits.requests_per_minute, 1),
         (2, term("tokens"), limits.tokens_per_minute, tokens),

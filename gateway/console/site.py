@@ -12,11 +12,13 @@ from werkzeug.exceptions import Forbidden, HTTPException
 
 from gateway import store
 from gateway.accounts import login
+from gateway.base import inbound
 from gateway.base.errors import InputError, NotFoundError
 from gateway.console import PREFIX, access, admin, credit, display, keys, language, log, pages, portal
 from gateway.settings import Settings
 from gateway.store import vault
 
+MAX_FORM_BYTES, MAX_ANONYMOUS_FORM_BYTES = 500_000, 16 * 1024
 _HEADERS = {
     # Pico draws its icons with data: URLs.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -48,7 +50,6 @@ def create(settings: Settings) -> Flask:
         SESSION_REFRESH_EACH_REQUEST=False,
         PERMANENT_SESSION_LIFETIME=timedelta(days=login.LOGIN_DAYS),
         SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365),  # a file's URL changes with its content
-        MAX_CONTENT_LENGTH=500_000,
         WTF_CSRF_TIME_LIMIT=None,
         WTF_CSRF_SSL_STRICT=False,  # it needs a Referer, and a Host that no proxy has changed
         WTF_CSRF_HEADERS=[],
@@ -57,6 +58,7 @@ def create(settings: Settings) -> Flask:
     site.url_map.merge_slashes = site.url_map.strict_slashes = False
     site.url_map.converters["id"] = pages.RowId
     site.before_request(_check_access)
+    site.before_request(_read_form)
     CSRFProtect(site)
     language.install(site)
     display.install(site)
@@ -86,6 +88,11 @@ def _check_access() -> Any:
             raise Forbidden
         g.operating = True
     return None
+
+
+def _read_form() -> None:
+    if request.method not in ("GET", "HEAD"):
+        inbound.read_form(request, MAX_FORM_BYTES if g.user else MAX_ANONYMOUS_FORM_BYTES)
 
 
 def _add_headers(response: Response) -> Response:

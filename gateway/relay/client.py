@@ -1,7 +1,7 @@
 """The client's connection, watched so that a request learns at once when its client leaves."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gevent
@@ -14,8 +14,14 @@ _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "x-session-id")
 class Client:
     """One request's client. Unwatched, a departure shows only when a write fails, which in a silence is too late."""
 
-    def __init__(self, headers: Mapping[str, str], connection: socket.socket | None) -> None:
+    def __init__(
+        self,
+        headers: Mapping[str, str],
+        connection: socket.socket | None,
+        release_body: Callable[[], None] = lambda: None,
+    ) -> None:
         self.headers = headers
+        self.release_body = release_body  # gives back the memory that was reserved for the request's body
         self.gone = False
         self.wake = tasks.event()  # set when the client leaves, and when an upstream has sent more
         self._connection = connection
@@ -31,6 +37,7 @@ class Client:
             self._watcher.start(self._readable, self._connection)
 
     def close(self) -> None:
+        self.release_body()
         watcher, self._watcher = self._watcher, None
         if watcher is not None:
             watcher.stop()

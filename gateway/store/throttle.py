@@ -2,6 +2,7 @@
 
 import time
 
+from gateway.base import tasks
 from gateway.store.connections import execute, rows
 from gateway.store.writer import write
 
@@ -15,6 +16,8 @@ def take(name: str, most: int, seconds: float) -> float:
     def job() -> float:
         now = time.time()
         execute("DELETE FROM throttles WHERE until <= ?", (now,))
+        # A window that ends too far ahead was opened before the clock was set back.
+        execute("DELETE FROM throttles WHERE name = ? AND until > ?", (name, now + seconds + tasks.CLOCK_SKEW))
         count, until = rows(_COUNT, (name, now + seconds))[0]
         return until - now if count > most else 0
 

@@ -7,13 +7,14 @@ from threading import Event
 
 from requests import Response
 
-from gateway.base import tasks
+from gateway.base import fairness, tasks
 from gateway.base.messages import Message
+from gateway.base.tracebacks import drop_frames
 from gateway.protocol.failures import UpstreamError
 from gateway.upstreams import transport
 
 # The bound passes a slow client's pace back to the upstream, and makes a burst yield to other streams.
-_MAX_WAITING = 128
+_MAX_WAITING_BYTES = 32 * 1024
 _DRAIN_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -23,16 +24,20 @@ class UpstreamStream:
     def __init__(self, send: Callable[[], Response], wake: Event) -> None:
         self.accepted = False  # the upstream has answered with a success status
         self.ended = False
+        self.received = 0  # bytes
         self.error: UpstreamError | None = None
         self._waiting: deque[bytes] = deque()
+        self._taken = 0
+        self._send: Callable[[], Response] | None = send
         self._wake = wake
         self._room = tasks.event()
         self._closed = False
-        self._interrupt = tasks.spawn(lambda: self._read(send))
+        self._interrupt = tasks.spawn(self._read)
 
     def take(self) -> bytes:
         """The bytes that have arrived since the last call. If `ended` was set before it, they are the last."""
         data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
+        self._taken += len(data)
         self._room.set()
         return data
 
@@ -47,20 +52,31 @@ class UpstreamStream:
         if not self.ended:
             tasks.later(_DRAIN_SECONDS, self.close)
 
-    def _read(self, send: Callable[[], Response]) -> None:
+    def _call(self) -> Response:
+        """Send the request, and let go of its body, which would otherwise be kept for as long as the reply lasts."""
+        send, self._send = self._send, None
+        assert send
+        response = send()
+        if response.request is not None:
+            response.request.body = None
+        return response
+
+    def _read(self) -> None:
         try:
-            with send() as response:
+            with self._call() as response:
                 self.accepted = True
                 for chunk in transport.chunks(response):
                     self._waiting.append(chunk)
+                    self.received += len(chunk)
                     self._wake.set()
-                    while len(self._waiting) >= _MAX_WAITING and not self._closed:
+                    while self.received - self._taken >= _MAX_WAITING_BYTES and not self._closed:
                         self._room.wait()
                         self._room.clear()
+                        fairness.pause()
                     if self._closed:
                         return
         except UpstreamError as error:
-            self.error = error
+            self.error = drop_frames(error)
         except Exception as error:
             log.error("An upstream call failed unexpectedly: %s", type(error).__name__)
             self.error = UpstreamError("server", Message("the call failed", code="call_failed"))

@@ -112,11 +112,16 @@ def reset(data_dir: Path) -> None:
     shutil.rmtree(_folder(data_dir), ignore_errors=True)
 
 
-def request_ended(entry: Entry, charge: Charge | None) -> None:
-    """Called once for each request. The error's text stays out, since a vendor may quote the prompt in it."""
+def count_request(entry: Entry, charge: Charge | None) -> None:
+    """Add a request to the metrics, with no line in the server's log."""
     if _metrics:
         with _harmless():
             _metrics.count(entry, charge)
+
+
+def request_ended(entry: Entry, charge: Charge | None) -> None:
+    """Called once for each request. The error's text stays out, since a vendor may quote the prompt in it."""
+    count_request(entry, charge)
     logs.event(
         {
             "message": "request",

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
-from gateway.endpoints.generation import compaction
+from gateway.endpoints.generation import compaction, size_limits
 from gateway.endpoints.generation.request import Generation
 from gateway.endpoints.generation.token_count import TokenCount
-from gateway.protocol import translate
 from gateway.protocol.errors import invalid
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from gateway.protocol.wire import Json
@@ -21,24 +20,24 @@ def sample(upstream_format: str) -> ProxyRequest:
 
 
 def _parse(wire_format: str, request: ClientRequest) -> ProxyRequest:
-    load = partial(translate.load, request.body)
+    load = partial(size_limits.load, request.body)
     return Generation(wire_format, request.user_id, load(), load)
 
 
 def _parse_gemini(request: ClientRequest, *, stream: bool) -> ProxyRequest:
     def load() -> Json:
-        return translate.load(request.body) | {"model": _model_in_url(request), "stream": stream}
+        return size_limits.load(request.body) | {"model": _model_in_url(request), "stream": stream}
 
     as_array = stream and request.arguments.get("alt", "").strip().lower() != "sse"
     return Generation(GEMINI, request.user_id, load(), load, as_array=as_array)
 
 
 def _count_messages(request: ClientRequest) -> TokenCount:
-    return TokenCount(ANTHROPIC, request.user_id, translate.load(request.body), "input_tokens")
+    return TokenCount(ANTHROPIC, request.user_id, size_limits.load(request.body), "input_tokens")
 
 
 def _count_responses(request: ClientRequest) -> TokenCount:
-    body = compaction.expand(translate.load(request.body), request.user_id)
+    body = compaction.expand(size_limits.load(request.body), request.user_id)
     return TokenCount(RESPONSES, request.user_id, body, "input_tokens", answer={"object": "response.input_tokens"})
 
 
@@ -47,10 +46,11 @@ def _count_gemini(request: ClientRequest) -> TokenCount:
         whole = {"model": f"models/{model.removeprefix('models/')}", **counted}
         return counted if counted.keys() == {"contents"} else {"generateContentRequest": whole}
 
-    body = translate.load(request.body)
+    body = size_limits.load(request.body)
     inner = body.get("generateContentRequest") or body.get("generate_content_request") or body
     if not isinstance(inner, dict):
         raise invalid("generateContentRequest", "must be an object")
+    size_limits.check(inner)
     body = inner | {"model": _model_in_url(request), "stream": False}
     return TokenCount(GEMINI, request.user_id, body, "totalTokens", wrap=wrap)
 

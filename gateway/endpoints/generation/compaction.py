@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gateway.endpoints.base import ClientRequest
+from gateway.endpoints.generation import size_limits
 from gateway.endpoints.generation.request import Generation
 from gateway.protocol import fit, translate, wire
 from gateway.protocol.codec import Memory, Writer
@@ -35,7 +36,7 @@ def parse(request: ClientRequest, *, compact_route: bool = False) -> Generation:
     """Any Responses request: earlier compactions are expanded, and a new one is made if it asks for that."""
 
     def load() -> Json:
-        return expand(translate.load(request.body), request.user_id)
+        return expand(size_limits.load(request.body), request.user_id)
 
     body = load()
     if compact_route or any(_type_of(item) == _TRIGGER for item in _items(body)):

@@ -1,0 +1,107 @@
+"""Refusing a caller who could not be served whatever the request says, before a large body is read.
+
+The key's lookup brings along the figures that tell when to look closer, so a caller in good standing costs no query.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gateway.accounts.keys import Caller
+from gateway.base import tasks
+from gateway.billing import holds, limits, money, rate_limits
+from gateway.billing.limits import Budget, Scope
+from gateway.billing.pricing import prices
+from gateway.billing.pricing.prices import Prices
+from gateway.protocol.errors import GatewayError
+from gateway.relay import admission
+from gateway.routing import table, wildcards
+from gateway.routing.table import RoutingTable
+from models import PrefixRule
+
+_LOW = money.NANO // 100  # with a cent, one token of any model can be paid for
+
+
+class _Use(NamedTuple):
+    """What an account or a key has used. Any of these may be from a period that is over."""
+
+    daily_spend: int
+    monthly_spend: int
+    total_spend: int
+    requests: int | None
+    tokens: int | None
+
+
+def _use_columns(owners: str, kind: str) -> Iterator[str]:
+    yield from (f"{owners}.spent_{period}" for period in ("day", "month", "total"))
+    for column in ("requests", "tokens"):
+        recent = f"SELECT SUM({column}) FROM rates WHERE owner = '{kind}:' || {owners}.id"
+        yield f"CASE WHEN {owners}.limits IS NOT NULL THEN ({recent}) END"
+
+
+COLUMNS = ("users.balance", *_use_columns("users", "account"), *_use_columns("api_keys", "key"))
+
+
+def check(caller: Caller, figures: Sequence[Any]) -> None:
+    """Raise the refusal that admission would. `figures` are the values of COLUMNS."""
+    balance, *used = figures
+    use = {"account": _Use(*used[: len(used) // 2]), "key": _Use(*used[len(used) // 2 :])}
+    scopes, now = admission.scopes_of(caller), time.time()
+    budgets = [] if caller.unlimited or balance >= _LOW else [Budget(balance, 0)]
+    for scope in scopes:
+        if _nearly_spent(scope, use[scope.kind]):
+            budgets += limits.budgets(scope, 0, now)
+    if budgets:
+        _check_credit(caller, scopes, budgets)
+    rate_limits.check([scope for scope in scopes if _at_rate_limit(scope, use[scope.kind])], 1, now)
+
+
+def _nearly_spent(scope: Scope, use: _Use) -> bool:
+    caps = ((getattr(scope.limits, name), getattr(use, name)) for name in limits.SPENDS)
+    return any(cap is not None and cap - spent < _LOW for cap, spent in caps)
+
+
+def _at_rate_limit(scope: Scope, use: _Use) -> bool:
+    rates = (scope.limits.requests_per_minute, use.requests), (scope.limits.tokens_per_minute, use.tokens)
+    return any(most and (count or 0) >= most for most, count in rates)
+
+
+def _check_credit(caller: Caller, scopes: tuple[Scope, ...], budgets: list[Budget]) -> None:
+    """Try the smallest request to the cheapest model that the caller may use."""
+    offers = _offers(table.current(caller.config_version), caller.unlimited)
+    # A pattern stands for names that the limits may allow.
+    cheapest = next((offer for name, offer in offers if "*" in name or limits.allows(scopes, name)), None)
+    if cheapest is not None:
+        smallest = holds.HoldRequest(
+            request_id="",
+            user_id=caller.user_id,
+            key_id=caller.key_id,
+            unlimited=caller.unlimited,
+            model="",
+            prompt=1,
+            asked=1,
+            choices=1,
+            prices=prices.multiply(cheapest, caller.multiplier),
+        )
+        holds.affordable_limit(smallest, budgets)
+
+
+@lru_cache(maxsize=2)
+def _offers(routing: RoutingTable, unlimited: bool) -> list[tuple[str, Prices]]:
+    """Each name that can be served, with its prices, cheapest first. Unlimited accounts may use unpriced models."""
+    found = tasks.offload(lambda: list(_all_prices(routing)))
+    offers = [(name, offer or prices.FREE) for name, offer in found if offer or unlimited]
+    return sorted(offers, key=lambda offer: offer[1].input + offer[1].output)
+
+
+def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, Prices | None]]:
+    """Those of every model, and of every name in the catalog that a pattern or a prefix rule may lead to."""
+    patterns = [name for name in routing.mappings if "*" in name] + [f"{rule.prefix}*" for rule in PrefixRule.select()]
+    listed = {name for host in routing.upstreams.values() for name in (*host.listings, *host.short_names)}
+    matched = [name for name in listed if any(wildcards.matches(pattern, name) for pattern in patterns)]
+    for name in (*routing.mappings, *patterns, *matched):
+        with suppress(GatewayError):
+            route = routing.route(name, routing.kind_of(name))
+            yield from ((route.name, target.prices) for target in route.targets if target.upstream.active)

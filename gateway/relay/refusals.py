@@ -1,0 +1,50 @@
+"""Recording refused requests, with a bound on the writes that a flood of them can cause.
+
+A key's first refusals in each minute are logged like any request. The rest are only counted, and reach the totals in
+one write every few seconds.
+"""
+
+from collections import Counter
+
+from gateway import store
+from gateway.base.quota import MinuteQuota
+from gateway.relay import settlement
+from gateway.store import local
+from gateway.usage import monitoring, rollups
+from gateway.usage.request_log import Entry
+
+LOGGED = 30  # a minute, for each key in each worker
+SAVE_SECONDS = 5
+
+
+class _Logged(MinuteQuota):
+    """The refusals of each key that this worker has seen lately."""
+
+
+class _Unsaved(Counter[tuple[int, int, int]]):
+    """Refusals that are not in the totals yet, by account, key and hour."""
+
+
+def record(entry: Entry) -> None:
+    """End a request that was refused before it had a hold."""
+    if local.instance(_Logged).take(entry.key_id, LOGGED):
+        settlement.now_or_later(entry)
+    else:
+        local.instance(_Unsaved)[entry.user_id, entry.key_id, int(entry.created_at) // rollups.HOUR] += 1
+        monitoring.count_request(entry, None)
+
+
+def save_counts() -> None:
+    """For a worker's timer."""
+    unsaved = local.instance(_Unsaved)
+    counts = Counter(unsaved)
+
+    def job() -> None:
+        for (user_id, key_id, hour), count in counts.items():
+            if store.rows("SELECT 1 FROM users WHERE id = ?", (user_id,)):
+                sums = [count if name in ("requests", "refused") else 0 for name in rollups.SUMS]
+                rollups.add(user_id, key_id, "", hour * rollups.HOUR, sums)
+
+    if counts:
+        store.write(job, durable=False)
+        unsaved -= counts
