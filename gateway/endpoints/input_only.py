@@ -1,5 +1,6 @@
 """What embeddings and rerank share: JSON that is passed through, and a charge for the input alone."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -7,10 +8,11 @@ import msgspec
 from msgspec import Raw
 
 from gateway.endpoints.base import Built, Measured, ProxyRequest, ReplyReader, ReplyWriter
-from gateway.protocol import failures, fields, patching, usage, wire
+from gateway.protocol import failures, fields, paid_features, patching, stored_objects, usage, vendor_cost, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
+from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import Usage
 from gateway.protocol.usage import Estimate
 from gateway.protocol.wire import Json
@@ -21,14 +23,18 @@ _RESULTS = ("data", "results")
 
 class InputOnlyRequest(ProxyRequest):
     def __init__(self, kind: str, operation: str, body: Json, model: str, tokens: int) -> None:
+        stored_objects.refuse_in_inputs(body)
         self.kind, self.model, self.estimate = kind, model, Estimate(max(tokens, 1), 0)
         self._operation, self._body = operation, body
 
     def build(self, to: Destination, request_id: str) -> Built:
-        body = dict(self._body)
+        # Options are removed in place, at any depth, and the next target may allow them.
+        body = {name: deepcopy(value) if type(value) is dict else value for name, value in self._body.items()}
         dropped: Dropped = {}
         patching.common(body, to, dropped)
-        return Built(self._operation, body, partial(_Reader, self.estimate), dropped, passthrough=True)
+        screened = paid_features.screen_options(body, to, dropped)
+        reader = partial(_Reader, self.estimate, ToolCalls(screened.sent))
+        return Built(self._operation, body, reader, dropped, passthrough=True)
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         return _Writer(self.model)
@@ -54,9 +60,10 @@ def tokens_in(value: Any) -> int:
 
 
 class _Reader(ReplyReader):
-    def __init__(self, estimate: Estimate, framing: Framing) -> None:
+    def __init__(self, estimate: Estimate, options: ToolCalls, framing: Framing) -> None:
         self.body: Json = {}
-        self._estimate, self._framing = estimate, framing
+        self._estimate, self._options, self._framing = estimate, options, framing
+        self._cost: int | None = None
         self._tokens: Any = None
 
     def feed(self, data: bytes) -> None:
@@ -70,7 +77,7 @@ class _Reader(ReplyReader):
 
     def measure(self) -> Measured:
         used, estimated = usage.settle_counts(usage.report(self._tokens, 0), self._estimate, (), self.has_answer)
-        return Measured(used, used, estimated)
+        return Measured(used, self._options.added_to(used, {}, final=True), estimated, vendor_cost=self._cost)
 
     def _read(self, document: bytes) -> None:
         # The vectors stay unparsed: as Python floats, a large batch would take gigabytes.
@@ -79,11 +86,15 @@ class _Reader(ReplyReader):
         rest = {name: wire.loads(bytes(raw)) for name, raw in parts.items() if name not in _RESULTS}
         if rest.get("error") or not any(memoryview(raw)[:1] == b"[" for raw in results.values()):
             raise failures.error_in(rest)
+        self._cost = vendor_cost.take(rest)
         meta = rest["meta"] if isinstance(rest.get("meta"), dict) else {}
         counts = rest.get("usage") or rest.get("tokens") or meta.get("tokens") or meta.get("billed_units")
         if isinstance(counts, dict):
             self._tokens = next(filter(None, map(counts.get, ("prompt_tokens", "input_tokens", "total_tokens"))), None)
-        self.body, self.has_answer = parts | rest, True
+        self.body, self.has_answer = (
+            {name: (results | rest)[name] for name in parts if name in results or name in rest},
+            True,
+        )
 
 
 class _Writer(ReplyWriter[_Reader]):

@@ -6,16 +6,31 @@ given default flags in `profiles.FORMAT_DEFAULTS`.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gateway.protocol import destination, failures, wire
+from gateway.protocol import destination, failures, vendor_cost, wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Block, Call, Citation, Event, Finish, ModelCard, ReasoningState, Reply, Request, Stop
+from gateway.protocol.tool_calls import ToolCalls
+from gateway.protocol.types import (
+    Block,
+    Call,
+    Citation,
+    Event,
+    Finish,
+    Media,
+    ModelCard,
+    ReasoningState,
+    Reply,
+    Request,
+    Stop,
+    Text,
+)
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -41,6 +56,10 @@ class Reader(ABC):
         self.stop: Stop | None = None  # set when the upstream has said why it stopped
         self.detail: str | None = None
         self.ended = False  # set by the format's last frame
+        self.tool_calls = ToolCalls()  # of the tools that the vendor runs
+        self.client_media: tuple[str, ...] = ()  # the kinds of media for which the client's format has a place
+        self._lost_media = ""  # a kind that came, and for which it has none
+        self._cost: int | None = None
 
     def parse(self, document: bytes) -> Any:
         """Parse an unstreamed reply."""
@@ -74,6 +93,35 @@ class Reader(ABC):
         if any(body.get(name) for name in ("error", "message", "msg", "detail", "base_resp")):
             raise failures.error_in(body)
         raise failures.UpstreamError("server", "its reply holds no answer")
+
+    def require_answer(self) -> None:
+        """Raise a 400 if all that the model made is media that a translation cannot deliver."""
+        answer = (block for block in self.blocks.done if isinstance(block, Text | Call | Media))
+        if self._lost_media and not any(type(block) is not Text or block.text.strip() for block in answer):
+            raise GatewayError(
+                400,
+                f"The model answered only with {self._lost_media} content, which this API format cannot carry. "
+                "Call it in its own format.",
+                code="unsupported_output",
+            )
+
+    def add_media(self, media: Media, name: str) -> None:
+        """Add media that the model made. `name` is the upstream's word for it, which is reported if it is left out."""
+        if media.data and media.kind in self.client_media:
+            self.blocks.add(media)
+        else:
+            self._lost_media = media.kind
+            self.blocks.skip(name)
+
+    def take_cost(self, holder: Json) -> None:
+        """Keep the vendor's own charge from an object of the reply, and remove it from what a passthrough forwards."""
+        if not vendor_cost.PLACES.isdisjoint(holder) and (cost := vendor_cost.take(holder)) is not None:
+            self._cost = max(cost, self._cost or 0)  # streams give running totals
+
+    def with_extras(self, reported: Reported, running: Iterable[Any] = ()) -> Reported:
+        """Add the tool calls and the vendor's charge to the token counts. `running` names calls that have not ended."""
+        used = self.tool_calls.added_to(reported.usage, self.counts, final=self.stop is not None, running=running)
+        return replace(reported, usage=used, cost=self._cost)
 
     def seal(self, data: Json) -> ReasoningState:
         """Label opaque vendor data as reasoning state issued by this upstream."""
@@ -145,6 +193,9 @@ class Codec(Struct, frozen=True, kw_only=True):
     efforts: tuple[str, ...]  # the effort levels to use where the profile names none
     inputs: tuple[str, ...]  # kinds of media that the format carries inline
     linked_inputs: tuple[str, ...]  # kinds of media that it carries by URL
+    modalities: tuple[str, ...] = ()  # kinds of media that a request can ask for as output
+    reply_media: tuple[str, ...] = ()  # kinds of media that a reply can hold
+    modalities_param: str = "modalities"  # the field that asks for them, as errors name it
     choices_param: str = "n"  # the field that asks for several answers, as errors name it
     tier_field: str = "service_tier"  # the field that asks for a service tier, as errors name it
     usage_options: tuple[str, ...] = ()  # the fields that ask for a stream's usage, which some hosts refuse

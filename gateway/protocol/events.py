@@ -17,6 +17,7 @@ from gateway.protocol.types import (
     Delta,
     End,
     Event,
+    Media,
     Reasoning,
     Searched,
     Source,
@@ -121,7 +122,7 @@ class Blocks:
         for key in keys:
             self.close(key, cut=cut and key == keys[-1])
 
-    def add(self, block: Reasoning | Searched) -> None:
+    def add(self, block: Reasoning | Searched | Media) -> None:
         """Add a block that arrives whole and has no text to stream."""
         key = object()
         self.open(key, block)
@@ -179,14 +180,14 @@ class Blocks:
 
 
 def _starts_without_text(block: Block) -> bool:
-    return isinstance(block, Call | Searched) or (isinstance(block, Reasoning) and block.seal is not None)
+    return isinstance(block, Call | Searched | Media) or (isinstance(block, Reasoning) and block.seal is not None)
 
 
 def _whole(pending: _Pending) -> Block:
     block, text = pending.block, "".join(pending.pieces)
     if isinstance(block, Call):
         return replace(block, arguments=text)
-    return block if isinstance(block, Searched) else replace(block, text=text)
+    return block if isinstance(block, Searched | Media) else replace(block, text=text)
 
 
 def source_of(page: wire.Json) -> Source:

@@ -144,6 +144,13 @@ def strings(obj: Json, key: str, where: str = "") -> tuple[str, ...]:
     return tuple(items)
 
 
+def modalities(obj: Json, key: str, where: str = "") -> tuple[str, ...]:
+    """The kinds of output that a request asks for, in lower case, or none if it asks only for text."""
+    kinds = dict.fromkeys(kind.strip().lower() for kind in strings(obj, key, where))
+    kinds.pop("modality_unspecified", None)
+    return tuple(kinds) if kinds.keys() - {"text"} else ()
+
+
 def integer(obj: Json, key: str, low: int, high: int = MAX_TOKENS, where: str = "") -> int | None:
     value = obj.get(key)
     if value is None:

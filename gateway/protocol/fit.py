@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gateway.protocol import paid_features
 from gateway.protocol import thinking as thinking_rules
 from gateway.protocol.codec import Codec, Dropped
 from gateway.protocol.destination import Destination
@@ -66,14 +67,16 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, passt
     # Searches must still have a price.
     if search and not (to.may_search and (able or (passthrough and to.profile.search == "never"))):
         lost, search = [*lost, "web_search"], None
-        why = "searches on this model have no price" if able and not to.may_search else why
     elif search and not (search.live or passthrough or to.always_search):
         # Codex's default. Other vendors have no cached index, and the client has not allowed the live web.
         lost, search = [*lost, "web_search"], None
         why = f"{to.model} searches only the live web, which external_web_access forbids"
     if lost:
         forced = choice and choice.mode == "hosted" and (not choice.names or choice.names[0] in lost)
-        if forced or not (request.tools or search or (passthrough and request.hosted)):
+        # A passthrough has tools that the neutral form lacks, so `paid_features.screen` judges what remains of them.
+        if not passthrough and (forced or not (request.tools or search)):
+            if request.search and able and not to.may_search:
+                raise paid_features.unpriced("web_search", ("search",), "tools")
             raise invalid("tools", f"{', '.join(lost)[:200]}: {why}")
         dropped.update((f"tools.{name}", None) for name in lost)
     if (

@@ -1,6 +1,6 @@
 """JSON shapes that Chat and Responses share: errors, model lists, tools, output formats, citations and usage."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gateway.protocol import events, fields, schema
@@ -17,7 +17,35 @@ _ERRORS = {
     404: ("invalid_request_error", "not_found"),
     429: ("rate_limit_error", "rate_limit_exceeded"),
 }
-_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
+# Hosts' names for each counter. "in." and "out." stand for the details of the prompt and of the output.
+_COUNTERS = {
+    "read": (
+        *("in.cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"),
+        *("cache_read_input_tokens", "in.cache_read_input_tokens", "cache_read_tokens", "in.cache_read_tokens"),
+    ),
+    "written": (
+        *("in.cache_write_tokens", "cache_creation_input_tokens", "in.cache_creation_input_tokens"),
+        *("in.cache_creation_tokens", "in.cached_creation_tokens", "cache_creation_tokens", "cache_write_tokens"),
+        *("cache_write_input_tokens", "in.cache_write_input_tokens"),
+    ),
+    "long": (
+        *("in.cache_write_tokens_details.ttl_12h_tokens", "cache_creation.ephemeral_1h_input_tokens"),
+        *("in.cache_creation.ephemeral_1h_input_tokens", "in.cache_creation_token_details.ephemeral_1h_input_tokens"),
+        "claude_cache_creation_1_h_tokens",
+    ),
+    "reasoning": ("out.reasoning_tokens", "reasoning_tokens", "out.thinking_tokens"),
+    "input_audio": ("in.audio_tokens", "audio_prompt_tokens"),
+    "input_image": ("in.image_tokens",),
+    "cached_audio": ("in.cached_tokens_details.audio_tokens",),
+    "cached_image": ("in.cached_tokens_details.image_tokens",),
+    "output_audio": ("out.audio_tokens",),
+    "output_image": ("out.image_tokens",),
+}
+_COUNTER_AT = {path: name for name, paths in _COUNTERS.items() for path in paths}
+_DETAILS = {
+    **dict.fromkeys(("prompt_tokens_details", "input_tokens_details", "input_token_details"), "in"),
+    **dict.fromkeys(("completion_tokens_details", "output_tokens_details", "output_token_details"), "out"),
+}
 
 
 def error_body(error: GatewayError) -> Json:
@@ -109,45 +137,45 @@ def write_citation(citation: Citation) -> Json:
     return {"url": citation.source.url, "title": citation.source.title, **span}
 
 
-def read_usage(counts: Json, tier: Any, searches: Any = None) -> Reported:
-    """Read usage under either format's names, since hosts mix them. `searches` applies if the host counts none."""
-    cache = _details(counts, "prompt_tokens_details", "input_tokens_details")
-    made = _details(counts, "completion_tokens_details", "output_tokens_details")
-    tools = _details(counts, "server_tool_use_details", "server_side_tool_usage_details", "server_tool_use")
+def read_usage(counts: Json, tier: Any) -> Reported:
+    """Read the token counts under either format's names, since hosts mix them."""
+    given = dict(_counters(counts, ""))
+    found = {_COUNTER_AT[path]: given[path] for path in reversed(_COUNTER_AT) if path in given}  # the first name wins
+    for kind in ("audio", "image"):
+        if cached := count(found.pop(f"cached_{kind}", 0)):
+            found[f"input_{kind}"] = max((count(found.get(f"input_{kind}")) or 0) - cached, 0)
     prompt = count(counts.get("prompt_tokens", counts.get("input_tokens")))
-    output: Any = counts.get("completion_tokens", counts.get("output_tokens"))
-    reasoning = made.get("reasoning_tokens") or counts.get("reasoning_tokens")
-    total = count(counts.get("total_tokens"))
-    if prompt is not None and total and output is None:
-        output = total - prompt
-    elif prompt is not None and total and count(output) is not None and total > prompt + output:
-        # xAI and Gemini's Chat endpoint count reasoning only in the total.
-        reasoning, output = reasoning or total - prompt - output, total - prompt
-    return report(
-        prompt,
-        output,
-        read=cache.get("cached_tokens") or next((counts[name] for name in _CACHE_READS if counts.get(name)), 0),
-        written=cache.get("cache_write_tokens") or counts.get("cache_creation_input_tokens"),
-        long=_details(cache, "cache_write_tokens_details").get("ttl_12h_tokens"),
-        reasoning=reasoning,
-        searches=tools.get("web_search_requests", tools.get("web_search_calls", searches)),
-        tier=tier or counts.get("service_tier"),
-    )
+    if prompt is not None and counts.keys().isdisjoint(("prompt_tokens", "total_tokens", *_DETAILS)):
+        # Anthropic's own usage, whose input leaves out the cache.
+        prompt += sum(count(counts.get(f"cache_{use}_input_tokens")) or 0 for use in ("read", "creation"))
+    output = counts.get("completion_tokens", counts.get("output_tokens"))
+    total = counts.get("total_tokens") if output is None or count(output) is not None else None
+    return report(prompt, output, total=total, tier=tier or counts.get("service_tier"), **found)
+
+
+def _counters(counts: Json, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in counts.items():
+        if type(value) is dict:
+            yield from _counters(value, f"{prefix}{_DETAILS.get(name, name)}.")
+        elif value:
+            yield prefix + name, value
 
 
 def write_usage(usage: Usage, given: Any, prompt: str, output: str) -> Json:
     """Write usage under a format's field names. `given` is a passthrough's own usage, whose other fields are kept."""
     given = given if type(given) is dict else {}
     cache = {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.written}
+    cache |= present(audio_tokens=usage.input_audio or None, image_tokens=usage.input_image or None)
+    made = present(audio_tokens=usage.output_audio or None, image_tokens=usage.output_image or None)
     return {
         **given,
         prompt: usage.prompt,
         output: usage.output,
         "total_tokens": usage.prompt + usage.output,
         f"{prompt}_details": _details(given, f"{prompt}_details") | cache,
-        f"{output}_details": _details(given, f"{output}_details") | {"reasoning_tokens": usage.reasoning},
+        f"{output}_details": _details(given, f"{output}_details") | {"reasoning_tokens": usage.reasoning} | made,
     }
 
 
-def _details(counts: Json, *names: str) -> Json:
-    return next((counts[name] for name in names if counts.get(name) and type(counts[name]) is dict), {})
+def _details(counts: Json, name: str) -> Json:
+    return counts[name] if type(counts.get(name)) is dict else {}

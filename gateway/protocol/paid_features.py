@@ -1,20 +1,158 @@
-"""What in a request can cost money beyond its text tokens."""
+"""Keeps from a vendor whatever could cost money and has no price, and says what a request may be charged for."""
 
-import re
+from collections.abc import Iterable, Sequence
 
+from msgspec import Struct
+
+from gateway.protocol import extras, paid_tables, usage
+from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
-from gateway.protocol.types import Request
+from gateway.protocol.errors import GatewayError, UnpricedError, invalid
+from gateway.protocol.extras import SEARCH, Found, tool_unit
+from gateway.protocol.types import CHAT, Extra, Request
+from gateway.protocol.wire import Json
 
-_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_DATE = re.compile(r"_(\d{8}|\d{4}_\d\d_\d\d)$")
+__all__ = ["Screened", "screen", "screen_options", "set_default_tier", "tool_unit", "units_ordered", "unpriced"]
+
+_ONLINE = ":online"  # OpenRouter searches for a model whose name ends so
 
 
-def tool_unit(kind: str) -> str:
-    """The unit in which calls of a vendor-run tool are priced: `googleMaps` gives `tool.google_maps`."""
-    return "tool." + _DATE.sub("", _WORD_START.sub("_", kind.strip()).lower().replace("-", "_"))
+class Screened(Struct, frozen=True):
+    """The extras that go upstream, and the units for whose want of a price others do not."""
+
+    sent: tuple[Extra, ...] = ()
+    unpriced: tuple[str, ...] = ()
+
+
+def screen(asked: Request, fitted: Request, body: Json | None, to: Destination, dropped: Dropped) -> Screened:
+    """Leave out what this caller may not order, and name it in `dropped`. What cannot be left out is a 400.
+
+    `body` is a passthrough's, which is changed in place. It is None for a translation, which carries only `fitted`.
+    """
+    found: list[Found] = [(extra, _keep) for extra in _implied(fitted, to)]
+    if body is None:
+        found += [(extra, _keep) for extra in _translated(fitted, to)]
+    elif asked.extras or to.profile.paid_fields or to.profile.model_fields:
+        found += extras.find(to.format, body, to.profile)
+    if not _has_price("input_audio", to) and any(media.kind == "audio" for media in usage.media_in(fitted)):
+        raise unpriced("audio input", ("input_audio",), "messages")
+    if asked.search and not fitted.search and to.may_search:
+        found = _without_search(found)
+    screened = _screen(found, to, dropped, asked.tier, bool(asked.tools)) if found else Screened()
+    if (asked.search or to.always_search) and not to.may_search:
+        dropped["tools.web_search"] = None
+        return Screened(screened.sent, tuple(dict.fromkeys((*screened.unpriced, SEARCH))))
+    return screened
+
+
+def screen_options(body: Json, to: Destination, dropped: Dropped) -> Screened:
+    """The same for a body that is not a conversation, such as a request for embeddings."""
+    return _screen(extras.find(CHAT, body, to.profile), to, dropped, None, True)
+
+
+def set_default_tier(body: Json, to: Destination) -> None:
+    """Ask for the standard tier by name where the vendor's account may have a dearer one as its default."""
+    unnamed = str(body.get("service_tier") or "auto").strip().lower() == "auto"
+    if unnamed and to.profile.default_tier and to.priced is not None:
+        body["service_tier"] = "default"
 
 
 def units_ordered(request: Request, to: Destination) -> dict[str, int | None]:
     """The priced units that this upstream may charge for, each with the most that the request allows, if it says."""
-    searches = to.may_search and (request.search or to.always_search)
-    return {"search": request.search.max_uses if request.search else None} if searches else {}
+    ordered = _implied(request, to)
+    if request.relayable and request.format == to.format:
+        given = {extras.field_key(name.rpartition(".")[2]) for name in request.dropped if to.profile.paid_fields}
+        ordered += request.extras
+        ordered += [Extra(f, tool_unit(f), most=1) for f in to.profile.paid_fields if extras.field_key(f) in given]
+    else:
+        ordered += _translated(request, to)
+    if to.always_search and all(extra.unit != SEARCH for extra in ordered):
+        ordered.append(Extra("tools.web_search", SEARCH))
+    units: dict[str, int | None] = {}
+    for extra in ordered:
+        if extra.unit and not extra.unit.startswith("tier.") and _is_offered(extra, to) and _has_price(extra.unit, to):
+            earlier = units.get(extra.unit, 0)
+            units[extra.unit] = None if earlier is None or extra.most is None else earlier + extra.most
+    if "output_image" in units and to.priced is not None and "image" in to.priced:
+        units["image"] = None
+    return units
+
+
+def unpriced(what: str, units: Iterable[str], param: str) -> UnpricedError:
+    """The refusal of a request that needs something without a price."""
+    message = f"{param}: {what[:200]} has no price for this model on this gateway. Leave it out, or ask the operator."
+    return UnpricedError(message, tuple(units), param=param)
+
+
+def _screen(found: list[Found], to: Destination, dropped: Dropped, tier: str | None, has_tools: bool) -> Screened:
+    # A bill has one tier, so a second one that differs is not for sale.
+    billed_tier = f"tier.{(tier or '').strip().lower()[:40]}"
+    sent, lost = [], []
+    units: dict[str, None] = {}
+    for extra, remove in found:
+        is_tier = extra.unit.startswith("tier.")
+        offered = _is_offered(extra, to) and not (is_tier and to.priced is not None and extra.unit != billed_tier)
+        if offered and _has_price(extra.unit, to):
+            sent.append(extra)
+            continue
+        wanted = [extra.unit] if offered else []
+        if extra.essential or (is_tier and offered):
+            raise _refusal([extra], wanted)
+        remove()
+        lost.append(extra)
+        units |= dict.fromkeys(wanted)
+    if (tools := [extra for extra in lost if extra.tool]) and not has_tools and not any(e.tool for e in sent):
+        raise _refusal(tools, [unit for unit in units if any(extra.unit == unit for extra in tools)])
+    dropped.update((extra.name, None) for extra in lost)
+    return Screened(tuple(sent), tuple(units))
+
+
+def _is_offered(extra: Extra, to: Destination) -> bool:
+    """Whether a price is all that the caller needs for an extra."""
+    return not (extra.runs_model and not to.other_models) and not (extra.never_sold and to.priced is not None)
+
+
+def _has_price(unit: str, to: Destination) -> bool:
+    if unit == SEARCH:
+        return to.may_search
+    if to.priced is None or not unit or unit in to.priced:
+        return True
+    return any(other in to.priced or not other for other in paid_tables.ALSO_PRICED_BY.get(unit, ()))
+
+
+def _refusal(lost: Sequence[Extra], units: list[str]) -> GatewayError:
+    first = lost[0]
+    param = "tools" if first.tool else first.name
+    names = ", ".join(dict.fromkeys(extra.name.removeprefix("tools.") for extra in lost))
+    if not units:
+        return invalid(param, f"{names[:200]} runs another model, which is not allowed here")
+    return unpriced(
+        names if first.tool else first.unit.removeprefix("tool.").replace("tier.", "the tier "), units, param
+    )
+
+
+def _implied(request: Request, to: Destination) -> list[Extra]:
+    """What the client orders through the model's name."""
+    online = request.model.lower().endswith(_ONLINE) and to.model.lower().endswith(_ONLINE)
+    return [Extra("model", SEARCH, most=1, essential=True, untraced=True)] if online else []
+
+
+def _translated(request: Request, to: Destination) -> list[Extra]:
+    """The extras that a translation carries."""
+    carried = [Extra("modalities", f"output_{kind}", essential=True) for kind in request.modalities if kind != "text"]
+    if request.search:
+        most, untraced = request.search.max_uses, to.format == CHAT
+        carried.append(Extra("tools.web_search", SEARCH, most=most, tool="web_search", untraced=untraced))
+    return carried
+
+
+def _without_search(found: list[Found]) -> list[Found]:
+    """Take out the search tools that have a price, but that this model cannot run."""
+    for extra, remove in found:
+        if extra.unit == SEARCH and extra.tool:
+            remove()
+    return [(extra, remove) for extra, remove in found if not (extra.unit == SEARCH and extra.tool)]
+
+
+def _keep() -> None:
+    """Stands for the removal of an extra that has no place in the body."""

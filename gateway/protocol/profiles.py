@@ -62,6 +62,11 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     auto_cache: bool = True  # whether to add breakpoints when the client set none
     openai_hints: bool = False  # whether it takes prompt_cache_key and verbosity
 
+    paid_fields: tuple[str, ...] = ()  # more fields that cost money at this host, each priced as `tool.FIELD`
+    model_fields: tuple[str, ...] = ()  # more fields that choose a model
+    default_tier: bool = False  # whether a metered request that names no service tier asks for "default"
+    search_per_prompt: bool = False  # whether all of a prompt's searches are charged as one
+
 
 FORMAT_DEFAULTS: dict[str, Json] = {
     CHAT: {"call_ids": "any_40", "search": "never", "media_in_results": False},

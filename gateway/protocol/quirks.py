@@ -81,6 +81,7 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     ((CHAT,), r"deepseek|kimi|glm|minimax|qwen|mimo|llama|gemma|m(ini|agi|i)stral", {"developer_role": False}),
     ((GEMINI, CHAT), r"gemini-", {"penalties": False}),
     ((GEMINI,), r"gemini-[12]", {"thinking": [], "search": "alone", "media_in_results": False}),
+    ((GEMINI,), r"gemini-[12]", {"search_per_prompt": True}),
     ((GEMINI,), r"gemini-2\.5", {"thinking": ["budget"], "max_budget": 24576}),
     ((GEMINI,), r"gemini-2\.5-flash-lite", {"thinks": "on_request", "min_budget": 512}),
     ((GEMINI,), r"gemini-2\.5-pro", {"thinks": "always", "min_budget": 128, "max_budget": 32768}),
@@ -113,7 +114,7 @@ _TAKES_NO_PAST_REASONING = {**_DIALECT, "reasoning_field": "", "reasoning_requir
 
 # vendor -> rules as above. They come after the model rules: a host decides which fields it takes.
 VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
-    "openai": (((CHAT,), "", _OPENAI_CHAT),),
+    "openai": (((CHAT,), "", _OPENAI_CHAT), (_OPENAI, "", {"default_tier": True})),
     "google": (
         ((GEMINI,), "", {"penalties": False}),
         ((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_signatures": True, "efforts": ["none", *_LOW_HIGH]}),
@@ -170,6 +171,7 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
             },
         ),
         ((CHAT,), r"claude-", {"cache_marks": True}),
+        ((*_OPENAI, ANTHROPIC), "", {"model_fields": ["preset", "route"]}),
     ),
     "mistral": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_ids": "nine", "efforts": ["none", "high"]}),),
     "groq": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "efforts": _LOW_HIGH}),),

@@ -3,11 +3,24 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.protocol import anthropic, chat, cursor, fit, gemini, history, reasoning_state, responses, wire
+from gateway.protocol import (
+    anthropic,
+    chat,
+    cursor,
+    extras,
+    fit,
+    gemini,
+    history,
+    paid_features,
+    reasoning_state,
+    responses,
+    wire,
+)
 from gateway.protocol.codec import Codec, Dropped, Memory, Reader
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.names import ClientCalls, ToolNames
+from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Message, Request, Text
 from gateway.protocol.wire import Json
 
@@ -42,7 +55,12 @@ def load(raw: bytes) -> Json:
 
 def parse(wire_format: str, body: Json) -> Request:
     """Validate a client's body and decode it into the neutral form."""
-    return cursor.decode(body) if wire_format == CHAT and cursor.departs(body) else CODECS[wire_format].decode(body)
+    request = cursor.decode(body) if wire_format == CHAT and cursor.departs(body) else CODECS[wire_format].decode(body)
+    found = tuple(extra for extra, _ in extras.find(wire_format, body))
+    if not found:
+        return request
+    tier = next((extra.unit.removeprefix("tier.") for extra in found if extra.unit.startswith("tier.")), request.tier)
+    return replace(request, extras=found, tier=tier)
 
 
 def is_passthrough(request: Request, upstream_format: str) -> bool:
@@ -81,22 +99,33 @@ def prepare(
     dropped: Dropped = {}
     if passthrough:
         names = ToolNames((tool for tool in request.tools if not tool.namespace), codec.tool_names)
-        codec.patch(body, request, fit.fit_request(request, to, codec, dropped, passthrough=True), to, memory, dropped)
+        fitted = fit.fit_request(request, to, codec, dropped, passthrough=True)
+        screened = paid_features.screen(request, fitted, body, to, dropped)
+        codec.patch(body, request, fitted, to, memory, dropped)
     else:
         _refuse_untranslatable(request, to)
         dropped = dict.fromkeys(request.dropped)
         names = ToolNames(request.tools)
         whole = request if client.carries_state or not memory else _with_reasoning_state(request, memory)
         repaired = history.repair(whole, to, codec, names, dropped, aside=aside)
-        body = codec.encode(fit.fit_request(repaired, to, codec, dropped, passthrough=False), to, dropped)
+        fitted = fit.fit_request(repaired, to, codec, dropped, passthrough=False)
+        screened = paid_features.screen(request, fitted, None, to, dropped)
+        body = codec.encode(fitted, to, dropped)
+    paid_features.set_default_tier(body, to)
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
     calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)
-    return PreparedRequest(body, codec.reader(to.issuer, calls), passthrough, dropped)
+    reader = codec.reader(to.issuer, calls)
+    reader.tool_calls = ToolCalls(screened.sent, search_per_prompt=to.profile.search_per_prompt)
+    reader.client_media = client.reply_media
+    return PreparedRequest(body, reader, passthrough, dropped, screened.unpriced)
 
 
 def _refuse_untranslatable(request: Request, to: Destination) -> None:
     for param, what in request.blockers:
         raise invalid(param, f"{what} cannot be translated for {to.model}, which speaks {to.format}")
+    if set(request.modalities) - {"text", *CODECS[to.format].modalities}:
+        param = CODECS[request.format].modalities_param
+        raise invalid(param, f"output other than text cannot be translated for {to.model}, which speaks {to.format}")
     if request.choices > 1:
         param = CODECS[request.format].choices_param
         raise invalid(param, f"more than one answer cannot be translated for {to.model}, which speaks {to.format}")

@@ -107,7 +107,7 @@ class Searched(Struct, frozen=True):
 
 Shown = Text | Media  # ordinary content
 Part = Text | Media | Reasoning | Call | Result  # what a request's message holds
-Block = Text | Reasoning | Call | Searched  # what a reply holds
+Block = Text | Media | Reasoning | Call | Searched  # what a reply holds
 
 
 class Message(Struct, frozen=True):
@@ -165,6 +165,26 @@ class Output(Struct, frozen=True):
     description: str | None = None
 
 
+class Extra(Struct, frozen=True):
+    """A tool or option in a request that can cost more than text tokens."""
+
+    name: str  # under which it is reported if it is left out
+    unit: str = ""  # in which it is priced; none if it needs no price
+    most: int | None = None  # the calls that the request allows
+    tool: str = ""  # the name by which `tool_choice` knows it, if it is a tool
+    essential: bool = False  # it is forced, or leaving it out would change the meaning
+    runs_model: bool = False  # it runs or chooses a second model
+    never_sold: bool = False  # no price can cover it
+    untraced: bool = False  # a reply may not show that it was used
+
+
+class Speech(Struct, frozen=True):
+    """How a spoken answer should sound, and the encoding that the client wants."""
+
+    voice: str = ""
+    encoding: str = "pcm16"
+
+
 class Request(Struct, frozen=True, kw_only=True):
     """A client's request, independent of its wire format."""
 
@@ -184,6 +204,8 @@ class Request(Struct, frozen=True, kw_only=True):
     stop: tuple[str, ...] = ()
     thinking: Thinking = Thinking()
     output: Output | None = None
+    modalities: tuple[str, ...] = ()  # of the answer, in lower case; none for text alone
+    speech: Speech = Speech()
     verbosity: str | None = None
     cache_key: str | None = None
     tier: str | None = None  # the service tier asked for
@@ -191,6 +213,7 @@ class Request(Struct, frozen=True, kw_only=True):
     relayable: bool = True  # whether passthrough is possible: False if the body is not in its route's format
 
     # What the neutral form does not hold. A passthrough keeps all of it.
+    extras: tuple[Extra, ...] = ()  # filled by translate.parse
     dropped: tuple[str, ...] = ()  # fields that a translation leaves out
     blockers: tuple[tuple[str, str], ...] = ()  # (field, description) of what makes a translation a 400
     signatures: tuple[str, ...] = ()  # vendors' own reasoning state, as the client returned it

@@ -1,6 +1,8 @@
 """Token counts: normalises the figures that vendors report, and estimates those that are missing."""
 
+from collections import Counter
 from collections.abc import Iterable
+from itertools import combinations
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +16,8 @@ MAX_SEARCHES = 10_000
 IMAGE_TOKENS = 1_600
 MAX_DOCUMENT_TOKENS = 50_000
 _MESSAGE_TOKENS = 4
+_SPEECH_CHARACTERS = 2_560  # of base64 for each token: 25 tokens a second, at 24,000 samples of two bytes
+_OF_PROMPT = ("read", "written", "input_audio", "input_image")
 
 
 class Reported(Struct, frozen=True):
@@ -22,7 +26,7 @@ class Reported(Struct, frozen=True):
     usage: Usage = Usage()
     prompt_known: bool = False
     output_known: bool = False
-    clamped: bool = False  # whether the cache counts had to be corrected
+    clamped: bool = False  # whether the cache counts did not fit, so that their place had to be inferred
     unlisted: Usage | None = None  # tokens that the vendor charges for but leaves out of its totals
     tier: str | None = None  # the service tier at which the vendor says that it served
     cost: int | None = None  # what the vendor says that it charges, in nano-dollars
@@ -54,54 +58,93 @@ def merge_counts(into: wire.Json, latest: wire.Json) -> None:
 
 
 def report(
-    prompt: Any,
-    output: Any,
-    *,
-    read: Any = 0,
-    written: Any = 0,
-    long: Any = 0,
-    reasoning: Any = 0,
-    searches: Any = 0,
-    tier: Any = None,
+    prompt: Any, output: Any, *, total: Any = None, long: Any = 0, searches: Any = 0, tier: Any = None, **parts: Any
 ) -> Reported:
-    """Split a vendor's prompt and output totals into buckets that do not overlap.
+    """Reconcile a vendor's counters into buckets that do not overlap.
 
-    `read` and `written` are the prompt's cache reads and writes, and `long` is the long-lived part of `written`. Each
-    part is clamped to its total, because vendors sometimes report a larger one.
+    `parts` are `read` and `written` (of the cache), `reasoning`, and `input_audio`, `input_image`, `output_audio` and
+    `output_image` (not cached). A host may count each inside or outside `prompt` or `output`, and `total`. `long` is
+    the long-lived part of `written`.
     """
-    total, out = count(prompt) or 0, count(output)
-    cache_read = min(count(read) or 0, total)
-    cache_write = min(count(written) or 0, total - cache_read)
-    write_long = min(count(long) or 0, cache_write)
+    given_prompt, given_output, whole = count(prompt), count(output), count(total)
+    tokens_in, tokens_out = given_prompt or 0, given_output or 0
+    part = Counter({name: n for name, value in parts.items() if (n := count(value))})
+    surplus = max(whole - tokens_in - tokens_out, 0) if whole and given_prompt is not None else 0
+    outside = _adding_up_to(surplus, part) if given_output is not None else set()
+    surplus -= sum(part[name] for name in outside)
+
+    # What does not fit inside its total is outside it, even if the grand total leaves it out too.
+    cache = {"read", "written"} - outside
+    misfit = sum(part[name] for name in cache) > tokens_in
+    if misfit and len(cache) == 2 and part["read"] == part["written"] <= tokens_in:
+        cache, part["written"] = set(), 0  # Gemini behind a router reports the same tokens as both
+    too_large = {name for name, n in part.items() if n > (tokens_in if name in _OF_PROMPT else tokens_out)}
+    if given_output is None:
+        too_large.intersection_update(_OF_PROMPT)
+    for name in sorted((too_large | (cache if misfit else set())) - outside):
+        outside.add(name)
+        surplus -= part[name] if part[name] <= surplus else 0
+
+    tokens_in += sum(part[name] for name in outside if name in _OF_PROMPT)
+    tokens_out += sum(part[name] for name in outside if name not in _OF_PROMPT) + surplus
+    # Gemini's Chat endpoint counts reasoning only in the grand total.
+    reasoning = min(part["reasoning"] or (0 if given_output is None else surplus), tokens_out)
+    fresh, write_long = tokens_in - part["read"] - part["written"], min(count(long) or 0, part["written"])
+    audio_in, audio_out = min(part["input_audio"], fresh), min(part["output_audio"], tokens_out - reasoning)
     usage = Usage(
-        input=total - cache_read - cache_write,
-        cache_read=cache_read,
-        cache_write=cache_write - write_long,
+        input=fresh,
+        cache_read=part["read"],
+        cache_write=part["written"] - write_long,
         cache_write_long=write_long,
-        output=out or 0,
-        reasoning=min(count(reasoning) or 0, out or 0),
+        output=tokens_out,
+        reasoning=reasoning,
         searches=count(searches, MAX_SEARCHES) or 0,
+        input_audio=audio_in,
+        input_image=min(part["input_image"], fresh - audio_in),
+        output_audio=audio_out,
+        output_image=min(part["output_image"], tokens_out - reasoning - audio_out),
     )
-    # Some hosts fill in zeros when they count nothing.
-    blank = not total and not out
-    prompt_known = count(prompt) is not None and not blank
-    clamped = (read or 0, written or 0) != (cache_read, cache_write)
+    if given_prompt is None:
+        usage = replace(usage, input=0, cache_read=0, cache_write=0, cache_write_long=0, input_audio=0, input_image=0)
+    blank = not tokens_in and not tokens_out  # some hosts fill in zeros when they count nothing
+    prompt_known = given_prompt is not None and not blank
+    output_known = not blank and (given_output is not None or (prompt_known and (whole or 0) >= (given_prompt or 1)))
+    impossible = any(parts.get(name) and count(parts[name]) is None for name in ("read", "written"))
     served = tier[:40].lower() if isinstance(tier, str) and tier else None
-    return Reported(usage, prompt_known, out is not None and not blank, clamped, tier=served)
+    return Reported(usage, prompt_known, output_known, misfit or impossible, tier=served)
+
+
+def _adding_up_to(surplus: int, parts: Counter[str]) -> set[str]:
+    """The fewest counters that account for what a grand total has beyond the prompt and the output."""
+    names = sorted(parts, key=lambda name: name != "reasoning") if surplus else []
+    groups = (group for size in range(len(names)) for group in combinations(names, size + 1))
+    return next((set(group) for group in groups if sum(parts[name] for name in group) == surplus), set())
 
 
 def add(first: Usage, second: Usage) -> Usage:
-    return Usage(*(getattr(first, name) + getattr(second, name) for name in Usage.__struct_fields__))
+    counts = {name: getattr(first, name) + getattr(second, name) for name in Usage.__struct_fields__ if name != "units"}
+    return Usage(**counts, units=tuple(sorted((Counter(dict(first.units)) + Counter(dict(second.units))).items())))
 
 
 def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Block], final: bool) -> tuple[Usage, bool]:
     """The usage to show and charge, and whether any of it is an estimate."""
     usage = reported.usage
     if not reported.prompt_known:
-        usage = replace(usage, input=estimate.prompt - estimate.seen_before, cache_read=estimate.seen_before)
+        fresh = estimate.prompt - estimate.seen_before
+        usage = replace(usage, input=fresh, cache_read=estimate.seen_before, input_audio=min(estimate.audio, fresh))
     if not (final and reported.output_known):
-        usage = replace(usage, output=max(usage.output, sum(map(_part_tokens, received))))
+        usage = _with_received(usage, list(received))
     return usage, reported.clamped or not (final and reported.prompt_known and reported.output_known)
+
+
+def _with_received(usage: Usage, blocks: list[Block]) -> Usage:
+    """Raise the output counts to an estimate of what has come."""
+    media = [block for block in blocks if type(block) is Media]
+    audio = max(usage.output_audio, sum(len(one.data) for one in media if one.kind == "audio") // _SPEECH_CHARACTERS)
+    image = max(usage.output_image, IMAGE_TOKENS * sum(one.kind == "image" for one in media))
+    text = sum(_part_tokens(block) for block in blocks if type(block) is not Media)
+    output = max(usage.output, max(text, usage.reasoning) + audio + image)
+    return replace(usage, output=output, output_audio=audio, output_image=image)
 
 
 def estimate_prompt(request: Request) -> Estimate:
@@ -115,7 +158,23 @@ def estimate_prompt(request: Request) -> Estimate:
         total += _MESSAGE_TOKENS + sum(map(_part_tokens, message.parts))
         if message.role == "assistant":
             seen_before = total
-    return Estimate(max(total, 1), seen_before)
+    media = media_in(request)
+    audio = sum(_part_tokens(one) for one in media if one.kind == "audio")
+    return Estimate(max(total, 1), seen_before, not all(map(_is_bounded, media)), audio)
+
+
+def media_in(request: Request) -> list[Media]:
+    """The media in a request's messages and tool results."""
+    parts = [part for message in request.messages for part in message.parts if type(part) is not Text]
+    parts += [inner for part in parts if type(part) is Result for inner in part.parts]
+    return [part for part in parts if type(part) is Media]
+
+
+def _is_bounded(media: Media) -> bool:
+    """Whether the estimate is near the most that it can count. A small PDF or video may hold many pages or frames."""
+    if media.kind == "image" or media.url:
+        return media.kind == "image"
+    return media.kind == "text" or (media.kind == "audio" and _part_tokens(media) < MAX_DOCUMENT_TOKENS)
 
 
 def text_tokens(text: str) -> int:

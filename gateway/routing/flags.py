@@ -22,7 +22,7 @@ _COUNTS = {
     "min_budget": term("thinking budget"),
     "max_budget": term("thinking budget"),
 }
-_LISTS = ("thinking", "efforts", "inputs")
+_LISTS = ("thinking", "efforts", "inputs", "paid_fields", "model_fields")
 _BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -60,7 +60,7 @@ def parse(pairs: Iterable[str]) -> FlagChange:
 
 def parse_value(name: str, text: str) -> FlagValue | None:
     """A list is written with commas, or as `[]`."""
-    text = text.strip().lower()
+    text = text.strip() if name.endswith("_fields") else text.strip().lower()  # a field's case marks its words
     if not text:
         return None
     if name in _COUNTS:

@@ -36,9 +36,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         patching.put(body, "system", _without_attribution(body["system"]) or None)
     if not to.profile.deferred_tools:
         _load_deferred(body, asked)
-    if asked.search and not fitted.search:
-        body["tools"] = [tool for tool in body["tools"] if not (tool.get("type") or "").startswith("web_search_")]
-    elif fitted.search and not asked.search and all(tool.name != "web_search" for tool in asked.tools):
+    if fitted.search and not asked.search and all(tool.name != "web_search" for tool in asked.tools):
         body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
     patching.no_empty_tools(body)
 

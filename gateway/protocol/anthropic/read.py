@@ -49,7 +49,6 @@ class MessagesReader(Reader):
         self._latest: Any = None
         self._blank_call: _OpenBlock | None = None
         self._uses: dict[str, Json] = {}  # searches that await their results
-        self._searches = 0
 
     def feed(self, payload: Json) -> None:
         match payload.get("type"):
@@ -70,8 +69,10 @@ class MessagesReader(Reader):
                 # A call made from inside code execution comes whole, here.
                 self._message(payload["message"])
             case "message_delta":
+                self.take_cost(payload)
                 self._finish(payload.get("delta") or {}, payload.get("usage") or {})
             case "message_stop":
+                self.take_cost(payload)
                 self._end()
             case kind if kind == "error" or (kind is None and payload.get("error")):
                 raise failures.error_in(payload)
@@ -89,12 +90,14 @@ class MessagesReader(Reader):
         return super().close()
 
     def reported(self) -> Reported:
-        reported = _report(self.counts, self._searches)
+        # A search has run by the time that its result is due. If the turn is paused before that, the next one pays.
+        reported = self.with_extras(_report(self.counts), ["search"] * len(self._uses) if self.stop is None else ())
         # Compaction and advisor passes are charged, yet left out of the totals.
         extras = [_report(step).usage for step in self.counts.get("iterations") or () if step.get("type") in _UNLISTED]
         return replace(reported, unlisted=reduce(usage.add, extras)) if extras else reported
 
     def _message(self, message: Json) -> None:
+        self.take_cost(message)
         for block in message.get("content") or ():
             self._start(None, block)
             self._stop(None)
@@ -123,6 +126,8 @@ class MessagesReader(Reader):
             case "server_tool_use" if given.get("name") == "web_search":
                 pass
             case _:
+                if kind in ("server_tool_use", "mcp_tool_use"):
+                    self.tool_calls.saw("mcp" if kind == "mcp_tool_use" else given.get("name"))
                 self.blocks.skip(kind)
 
     def _add(self, block: _OpenBlock, delta: Json) -> None:
@@ -172,7 +177,8 @@ class MessagesReader(Reader):
     def _searched(self, result: Json) -> None:
         use = self._uses.pop(result["tool_use_id"], None)
         found = isinstance(result.get("content"), list)  # otherwise it is an error, which is not charged
-        self._searches += found
+        if found:
+            self.tool_calls.saw("search")
         sources = tuple(source_of(page) for page in result["content"] if page.get("url")) if found else ()
         self.blocks.add(Searched(str(use["input"].get("query") or "") if use else "", sources))
         # A search made from inside code execution cannot be replayed without that code's own blocks.
@@ -201,7 +207,7 @@ def implied_block(delta: Json) -> Json:
     return {"type": kind, kind: ""}
 
 
-def _report(counts: Json, searches: int = 0) -> Reported:
+def _report(counts: Json) -> Reported:
     """Normalise Anthropic's usage. Its input count excludes the cache, and its split by lifetime may lag the total."""
     fresh, read, written = counts.get(_PROMPT[0], -1), counts.get(_PROMPT[1]) or 0, counts.get(_PROMPT[2]) or 0
     possible = all(count(value) is not None for value in (fresh, read, written))
@@ -212,6 +218,5 @@ def _report(counts: Json, searches: int = 0) -> Reported:
         written=written,
         long=(counts.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"),
         reasoning=(counts.get("output_tokens_details") or {}).get("thinking_tokens"),
-        searches=(counts.get("server_tool_use") or {}).get("web_search_requests", searches),
         tier=counts.get("speed"),
     )

@@ -16,6 +16,7 @@ from gateway.protocol.types import (
     End,
     Event,
     Finish,
+    Media,
     ModelCard,
     Reasoning,
     Reply,
@@ -142,7 +143,7 @@ class MessagesWriter(Writer):
                 # Input must be an object, and an invented one could be run.
                 if finish.stop == "tool_calls":
                     raise unavailable(f"The model called {block.name} with arguments that are not a JSON object.")
-            else:
+            elif not isinstance(block, Media):
                 content.append(_block(block, opening=False))
             if isinstance(block, Text):
                 texts.append(content[-1])

@@ -20,6 +20,8 @@ CODEC = Codec(
     efforts=("none", "minimal", "low", "medium", "high", "xhigh"),
     inputs=("image", "pdf", "audio", "file"),
     linked_inputs=("image",),
+    modalities=("image", "audio"),
+    reply_media=("image", "audio"),
     usage_options=("stream_options", "include_usage"),
     carries_state=False,
 )

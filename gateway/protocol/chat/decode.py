@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gateway.protocol import fields, openai_shapes, reasoning_state, stored_objects, wire
+from gateway.protocol import extras, fields, openai_shapes, reasoning_state, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
@@ -15,6 +15,7 @@ from gateway.protocol.types import (
     Part,
     Reasoning,
     Request,
+    Speech,
     Text,
     Thinking,
     Tool,
@@ -26,11 +27,11 @@ from gateway.protocol.wire import Json
 SAMPLING = {name: name for name in fields.SAMPLING_RANGES}
 THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "enable_thinking", "thinking_budget")
 _STORED = ("previous_response_id", "conversation", "background", "cached_content", "cachedContent")
-_LINKS = {"image_url": "image/jpeg", "file_url": "application/pdf", "video_url": "video/mp4"}
+_LINKS = {"image_url": "image/jpeg", "file_url": "application/pdf", "video_url": "video/mp4", "audio_url": "audio/wav"}
 _KNOWN = {
     *("model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "n", "stop"),
     *("max_tokens", "max_completion_tokens", "response_format", "web_search_options", "verbosity", "store"),
-    *("prompt_cache_key", "modalities", "functions", "function_call", *SAMPLING, *THINKING_FIELDS),
+    *("prompt_cache_key", "modalities", "audio", "functions", "function_call", *SAMPLING, *THINKING_FIELDS),
 }
 _MESSAGE_FIELDS = {
     *("role", "content", "cache_control", "tool_calls", "tool_call_id", "refusal"),
@@ -47,8 +48,6 @@ def decode(body: Json) -> Request:
     messages = tuple(_message(message, where, notes) for message, where in objects(body, "messages"))
     if not messages:
         raise invalid("messages", "at least one message is required")
-    if set(fields.strings(body, "modalities")) - {"text"}:
-        notes.block("modalities", "output other than text")
     if body.get("functions"):
         notes.block("functions", "the deprecated `functions` (use `tools`)", body["functions"])
     limits = [fields.integer(body, name, 1) for name in ("max_completion_tokens", "max_tokens")]
@@ -69,6 +68,8 @@ def decode(body: Json) -> Request:
         stop=fields.strings(body, "stop"),
         thinking=_thinking(body),
         output=openai_shapes.read_output(string(output, "type", "response_format"), spec, "response_format", notes),
+        modalities=fields.modalities(body, "modalities"),
+        speech=_speech(section(body, "audio")),
         verbosity=get(body, "verbosity", str),
         cache_key=get(body, "prompt_cache_key", str),
         tier=get(body, "service_tier", str),
@@ -149,19 +150,19 @@ def _tools(body: Json, notes: Notes) -> Iterator[Tool]:
             yield fields.free_text_tool(need(tool, "custom", dict, where), where + ".custom")
         else:
             stored_objects.refuse_within(tool, where)
-            notes.hosted += [] if is_search(tool) else [kind]
+            notes.hosted += [] if extras.is_search(tool) else [kind]
 
 
-def is_search(tool: Json) -> bool:
-    """Whether a tool is a web search, which hosts call web_search, web_search_premium, browser_search and the like."""
-    kind = str(tool.get("type"))
-    return "search" in kind and not kind.startswith(("file_", "tool_"))
+def _speech(audio: Json) -> Speech:
+    if type(audio.get("voice")) is dict:
+        raise stored_object("audio.voice.id")
+    return Speech(string(audio, "voice", "audio"), string(audio, "format", "audio").lower() or "pcm16")
 
 
 def _search(body: Json) -> WebSearch | None:
     options = get(body, "web_search_options", dict)
     if options is None:
-        offered = any(is_search(tool) for tool, _ in objects(body, "tools"))
+        offered = any(tool.get("type") != "function" and extras.is_search(tool) for tool, _ in objects(body, "tools"))
         return WebSearch() if offered else None
     location = section(options, "user_location", "web_search_options")
     return WebSearch(location=get(location, "approximate", dict, "web_search_options.user_location"))

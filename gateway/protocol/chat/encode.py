@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gateway.protocol import cache_control, openai_shapes, schema, wire
+from gateway.protocol import cache_control, media_output, openai_shapes, schema, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
@@ -37,6 +37,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         body["response_format"] = {"type": "json_schema", "json_schema": openai_shapes.write_schema(request.output)}
     elif request.output:
         body["response_format"] = {"type": "json_object"}
+    body |= _output_media(request, dropped)
     body |= thinking_fields(request.thinking)
     body |= present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)
     if request.stream:
@@ -44,6 +45,16 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         if to.ask_usage:
             body["stream_options"] = {"include_usage": True}
     return body
+
+
+def _output_media(request: Request, dropped: Dropped) -> Json:
+    if "audio" not in request.modalities:
+        return present(modalities=list(request.modalities) or None)
+    voice = request.speech.voice.lower()
+    if voice and voice not in media_output.OPENAI_VOICES:
+        voice, dropped["voice"] = "", None
+    audio = {"voice": voice or media_output.OPENAI_VOICES[0], "format": request.speech.encoding}
+    return {"modalities": list(dict.fromkeys(("text", *request.modalities))), "audio": audio}  # never without text
 
 
 def thinking_fields(thinking: Thinking) -> Json:

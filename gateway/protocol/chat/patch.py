@@ -33,9 +33,6 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
     elif to.ask_usage is False or not asked.stream:
         body.pop("stream_options", None)
-    if asked.search and not fitted.search:
-        body.pop("web_search_options", None)
-        body["tools"] = [tool for tool in body.get("tools") or () if not decode.is_search(tool)]
     patching.no_empty_tools(body)
 
     opening = True

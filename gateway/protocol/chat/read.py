@@ -7,7 +7,7 @@ import re
 from collections import deque
 from typing import Any
 
-from gateway.protocol import failures, openai_shapes, usage, wire
+from gateway.protocol import failures, media_output, openai_shapes, usage, vendor_cost, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks, source_of
 from gateway.protocol.names import ClientCalls
@@ -23,8 +23,9 @@ _STOPS: dict[str, Stop] = {
 _FAILURES = ("error", "network_error", "insufficient_system_resource", "abort", "malformed_function_call")
 _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
-_TOP_LEVEL_FIELDS = frozenset(("error", "usage", "x_groq", "search_results", "citations"))
-_UNTRANSLATED = ("audio", "images", "function_call", "executed_tools")
+_TOP_LEVEL_FIELDS = vendor_cost.PLACES | {"error", "x_groq", "search_results", "citations"}
+_UNTRANSLATED = ("function_call", "executed_tools")
+_EXTRAS = vendor_cost.PLACES | {"audio", "images", "executed_tools"}
 _MAX_CHOICES = 128
 
 
@@ -85,6 +86,12 @@ class _Choice:
             if delta.get(name):
                 self.blocks.skip(name)
         return None
+
+    def read_transcript(self, text: str | None) -> None:
+        """Add the words of a spoken answer as its text, and close what would hold back the media that follow."""
+        if text:
+            self._write("content", text)
+        self._close_finished()
 
     def finish(self, entry: Json, whole: bool) -> None:
         """Normalise the finish reason. OpenRouter can say "tool_calls" where its vendor said that the limit was hit."""
@@ -249,6 +256,7 @@ class ChatReader(Reader):
         self._choices = {0: _Choice(self, self.blocks)}
         self._sources: list[Any] = []
         self._tier: Any = None
+        self._executed: set[tuple[int, str]] = set()  # Groq shows each call twice: as it starts, and with its result
 
     def feed(self, payload: Json, key: str = "delta") -> None:
         if not _TOP_LEVEL_FIELDS.isdisjoint(payload) or "choices" not in payload:
@@ -265,6 +273,10 @@ class ChatReader(Reader):
             if reason and (failed := next((word for word in _reasons(entry) if word in _FAILURES), None)):
                 raise failures.UpstreamError("server", f"generation ended with {failed.upper()}")
             choice.read(delta, key == "message")
+            if not _EXTRAS.isdisjoint(delta):
+                self._read_extras(delta, index)
+            if "usage" in entry or reason:
+                self.take_cost(entry)
             if index and choice.blocks.take():
                 self.blocks.skip("choices")
             if reason or key == "message":
@@ -296,10 +308,29 @@ class ChatReader(Reader):
         return super().close()
 
     def reported(self) -> Reported:
-        return openai_shapes.read_usage(self.counts, self._tier)
+        return self.with_extras(openai_shapes.read_usage(self.counts, self._tier))
+
+    def _read_extras(self, delta: Json, index: int) -> None:
+        self.take_cost(delta)
+        for call in delta.get("executed_tools") or ():
+            if (key := (index, str(call.get("index")))) not in self._executed:
+                self._executed.add(key)
+                self.tool_calls.saw(call.get("type"))
+        images, audio = delta.get("images") or (), delta.get("audio") or {}
+        for _ in images:
+            self.tool_calls.saw_image()
+        if index or not (images or audio):
+            return
+        self._choices[0].read_transcript(audio.get("transcript"))
+        for image in images:
+            self.add_media(media_output.from_data_url((image.get("image_url") or {}).get("url") or ""), "images")
+        if audio.get("data"):
+            self.add_media(media_output.speech(audio["data"]), "audio")
 
     def _read_top_level(self, payload: Json) -> None:
         groq = payload.get("x_groq") or {}
+        self.take_cost(payload)
+        self.take_cost(groq)
         if payload.get("error") or payload.get("object") == "error" or groq.get("error"):
             raise failures.error_in(groq if groq.get("error") else payload)
         counts = payload.get("usage") or groq.get("usage")

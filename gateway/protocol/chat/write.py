@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.protocol import fields, openai_shapes, sse
+from gateway.protocol import fields, media_output, openai_shapes, sse
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import (
@@ -14,6 +14,7 @@ from gateway.protocol.types import (
     End,
     Event,
     Finish,
+    Media,
     Reasoning,
     Reply,
     Start,
@@ -37,7 +38,7 @@ class ChatWriter(Writer):
         }
         self._began = False
         self._delta_template: tuple[bytes, bytes] | None = None  # the bytes around each delta's text, if it streams
-        self._calls = 0
+        self._calls = self._images = 0
         # By choice. The SDK cannot join two lists of annotations, so they go out together, at the end.
         self._annotations: dict[int, list[Json]] = {}
         self._endings: dict[int, Json] = {}  # a passthrough's finishing chunk for each choice
@@ -62,6 +63,8 @@ class ChatWriter(Writer):
                 self._calls += 1
                 if not self._delta_template:
                     return self._chunk({"tool_calls": [{"index": self._calls - 1, **_call(call)}]})
+            case End(Media() as media):
+                return self._chunk(self._media([media], as_wav=False))
             case Cited(citations):
                 self._annotations.setdefault(0, []).extend(_annotations(citations))
         return b""
@@ -121,6 +124,8 @@ class ChatWriter(Writer):
             elif isinstance(block, Text | Reasoning) and block.text:
                 texts.setdefault(_field_of(block), []).append(block.text)
         message |= {field: "".join(pieces) for field, pieces in texts.items()}
+        media = [block for block in blocks if isinstance(block, Media)]
+        message |= self._media(media, as_wav=self.reply.request.speech.encoding == "wav")
         if citations:
             message["annotations"] = _annotations(citations)
         if message["content"] is None and not message["refusal"] and "tool_calls" not in message:
@@ -135,6 +140,18 @@ class ChatWriter(Writer):
 
     def pass_whole(self, body: Json, finish: Finish) -> Json:
         return {**body, "model": self.model, "usage": _usage(finish.usage, body.get("usage"))}
+
+    def _media(self, media: Sequence[Media], *, as_wav: bool) -> Json:
+        """A message's fields for generated media: OpenRouter's `images`, and OpenAI's `audio`."""
+        written: Json = {}
+        for image in (one for one in media if one.kind == "image"):
+            entry = {"type": "image_url", "image_url": {"url": image.link}, "index": self._images}
+            written.setdefault("images", []).append(entry)
+            self._images += 1
+        if speech := [one for one in media if one.kind == "audio"]:
+            data = media_output.joined_speech(speech, as_wav=as_wav)
+            written["audio"] = {"id": f"audio_{self.reply.id}", "data": data, "transcript": "", "expires_at": 0}
+        return written
 
     def _note_arguments(self, choice: int, fragments: list[Json]) -> None:
         for call in fragments:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
 
-from gateway.protocol import fields, reasoning_state, schema, stored_objects, wire
+from gateway.protocol import extras, fields, reasoning_state, schema, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, string
 from gateway.protocol.types import (
@@ -18,6 +18,7 @@ from gateway.protocol.types import (
     Reasoning,
     Request,
     Result,
+    Speech,
     Text,
     Thinking,
     Tool,
@@ -34,11 +35,10 @@ SAMPLING = {
     "frequency_penalty": "frequencyPenalty",
     "presence_penalty": "presencePenalty",
 }
-SEARCH_TOOLS = ("googleSearch", "googleSearchRetrieval", "enterpriseWebSearch", "exaAiSearch", "parallelAiSearch")
 _KNOWN = {"model", "stream", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
 _CONFIG = {
     *("maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", "responseFormat"),
-    *("responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
+    *("speechConfig", "responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
 }
 _ROLES = {
     **dict.fromkeys(("", "user", "function", "tool"), "user"),
@@ -74,7 +74,7 @@ def standard_base64(text: str) -> str:
 def decode(body: Json) -> Request:
     notes, body = Notes(), camel(body)
     notes.drop_rest(body, _KNOWN)
-    stored_objects.refuse_fields(body, ("cachedContent",))
+    stored_objects.refuse_fields(body, ("cachedContent", "outputConfig"))
     messages = list(_messages(body, notes))
     if not messages:
         raise invalid("contents", "at least one content is required")
@@ -86,8 +86,8 @@ def decode(body: Json) -> Request:
         messages.insert(0, Message("system", tuple(parts)))
     config, at = _section(body, "generationConfig"), "generationConfig"
     notes.drop_rest(config, _CONFIG, "generationConfig.")
-    if {name.upper() for name in fields.strings(config, "responseModalities", at)} - {"TEXT"}:
-        notes.block("generationConfig.responseModalities", "output other than text")
+    voice = _section(_section(_section(config, "speechConfig", at), "voiceConfig", at), "prebuiltVoiceConfig", at)
+    notes.drop_rest(_section(config, "speechConfig", at), {"voiceConfig"}, "generationConfig.speechConfig.")
     tools, search = _tools(body, notes)
     return Request(
         format=GEMINI,
@@ -103,6 +103,8 @@ def decode(body: Json) -> Request:
         stop=fields.strings(config, "stopSequences", at),
         thinking=_thinking(_section(config, "thinkingConfig", at)),
         output=_output(config, notes),
+        modalities=fields.modalities(config, "responseModalities", at),
+        speech=Speech(string(voice, "voiceName", at)),
         tier=string(body, "serviceTier").lower() or None,
         **notes.as_fields(),
     )
@@ -244,7 +246,7 @@ def _tools(body: Json, notes: Notes) -> tuple[list[Tool], WebSearch | None]:
         for kind in (kind for kind, value in group.items() if kind != "functionDeclarations" and value is not None):
             if kind in ("fileSearch", "retrieval"):
                 raise stored_object(f"{where}.{kind}")
-            if kind in SEARCH_TOOLS:
+            if extras.is_search({"type": kind}):
                 search = WebSearch(blocked=fields.strings(_section(group, kind, where), "excludeDomains", where))
             else:
                 notes.hosted.append(kind)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from gateway.protocol import schema, wire
+from gateway.protocol import media_output, schema, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
+from gateway.protocol.errors import invalid
 from gateway.protocol.gemini.decode import SAMPLING
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import Call, Media, Message, Reasoning, Request, Result, Shown, Text, Thinking, Tool
@@ -39,7 +40,23 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
             config["responseSchema"] = schema.to_openapi(request.output.schema)
         elif request.output.schema is not None:
             config["responseJsonSchema"] = request.output.schema
-    return body | present(generationConfig=config or None)
+    return body | present(generationConfig=config | _output_media(request, dropped) or None)
+
+
+def _output_media(request: Request, dropped: Dropped) -> Json:
+    if "audio" not in request.modalities:
+        return present(responseModalities=[kind.upper() for kind in request.modalities] or None)
+    if request.speech.encoding not in (("pcm16",) if request.stream else ("pcm16", "wav")):
+        raise invalid("audio.format", "this model's audio can be had only as pcm16, or as wav if it is not streamed")
+    voice = request.speech.voice
+    if voice.lower() in media_output.OPENAI_VOICES:
+        voice, dropped["voice"] = "", None
+    speech = {"voiceConfig": {"prebuiltVoiceConfig": {"voiceName": voice or media_output.GEMINI_VOICE}}}
+    # Its speech models refuse to give text as well.
+    return {
+        "responseModalities": [kind.upper() for kind in request.modalities if kind != "text"],
+        "speechConfig": speech,
+    }
 
 
 def thinking_config(thinking: Thinking) -> Json | None:

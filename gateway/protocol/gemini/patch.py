@@ -30,12 +30,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         patching.put(config, _key(config, "thinkingConfig"), thinking or None)
     if config:
         body[_key(body, "generationConfig")] = config
-    if asked.search and not fitted.search:
-        groups = (
-            {k: v for k, v in g.items() if decode.camel_key(k) not in decode.SEARCH_TOOLS} for g in _list(body, "tools")
-        )
-        body["tools"] = [group for group in groups if group]
-    elif fitted.search and not asked.search:
+    if fitted.search and not asked.search:
         body["tools"] = [*_list(body, "tools"), {"googleSearch": {}}]
         if asked.tools:
             tool_config = body[_key(body, "toolConfig")] = _get(body, "toolConfig") or {}

@@ -1,6 +1,7 @@
 """Reads an upstream's Gemini reply into neutral events. An unstreamed reply is read as a stream of one chunk."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from gateway.protocol import failures, usage, wire
@@ -8,12 +9,17 @@ from gateway.protocol.codec import Reader
 from gateway.protocol.events import source_of
 from gateway.protocol.gemini.decode import standard_base64
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, Searched, Source, Stop, Text
+from gateway.protocol.types import Citation, Media, Reasoning, Searched, Source, Stop, Text
 from gateway.protocol.usage import Reported, count
 from gateway.protocol.wire import Json
 
 _REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_", "MODEL_ARMOR", "LANGUAGE")
 _PROMPT, _OUTPUT = ("promptTokenCount", "toolUsePromptTokenCount"), ("candidatesTokenCount", "thoughtsTokenCount")
+# Usage comes with every chunk, and with only these fields it need not be searched for a cost.
+_PLAIN_USAGE = {
+    *(*_PROMPT, *_OUTPUT, "totalTokenCount", "cachedContentTokenCount", "serviceTier", "trafficType"),
+    *("promptTokensDetails", "candidatesTokensDetails", "cacheTokensDetails", "toolUsePromptTokensDetails"),
+}
 _TEXT_FIELDS = ("text", "thought", "thoughtSignature")
 _TRAILING = bytes(range(0x80, 0xC0))  # in UTF-8, the bytes that do not begin a character
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"]([^'\"]*)['\"]\]")  # of a JSON path
@@ -32,17 +38,22 @@ class GeminiReader(Reader):
         self._pages: list[Json] = []
         self._supports: dict[bytes, Json] = {}
         self._queries: dict[str, None] = {}
+        self._used_maps = False
 
     def feed(self, payload: Json) -> None:
         if payload.get("error"):
             raise failures.error_in(payload)
         if counts := payload.get("usageMetadata"):
             self._latest = counts
+            if not counts.keys() <= _PLAIN_USAGE:
+                self.take_cost(payload)
             self.counts |= wire.present(**counts) if None in counts.values() else counts
         if "promptFeedback" in payload and (blocked := (payload["promptFeedback"] or {}).get("blockReason")):
             self.stop, self.detail = "refusal", str(blocked)
         for candidate in payload.get("candidates") or ():
             if candidate.get("index"):
+                for part in (candidate.get("content") or {}).get("parts") or ():
+                    self._count(part)
                 self.blocks.skip("candidates")
                 continue
             for part in (candidate.get("content") or {}).get("parts") or ():
@@ -55,6 +66,8 @@ class GeminiReader(Reader):
             if candidate.get("citationMetadata"):
                 self.blocks.skip("citationMetadata")
             reason = candidate.get("finishReason")
+            if reason:
+                self.take_cost(payload)
             # Hosts that copy the format put STOP on every chunk, so it never replaces another reason.
             if reason and reason != "FINISH_REASON_UNSPECIFIED" and self.stop in (None, "stop"):
                 self.stop = _STOPS.get(reason) or ("refusal" if reason.startswith(_REFUSALS) else "failed")
@@ -93,17 +106,38 @@ class GeminiReader(Reader):
             values = [count(counts.get(name) or 0) for name in names]
             return None if None in values or "promptTokenCount" not in counts else sum(filter(None, values))
 
-        return usage.report(
-            total(*_PROMPT),
-            total(*_OUTPUT),
+        prompt, output, answer = total(*_PROMPT), total(*_OUTPUT), total("candidatesTokenCount")
+        if prompt and answer and prompt + answer == counts.get("totalTokenCount"):
+            output = answer  # some hosts that copy the format count the thoughts among the candidates' tokens
+        fresh = _by_modality(counts, "promptTokensDetails") + _by_modality(counts, "toolUsePromptTokensDetails")
+        fresh, made = (
+            fresh - _by_modality(counts, "cacheTokensDetails"),
+            _by_modality(counts, "candidatesTokensDetails"),
+        )
+        reported = usage.report(
+            prompt,
+            output,
+            total=None if output is None else counts.get("totalTokenCount"),
             read=counts.get("cachedContentTokenCount"),
             reasoning=counts.get("thoughtsTokenCount"),
-            searches=len(self._queries),
+            input_audio=fresh["AUDIO"],
+            input_image=fresh["IMAGE"],
+            output_audio=made["AUDIO"],
+            output_image=made["IMAGE"],
             tier=self.counts.get("serviceTier"),
         )
+        return self.with_extras(reported, ["search"] * len(self._queries) + ["google_maps"] * self._used_maps)
+
+    def _count(self, part: Json) -> None:
+        """Count a part that is charged for by the piece. An image among the thoughts is a free draft."""
+        if part.get("executableCode"):
+            self.tool_calls.saw("code_execution")
+        elif str((part.get("inlineData") or {}).get("mimeType")).startswith("image/") and not part.get("thought"):
+            self.tool_calls.saw_image()
 
     def _part(self, part: Json) -> None:
         signature, text = part.get("thoughtSignature"), part.get("text") or ""
+        self._count(part)
         if signature:
             self.signatures.append(standard_base64(signature))
         if part.get("functionCall") is not None:
@@ -113,6 +147,10 @@ class GeminiReader(Reader):
         elif "toolCall" in part or "toolResponse" in part:
             self._close_text()
             self.blocks.add(Reasoning("", self.seal({"part": dict(part)})))
+        elif (blob := part.get("inlineData")) and not part.get("thought"):
+            self._write("text", text)
+            self._close_text()
+            self.add_media(Media(blob.get("mimeType") or "", blob.get("data") or ""), "inlineData")
         elif other := [name for name, value in part.items() if value and name not in _TEXT_FIELDS and not text]:
             self.blocks.skip(other[0])
         elif part.get("thought"):
@@ -178,6 +216,7 @@ class GeminiReader(Reader):
         pages = [chunk.get("web") or {} for chunk in grounding.get("groundingChunks") or ()]
         self._pages += pages[len(self._pages) :] if pages[:1] == self._pages[:1] else pages
         self._supports |= {wire.dumps(support): support for support in grounding.get("groundingSupports") or ()}
+        self._used_maps |= any(chunk.get("maps") for chunk in grounding.get("groundingChunks") or ())
         self._queries |= {str(query): None for query in grounding.get("webSearchQueries") or () if query}
 
     def _citations(self, sources: list[Source]) -> list[Citation]:
@@ -196,6 +235,14 @@ class GeminiReader(Reader):
             for index in support.get("groundingChunkIndices") or ()
             if index in range(len(sources))
         ]
+
+
+def _by_modality(counts: Json, name: str) -> Counter[str]:
+    tokens: Counter[str] = Counter()
+    for entry in counts[name] if type(counts.get(name)) is list else ():
+        if type(entry) is dict:
+            tokens[str(entry.get("modality")).upper()] += count(entry.get("tokenCount")) or 0
+    return tokens
 
 
 def _assemble(partial: dict[str, list[Any]]) -> Json:

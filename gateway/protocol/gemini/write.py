@@ -14,6 +14,7 @@ from gateway.protocol.types import (
     End,
     Event,
     Finish,
+    Media,
     ModelCard,
     Reasoning,
     Reply,
@@ -127,10 +128,12 @@ class GeminiWriter(Writer):
         return {**body, "modelVersion": self.model, **({} if counted else {"usageMetadata": _usage(finish.usage)})}
 
     def _ended(self, block: Block) -> Json | None:
-        """Record a finished block, and return its part if it is a tool call.
+        """Record a finished block, and return its part if it is media or a tool call.
 
         A call is sent whole and carries the reasoning state before it, because Gemini CLI returns no other signature.
         """
+        if isinstance(block, Media):
+            return {"inlineData": {"mimeType": block.mime, "data": block.data}}
         arguments = wire.to_object(block.arguments) if isinstance(block, Call) else {}
         if arguments is None:
             self._broken_call = True
@@ -203,12 +206,14 @@ class GeminiWriter(Writer):
 
 
 def _usage(usage: Usage) -> Json:
+    made = {"AUDIO": usage.output_audio, "IMAGE": usage.output_image}
     return present(
         promptTokenCount=usage.prompt,
         cachedContentTokenCount=usage.cache_read or None,
         candidatesTokenCount=usage.output - usage.reasoning,
         thoughtsTokenCount=usage.reasoning or None,
         totalTokenCount=usage.prompt + usage.output,
+        candidatesTokensDetails=[{"modality": kind, "tokenCount": n} for kind, n in made.items() if n] or None,
     )
 
 

@@ -19,6 +19,7 @@ CODEC = Codec(
     default_thinking=("effort",),
     efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
     inputs=("image", "pdf", "audio", "file"),
+    reply_media=("image",),
     linked_inputs=("image", "pdf", "file"),
     min_limit=16,
 )

@@ -25,7 +25,7 @@ from gateway.protocol.wire import Json
 
 SAMPLING = {name: name for name in ("temperature", "top_p")}
 TOOL_SEARCH = "tool_search"
-_STORED = ("previous_response_id", "conversation", "background", "prompt")
+_STORED = ("previous_response_id", "conversation", "background", "prompt", "storage_routing")
 _KNOWN = {
     *("model", "input", "instructions", "stream", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens"),
     *("reasoning", "text", "store", "include", "prompt_cache_key", *SAMPLING, *_STORED),
@@ -135,12 +135,15 @@ def _item(item: Json, where: str, notes: _DecodeState) -> Message | None:
             notes.effort = fields.effort(section(item, "reasoning", where), "effort", where) or notes.effort
             if item.keys() - {"type", "id", "reasoning"}:
                 notes.block(where, "a configuration_update of anything but the effort", item)
+        case "image_generation_call":
+            stored_objects.refuse_within(item, where)
+            if not item.get("result"):
+                raise stored_object(f"{where}.id")
+            return Message("assistant", (Media("image/png", string(item, "result", where)),))
         case _ if kind in _HOSTED_TRACES:
             notes.drop(f"input.{kind}", item)  # the trace of a vendor-run tool; the answer after it stays
         case _:
             stored_objects.refuse_within(item, where)
-            if kind == "image_generation_call" and not item.get("result"):
-                raise stored_object(f"{where}.id")
             notes.block(where, f"an item of type {kind}", item)
     return None
 

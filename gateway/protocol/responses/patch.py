@@ -1,7 +1,7 @@
 """Patches a client's Responses request for passthrough, changing only what the upstream needs changed."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from gateway.protocol import patching, reasoning_state
 from gateway.protocol.codec import Dropped, Memory
@@ -33,9 +33,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     if isinstance(body.get("input"), list):
         body["input"] = items = list(_replayable(body["input"], to, memory, dropped))
     holders = [body, *(item for item in items if item.get("type") in ("additional_tools", "tool_search_output"))]
-    if asked.search and not fitted.search:
-        _remove_search(holders)
-    elif fitted.search and not asked.search:
+    if fitted.search and not asked.search:
         body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
     if len(holders) == 1:
         patching.no_empty_tools(body)
@@ -51,13 +49,6 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     if isinstance(choice := body.get("tool_choice"), dict):
         named += (choice.get("tools") or ()) if choice["type"] == "allowed_tools" else [choice]
     patching.tool_names((holder for holder in named if not holder.get("namespace")), TOOL_NAME)
-
-
-def _remove_search(holders: Iterable[Json]) -> None:
-    for holder in holders:
-        if holder.get("tools"):
-            holder["tools"] = [tool for tool in holder["tools"] if not tool["type"].startswith("web_search")]
-            _remove_search(tool for tool in holder["tools"] if tool["type"] == "namespace")
 
 
 def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dropped) -> Iterator[Json]:

@@ -8,7 +8,7 @@ from gateway.protocol import failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import source_of
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Call, Reasoning, Searched, Stop, Text
+from gateway.protocol.types import Call, Media, Reasoning, Searched, Stop, Text
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -35,6 +35,11 @@ class _Item:
         self.sent = 0  # and how many of its characters have come
         self.arguments = ""  # a call's arguments, once they are whole
 
+    @property
+    def tool(self) -> Any:
+        """The name of the vendor-run tool that this is a call of, if it is one."""
+        return "x_search" if self.hosted else self.kind
+
 
 class ResponsesReader(Reader):
     """Streams deltas as they come, and takes whatever they left out from the finished item or the final response."""
@@ -44,8 +49,6 @@ class ResponsesReader(Reader):
         self._items: list[_Item] = []
         self._at: dict[Any, _Item] = {}  # the latest at each index, since some hosts give all items the same one
         self._named: dict[Any, _Item] = {}  # by id; under None, the latest of all
-        self._searches = 0
-        self._counted_searches: Any = None
         self._tier: Any = None
 
     def feed(self, payload: Json) -> None:
@@ -69,10 +72,15 @@ class ResponsesReader(Reader):
             repeated = last and last.done and (last.kind, last.id) == (given.get("type"), given.get("id"))
             self._done(last if last and repeated else self._open(index, given.get("type"), given.get("id")), given)
         elif kind in _ENDINGS:
+            self.take_cost(payload)
             payload["response"].setdefault("status", kind.partition(".")[2])
             self._final(payload["response"])
         elif kind == "error" or (kind in (None, "response.error") and payload.get("error")):
             raise failures.error_in(payload)
+        else:
+            self.take_cost(payload)
+            if type(payload.get("response")) is dict:
+                self.take_cost(payload["response"])
 
     def whole(self, body: Json) -> None:
         if not isinstance(body.get("output"), list) and body.get("status") != "incomplete":
@@ -80,10 +88,12 @@ class ResponsesReader(Reader):
         self._final(body)
 
     def reported(self) -> Reported:
-        counted = self._counted_searches
-        return openai_shapes.read_usage(self.counts, self._tier, self._searches if counted is None else counted)
+        running = [item.tool for item in self._items if not item.done and self.stop is None]
+        return self.with_extras(openai_shapes.read_usage(self.counts, self._tier), running)
 
     def _final(self, response: Json) -> None:
+        self.take_cost(response)
+        self.tool_calls.read_counters(response.get("tool_usage"))
         usage.merge_counts(self.counts, response.get("usage") or {})
         status = response.get("status") or "completed"
         if response.get("error") or status not in ("completed", "incomplete", "done"):
@@ -102,7 +112,6 @@ class ResponsesReader(Reader):
             if stop == "length" and given is output[-1] and kind in _CALLS and not given.get("status"):
                 given["status"] = "incomplete"
             self._done(streamed.pop() if streamed else _Item(kind, given.get("id")), given)
-        self._counted_searches = ((response.get("tool_usage") or {}).get("web_search") or {}).get("num_requests")
         self.stop, self.ended, self._tier = stop, True, response.get("service_tier")
 
     def _open(self, index: Any, kind: Any, item_id: Any) -> _Item:
@@ -162,6 +171,10 @@ class ResponsesReader(Reader):
         if item.done:
             return
         item.done, item.id = True, given.get("id")
+        # Opening a page and looking through one are free parts of a search.
+        is_free = item.kind == "web_search_call" and (given.get("action") or {}).get("type", "search") != "search"
+        if given.get("status") != "failed" and not is_free:
+            self.tool_calls.saw(item.tool)
         match item.kind:
             case "message":
                 self._message(item, given)
@@ -179,6 +192,8 @@ class ResponsesReader(Reader):
                 self.blocks.close(item, seal=self.seal({"item": dict(given)}) if replayable else None)
             case "web_search_call":
                 self._searched(given)
+            case "image_generation_call" if given.get("result"):
+                self.add_media(Media(f"image/{given.get('output_format') or 'png'}", given["result"]), item.kind)
             case other:
                 self.blocks.skip(other)
 
@@ -203,7 +218,6 @@ class ResponsesReader(Reader):
 
     def _searched(self, given: Json) -> None:
         action = given.get("action") or {}
-        self._searches += action.get("type", "search") == "search" and given.get("status") != "failed"
         query = action.get("query") or next(iter(action.get("queries") or ()), "") or action.get("url") or ""
         sources = tuple(source_of(page) for page in action.get("sources") or () if page.get("url"))
         self.blocks.add(Searched(str(query), sources))

@@ -15,6 +15,7 @@ from gateway.protocol.types import (
     End,
     Event,
     Finish,
+    Media,
     Reasoning,
     Reply,
     Searched,
@@ -247,7 +248,9 @@ class ResponsesWriter(Writer):
             self._stream("reasoning_summary_text")
         elif isinstance(block, Searched):
             frames += b"".join(self.event(f"web_search_call.{step}", **where) for step in _SEARCH_STEPS)
-        elif block.kind == "function":  # the other kinds must be unwrapped from their JSON, so they wait
+        elif (
+            isinstance(block, Call) and block.kind == "function"
+        ):  # the other kinds must be unwrapped from their JSON, so they wait
             self._stream("function_call_arguments")
         return frames
 
@@ -309,6 +312,9 @@ class ResponsesWriter(Writer):
                 "sources": [{"type": "url", "url": s.url} for s in block.sources],
             }
             return {"id": f"ws{suffix}", "type": "web_search_call", "status": status, "action": action}
+        if isinstance(block, Media):
+            image = {"result": block.data if done else None, "output_format": block.mime.partition("/")[2]}
+            return {"id": f"ig{suffix}", "type": "image_generation_call", "status": status, **image}
         return _call_item(block, suffix, done)
 
 
