@@ -150,8 +150,11 @@ def check_usage(result, entry, client, recording):
     if expected is None:
         assert entry["estimated"]
     elif "usage_inconsistent" in flags:
-        assert min(billed.input, billed.cache_read, billed.cache_write) >= 0
-        assert (billed.prompt, billed.output) == (expected["input"], expected["output"])
+        # A count that is too large to be part of its total was left out of it.
+        cached = expected["cache_read"] if expected["cache_read"] > expected["input"] else 0
+        reasoning = int(re.findall(r'"reasoning_tokens": ?(\d+)', recording["body"])[-1])
+        thought = reasoning if reasoning > expected["output"] else 0
+        assert (billed.prompt, billed.output) == (expected["input"] + cached, expected["output"] + thought)
     elif "iterations_exceed_usage" in flags:
         assert billed.prompt > expected["input"] == result.usage.prompt
     else:

@@ -34,10 +34,10 @@ def test_cached_tokens_are_read_under_other_names(client, name):
     assert from_chat(client, chunk(content="Hi", usage=counts), finish="stop").seen.usage == Usage(200, 9, 800)
 
 
-def test_subsets_that_exceed_their_total_are_clamped_and_flagged():
+def test_a_cache_count_that_exceeds_the_prompt_lies_outside_it_and_is_flagged():
     counts = {"prompt_tokens": 10, "completion_tokens": 9, "prompt_tokens_details": {"cached_tokens": 161}}
     sent = from_chat(MESSAGES, chunk(content="Hi", usage=counts), finish="stop")
-    assert (sent.usage, sent.estimated) == (Billed(0, 10, output=9), True)
+    assert (sent.usage, sent.estimated) == (Billed(10, 161, output=9), True)
 
 
 @every_client

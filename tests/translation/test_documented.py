@@ -78,9 +78,9 @@ CASES = {
     ),
     "Several answers (`n`)": (":2", asking(CHAT, n=2), asking(GEMINI, candidateCount=2)),
     "Image or audio output": (
-        "odalit",
+        "odalities",
         asking(CHAT, modalities=["audio"]),
-        asking(GEMINI, responseModalities=["IMAGE"]),
+        asking(GEMINI, responseModalities=["AUDIO"]),
     ),
     "Unknown field, `service_tier`, `safeguards`": (
         "flex",
