@@ -298,10 +298,7 @@ def in_the_sdk(format):
 
 def class_of(format, fields):
     body = {"model": "m", **write(format)} | fields
-    if any(extra.unit or extra.runs_model for extra, _ in extras.find(format, body)):
-        verdict = "priced"
-    else:
-        verdict = "free"
+    verdict = "priced" if any(extra.unit or extra.runs_model for extra, _ in extras.find(format, body)) else "free"
     try:
         translate.parse(format, body)
     except GatewayError as error:
