@@ -264,6 +264,7 @@ class CreditTransaction(Counted):
     key_id = IntegerField(null=True)
     model = TextField(null=True)
     prices = TextField(null=True)  # JSON, as applied
+    lines = TextField(null=True)  # JSON: [unit, quantity, price] for each, if the bill has more than the columns
 
     class Meta:
         table_name = "credit_transactions"
@@ -293,6 +294,8 @@ class RequestLog(Counted):
     first_token_ms = IntegerField(null=True)
     duration_ms = IntegerField(null=True)
     dropped = TextField(default="[]")
+    output_limit = IntegerField(null=True)  # if credit lowered it
+    unpriced = TextField(null=True)  # JSON: the units that were denied for want of a price
     attempts = TextField(default="[]")
 
     class Meta:

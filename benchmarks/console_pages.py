@@ -30,7 +30,7 @@ from benchmarks.systems import Upstream
 from gateway import settings, store
 from gateway.accounts import keys, login
 from gateway.billing import ledger, money
-from gateway.billing.pricing import price_config, prices
+from gateway.billing.pricing import bills, price_config, prices
 from gateway.console import site
 from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES, Usage
 from gateway.services import admin_access, logins, models, payment_settings, providers, site_settings
@@ -142,7 +142,7 @@ def _request(chance: random.Random, moment: float, user_id: int, key_id: int) ->
     usage = Usage(input=chance.randrange(200, 9000), cache_read=cached, output=chance.randrange(50, 1500))
     rate, output_rate = (int(float(price) * 10**9) for price in (fresh, output))
     applied = prices.Prices(rate, rate // 10, rate, rate, output_rate)
-    charge = ledger.Charge(key_id, name, usage, applied, upstream_cost=prices.cost(usage, applied) * 3 // 4)
+    charge = ledger.Charge(key_id, name, usage, applied, upstream_cost=bills.cost(usage, applied) * 3 // 4)
     ledger.post(user_id, -charge.cost, "usage", f"request:{entry.id}", charge=charge)
     return request_log.record(entry, charge)
 

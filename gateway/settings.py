@@ -17,7 +17,7 @@ NAMES = tuple(
     for name in (
         *("DATA_DIR", "DATABASE_URL", "SECRET_KEY", "WORKERS", "LOG_LEVEL"),
         *("BIND", "PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND", "PUBLIC_URL", "CATALOG_URL", "CLOUDFLARED_URL"),
-        *("PING_SECONDS", "HOLD_SECONDS", "CLIENT_SECONDS", "STATUS_SECONDS"),
+        *("PING_SECONDS", "HOLD_SECONDS", "CLIENT_SECONDS", "STATUS_SECONDS", "CREDIT_WAIT_SECONDS"),
     )
 )
 LOG_LEVELS = ("debug", "info", "warning", "error")
@@ -39,6 +39,7 @@ class Settings:
     log_level: str
     database_url: str = field(repr=False)
     secret_key: str = field(repr=False)
+    credit_wait_seconds: float = 20
 
 
 def load(environ: Mapping[str, str] = os.environ) -> Settings:
@@ -79,6 +80,7 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
         hold_seconds=seconds("HOLD_SECONDS", "120"),
         client_seconds=seconds("CLIENT_SECONDS", "30"),
         status_seconds=seconds("STATUS_SECONDS", "45"),
+        credit_wait_seconds=seconds("CREDIT_WAIT_SECONDS", "20"),
         log_level=inputs.choice(get("LOG_LEVEL", "info"), LOG_LEVELS, _setting("GATEWAY_LOG_LEVEL")),
         database_url=database_url(get("DATABASE_URL")),
         secret_key=get("SECRET_KEY"),

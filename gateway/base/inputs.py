@@ -18,7 +18,12 @@ _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("ã€
 
 def plain(text: str) -> str:
     """A number, date or keyword in ASCII and lower case, however an input method wrote it."""
-    return text.translate(_PASTED).translate(_FULL_WIDTH).strip().lower()
+    return half_width(text).lower()
+
+
+def half_width(text: str) -> str:
+    """As `plain`, but with its letter case kept."""
+    return text.translate(_PASTED).translate(_FULL_WIDTH).strip()
 
 
 def name(text: str, what: str = _NAME) -> str:

@@ -5,10 +5,11 @@ credit without anyone having to know which processes are alive.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 from peewee import chunked
 
 from gateway import store
@@ -19,20 +20,32 @@ from gateway.billing.limits import Budget, Scope
 from gateway.billing.pricing.prices import MILLION, Prices
 from gateway.billing.rate_limits import owner_of
 from gateway.protocol.errors import GatewayError
+from gateway.protocol.fit import DEFAULT_LIMIT
 from gateway.protocol.types import Usage
 from gateway.store import local
 
 MIN_ROOM = 256
-MIN_SHARE = 4096
+MIN_SHARE = 16_384
+ANY_SIZE = 10**9  # tokens, for a prompt that nothing bounds
 _RENEW_BATCH = 500
 _SPEND_LIMITS = {
     "daily_spend": term("daily spend limit"),
     "monthly_spend": term("monthly spend limit"),
     "total_spend": term("total spend limit"),
 }
-_FUNDS = "SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id) FROM users WHERE id = ?"
-_OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? GROUP BY key_id"
-_INSERT = "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
+_FUNDS = """SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id AND id <> ?)
+            FROM users WHERE id = ?"""
+_OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? AND id <> ? GROUP BY key_id"
+_UPSERT = """INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
+             ON CONFLICT (id) DO UPDATE SET amount = excluded.amount"""
+
+
+class NoCreditError(GatewayError):
+    """The balance or a spend limit cannot cover a request at these prices."""
+
+
+class MustWaitError(Exception):
+    """A request would get more room if other requests settled first."""
 
 
 class _OpenHolds(dict[str, rate_limits.Taken | None]):
@@ -60,54 +73,60 @@ class HoldRequest(Struct, frozen=True, kw_only=True):
     choices: int
     prices: Prices
     scopes: tuple[Scope, ...] = ()
+    uncapped: bool = False  # nothing limits the output unless the hold does
+    fees: int = 0  # beside the tokens
+    unknown_cost: int = 0  # what else it may cost. Unless that much is free, it waits to run alone
+    margin: int = 0  # more to hold if it is free
+    probably_cached: Callable[[], int] = lambda: 0  # tokens of the prompt; asked only when credit is short
 
 
-def place(need: HoldRequest) -> int:
-    """Check every limit and hold credit, in one write. Returns the output limit that the hold covers."""
+def place(need: HoldRequest, *, may_wait: bool = False) -> int:
+    """Check every limit and hold credit, in one write. Returns the output limit that the hold covers.
+
+    A request that has a hold gets it resized. With `may_wait`, MustWaitError is raised if waiting would help.
+    """
+    mine = local.instance(_OpenHolds)
+    is_new = need.request_id not in mine
 
     def job() -> tuple[int, rate_limits.Taken | None]:
         now = time.time()
-        budgets = [] if need.unlimited else [Budget(*funds(need.user_id))]
-        running = _running(need) if need.scopes else []
-        budgets += [budget for scope, _, held in running for budget in limits.budgets(scope, held, now)]
-        limit = affordable_limit(need, budgets)
-        for scope, count, _ in running:
-            if (most := scope.limits.open_requests) and count >= most:
-                message = Message(
-                    "This {owner} may have {most:,} requests open at once. Try again when one has finished.",
-                    code="too_many_open",
-                    owner=owner_of(scope),
-                    most=most,
-                )
-                raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2)
-        taken = rate_limits.take(need.scopes, need.prompt, now) if need.scopes else None
-        amount = min(_cost(need, limit), money.MAX_DOLLARS * money.NANO)
-        store.execute(_INSERT, (need.request_id, need.user_id, need.key_id, need.model, amount, now, _expiry(now)))
+        budgets, running = _budgets(need, now)
+        waits = may_wait and _gains_by_waiting(need, budgets)
+        limit = 0 if waits else affordable_limit(need, budgets)
+        taken = _take_rates(need, running, now) if is_new else mine[need.request_id]
+        if waits:
+            raise MustWaitError  # which undoes what was taken
+        row = (need.request_id, need.user_id, need.key_id, need.model, _amount(need, limit, budgets), now, _expiry(now))
+        store.execute(_UPSERT, row)
         return limit, taken
 
-    limit, local.instance(_OpenHolds)[need.request_id] = store.write(job, durable=False)
+    limit, mine[need.request_id] = store.write(job, durable=False)
     return limit
 
 
-def funds(user_id: int) -> tuple[int, int]:
+def must_wait(need: HoldRequest) -> bool:
+    """Whether `place` would still make the request wait. It takes no lock."""
+    return _gains_by_waiting(need, _budgets(need, time.time())[0])
+
+
+def funds(user_id: int, except_request: str = "") -> tuple[int, int]:
     """The balance, and how much of it open requests hold."""
-    for balance, held in store.rows(_FUNDS, (user_id,)):
+    for balance, held in store.rows(_FUNDS, (except_request, user_id)):
         return balance, int(held)
     raise GatewayError(401, Message("This account has been removed.", code="account_removed"))
 
 
 def affordable_limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
-    """The output limit to hold for. It takes at most a quarter of what is free, so that parallel requests fit."""
+    """The output limit to hold for. Raises NoCreditError if there is no room for even a short answer."""
     if not budgets:
         return need.asked
     least = min(MIN_ROOM, need.asked)
-    tightest = min(budgets, key=lambda budget: budget.left - budget.held)
-    room = _room(need, tightest.left - tightest.held)
-    if room >= least:
-        return min(need.asked, room, max(room // 4, MIN_SHARE))
-    if spent := [budget for budget in budgets if _room(need, budget.left) < least]:
-        raise _spent(max(spent, key=lambda budget: budget.resets_at or float("inf")), _cost(need, least))
-    raise GatewayError(429, _all_held(tightest), retry_after=2)
+    if (limit := _limit(need, budgets)) >= least:
+        return limit
+    cached = need.probably_cached()
+    if spent := [budget for budget in budgets if _room(need, budget.left, cached) < least]:
+        raise _spent(max(spent, key=lambda budget: budget.resets_at or float("inf")), _cost(need, least, cached))
+    raise NoCreditError(429, _all_held(min(budgets, key=lambda budget: budget.left - budget.held)), retry_after=2)
 
 
 def release(request_id: str) -> bool:
@@ -149,13 +168,67 @@ def release_expired() -> list[Expired]:
     return [Expired(*row) for row in store.rows(query, (time.time(),))]
 
 
-def _running(need: HoldRequest) -> list[tuple[Scope, int, int]]:
-    """Each scope's open requests, and what they hold."""
-    by_key, found = store.rows(_OPEN, (need.user_id,)), []
+def _budgets(need: HoldRequest, now: float) -> tuple[list[Budget], list[tuple[Scope, int]]]:
+    """All that the request draws on, and how many other requests each of its scopes has open."""
+    budgets = [] if need.unlimited else [Budget(*funds(need.user_id, need.request_id))]
+    by_key, running = store.rows(_OPEN, (need.user_id, need.request_id)) if need.scopes else [], []
     for scope in need.scopes:
         own = [row for row in by_key if scope.kind == "account" or row[0] == scope.id]
-        found.append((scope, sum(row[1] for row in own), sum(int(row[2]) for row in own)))
-    return found
+        running.append((scope, sum(row[1] for row in own)))
+        budgets += limits.budgets(scope, sum(int(row[2]) for row in own), now)
+    return budgets, running
+
+
+def _take_rates(need: HoldRequest, running: list[tuple[Scope, int]], now: float) -> rate_limits.Taken | None:
+    for scope, count in running:
+        if (most := scope.limits.open_requests) and count >= most:
+            message = Message(
+                "This {owner} may have {most:,} requests open at once. Try again when one has finished.",
+                code="too_many_open",
+                owner=owner_of(scope),
+                most=most,
+            )
+            raise GatewayError(429, message, code="rate_limit_exceeded", retry_after=2)
+    return rate_limits.take(need.scopes, need.prompt, now) if need.scopes else None
+
+
+def _limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
+    """The output limit that the free credit allows, which may be negative.
+
+    A request takes at most half of what is free, so that parallel requests fit. One that has the credit to itself
+    may count on the vendor's cache, since it is then the only one that can be wrong.
+    """
+    free = _free(budgets)
+    room, asked = _room(need, free), _asked(need, budgets)
+    if room < 2 * asked and not any(budget.held for budget in budgets):
+        room = _room(need, free, need.probably_cached())
+    return asked if need.uncapped and room >= asked else min(asked, room, max(room // 2, MIN_SHARE))
+
+
+def _asked(need: HoldRequest, budgets: Sequence[Budget]) -> int:
+    """Requests that name no limit may hold a quarter of the credit between them. Later ones get the usual limit."""
+    is_crowded = need.uncapped and any(4 * budget.held > budget.left for budget in budgets)
+    return min(need.asked, DEFAULT_LIMIT) if is_crowded else need.asked
+
+
+def _gains_by_waiting(need: HoldRequest, budgets: Sequence[Budget]) -> bool:
+    if not any(budget.held for budget in budgets):
+        return False
+    limit = _limit(need, budgets)
+    if limit >= min(_asked(need, budgets), MIN_SHARE):
+        return _cost(need, limit) + need.unknown_cost > _free(budgets)
+    alone = _limit(need, [replace(budget, held=0) for budget in budgets])
+    return alone > limit and alone >= min(need.asked, MIN_ROOM)
+
+
+def _amount(need: HoldRequest, limit: int, budgets: Sequence[Budget]) -> int:
+    """What to hold: all that the request may cost, or all that is free."""
+    amount = _cost(need, limit) + need.unknown_cost + need.margin
+    return min(amount, max(_free(budgets), 0) if budgets else money.MAX_DOLLARS * money.NANO)
+
+
+def _free(budgets: Sequence[Budget]) -> int:
+    return min(budget.left - budget.held for budget in budgets)
 
 
 def _limit_name(budget: Budget) -> Message:
@@ -178,8 +251,8 @@ def _all_held(budget: Budget) -> Message:
     )
 
 
-def _spent(budget: Budget, needed: int) -> GatewayError:
-    """The refusal for a budget that is too low. It is a 402, since some clients would sleep on a 429 until a reset."""
+def _spent(budget: Budget, needed: int) -> NoCreditError:
+    """The refusal for a budget that is too low. It is a 402, since clients would sleep on a 429 until a reset."""
     if budget.scope is None:
         message = Message(
             "Not enough credit: the balance is ${balance} and this request needs at least ${needed}. "
@@ -188,7 +261,7 @@ def _spent(budget: Budget, needed: int) -> GatewayError:
             balance=money.show(budget.left),
             needed=money.show(needed),
         )
-        return GatewayError(402, message)
+        return NoCreditError(402, message)
     if budget.resets_at is None or needed > getattr(budget.scope.limits, budget.name):
         remedy, wait = Message("Have the limit raised to go on.", code="raise_limit"), None
     else:
@@ -202,21 +275,25 @@ def _spent(budget: Budget, needed: int) -> GatewayError:
         needed=money.show(needed),
         remedy=remedy,
     )
-    return GatewayError(402, message, retry_after=wait)
+    return NoCreditError(402, message, retry_after=wait)
 
 
 def _expiry(now: float) -> float:
     return now + store.settings().hold_seconds
 
 
-def _cost(need: HoldRequest, limit: int) -> int:
-    return -(-(need.prompt * need.prices.input + limit * need.prices.output * need.choices) // MILLION)
+def _cost(need: HoldRequest, limit: int, cached: int = 0) -> int:
+    return -(-(_fixed_cost(need, cached) + limit * need.prices.output * need.choices) // MILLION)
 
 
-def _room(need: HoldRequest, free: int) -> int:
-    """Output tokens that the free credit buys once the prompt is paid for; negative if it does not cover that."""
-    per_token = need.prices.output * need.choices
-    left = free * MILLION - need.prompt * need.prices.input
+def _fixed_cost(need: HoldRequest, cached: int) -> int:
+    """What the prompt and the fees cost, in millionths of a nano-dollar."""
+    return (need.prompt - cached) * need.prices.input + cached * need.prices.cache_read + need.fees * MILLION
+
+
+def _room(need: HoldRequest, free: int, cached: int = 0) -> int:
+    """Output tokens that the free credit buys once the rest is paid for; negative if it does not cover that."""
+    fixed, per_token = _fixed_cost(need, cached), need.prices.output * need.choices
     if per_token:
-        return left // per_token
-    return 4 * need.asked if left >= 0 or not need.prices.input else -1
+        return (free * MILLION - fixed) // per_token
+    return 2 * need.asked if free * MILLION >= fixed or not fixed else -1

@@ -13,7 +13,8 @@ from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.base.messages import Message, term
 from gateway.billing import limits, money
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import bills, prices
+from gateway.billing.pricing.bills import Line
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol import wire
 from gateway.protocol.types import Usage
@@ -24,8 +25,8 @@ OPENING_NOTE = Message("opening balance", code="note.opening_balance")
 _MAX_BALANCE = 4 * money.MAX_DOLLARS * money.NANO
 _INSERT = f"""
     INSERT INTO credit_transactions (reference, user_id, kind, amount, created_at, note,
-        key_id, model, prices, estimated, upstream_cost, {", ".join(COUNTS)})
-    VALUES ({", ".join("?" * 17)}) ON CONFLICT (reference) DO NOTHING"""
+        key_id, model, prices, estimated, upstream_cost, lines, {", ".join(COUNTS)})
+    VALUES ({", ".join("?" * 18)}) ON CONFLICT (reference) DO NOTHING"""
 _SPEND = """spent_day = ? + CASE WHEN charged_at >= ? THEN spent_day ELSE 0 END,
             spent_month = ? + CASE WHEN charged_at >= ? THEN spent_month ELSE 0 END,
             spent_total = spent_total + ?, charged_at = ?"""
@@ -42,10 +43,17 @@ class Charge(Struct, frozen=True):
     estimated: bool = False
     upstream_cost: int = 0
     basis: tuple[tuple[str, str | int], ...] = ()  # why the prices are not the model's usual ones
+    minimum: int = 0  # the least that is charged, because the vendor said that it costs so much
 
     @property
     def cost(self) -> int:
-        return prices.cost(self.usage, self.prices)
+        return min(max(bills.cost(self.usage, self.prices), self.minimum), money.MAX_DOLLARS * money.NANO)
+
+    @property
+    def lines(self) -> list[Line]:
+        """The bill. What the vendor charged beyond its listed prices is one more line."""
+        surcharge = self.cost - bills.cost(self.usage, self.prices)
+        return bills.lines(self.usage, self.prices) + ([Line("surcharge", 1, surcharge)] if surcharge else [])
 
 
 class Mismatch(TypedDict):
@@ -59,10 +67,18 @@ def post(
 ) -> bool:
     """Call inside a write. False, and no change, if the reference has been posted before."""
     now = time.time()
-    details: tuple[Any, ...] = (None, None, None, False, 0, *[0] * len(COUNTS))
+    details: tuple[Any, ...] = (None, None, None, False, 0, None, *[0] * len(COUNTS))
     if charge:
-        sheet, counts = _sheet(charge.prices, charge.basis), counts_of(charge.usage)
-        details = (charge.key_id, charge.model, sheet, charge.estimated, charge.upstream_cost, *counts)
+        applied, counts = _stored_prices(charge.prices, charge.basis), counts_of(charge.usage)
+        details = (
+            charge.key_id,
+            charge.model,
+            applied,
+            charge.estimated,
+            charge.upstream_cost,
+            _stored_lines(charge),
+            *counts,
+        )
     if not store.execute(_INSERT, (reference, user_id, kind, amount, now, note, *details)):
         return False
     move = (amount, user_id, -_MAX_BALANCE - amount, _MAX_BALANCE - amount)
@@ -118,5 +134,13 @@ def verify() -> list[Mismatch]:
 
 
 @lru_cache(maxsize=1024)
-def _sheet(applied: Prices, basis: tuple[tuple[str, str | int], ...]) -> str:
+def _stored_prices(applied: Prices, basis: tuple[tuple[str, str | int], ...]) -> str:
     return wire.to_text(prices.flat(applied) | dict(basis))
+
+
+def _stored_lines(charge: Charge) -> str | None:
+    """A bill's lines as JSON, or None if the token columns and the prices say it all, as they do for most."""
+    lines = charge.lines if charge.prices.units or charge.usage.units or charge.minimum else []
+    if all(line.unit in prices.NAMES for line in lines):
+        return None
+    return wire.to_text([(line.unit, line.quantity, money.show(line.price)) for line in lines])

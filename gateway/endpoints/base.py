@@ -112,6 +112,7 @@ class Built(Struct, frozen=True):
     reader: Callable[[Framing], ReplyReader]
     dropped: Dropped
     passthrough: bool = False  # so some of the client's headers go with it
+    unpriced: tuple[str, ...] = ()  # the units for whose want of a price something was left out
 
 
 class ProxyRequest(ABC):
@@ -133,8 +134,16 @@ class ProxyRequest(ABC):
     @abstractmethod
     def writer(self, request_id: str, created: int) -> ReplyWriter: ...
 
-    def output_limit(self, target: Target) -> int:
-        """The most output tokens that each choice may have at this target, before credit has its say."""
+    def output_limit(self, target: Target) -> int | None:
+        """The most output tokens that each choice may have at this target, or None if nothing is known to limit it."""
+        return 0
+
+    def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
+        """The priced units besides text that this upstream may charge for, each with its most, if that is known."""
+        return {}
+
+    def probably_cached(self, target: Target) -> int:
+        """How many of the prompt's tokens a hold may take to be in the vendor's cache."""
         return 0
 
     def service_tier(self, target: Target) -> str | None:

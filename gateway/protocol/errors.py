@@ -26,8 +26,16 @@ class GatewayError(Exception):
 class UnpricedError(GatewayError):
     """Refuses a request that cannot be served without something that has no price."""
 
-    def __init__(self, message: str, units: tuple[str, ...], *, status: int = 400, param: str | None = None) -> None:
-        super().__init__(status, message, code="not_priced", param=param)
+    def __init__(
+        self,
+        message: str,
+        units: tuple[str, ...],
+        *,
+        status: int = 400,
+        code: str = "not_priced",
+        param: str | None = None,
+    ) -> None:
+        super().__init__(status, message, code=code, param=param)
         self.units = units  # a price for each would let the request through
 
 

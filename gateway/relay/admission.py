@@ -1,13 +1,12 @@
-"""Deciding whether a request may run, and where: its route, the targets that have a price, and its hold."""
+"""Deciding whether a request may run, and where: its route, and the targets that have a price for it."""
 
 from msgspec import Struct
 
 from gateway.accounts.keys import Caller
 from gateway.base.messages import Message
-from gateway.billing import holds, limits
-from gateway.billing.pricing import prices
+from gateway.billing import limits
 from gateway.endpoints.base import ProxyRequest
-from gateway.protocol.errors import GatewayError, unavailable
+from gateway.protocol.errors import UnpricedError, unavailable
 from gateway.relay import metering
 from gateway.routing import table
 from gateway.routing.table import Route
@@ -15,11 +14,10 @@ from gateway.routing.targets import Target
 
 
 class Admission(Struct, frozen=True):
-    """What an admitted request may do."""
+    """Where an admitted request may be served."""
 
     route: Route
     targets: list[Target]
-    output_limit: int  # the most that the hold covers
 
 
 def find_route(caller: Caller, request: ProxyRequest) -> Route:
@@ -30,27 +28,10 @@ def check_allowed(caller: Caller, request: ProxyRequest, route: Route) -> None:
     limits.check_model(scopes_of(caller), request.model, route.name)
 
 
-def admit(request_id: str, caller: Caller, request: ProxyRequest, route: Route) -> Admission:
-    """Check every limit and hold credit for the request, or raise the refusal."""
+def admit(caller: Caller, request: ProxyRequest, route: Route) -> Admission:
+    """Find the targets that may serve this caller, or raise the refusal."""
     check_allowed(caller, request, route)
-    targets = _with_service_tier(caller, request, route, _usable(caller, route))
-    prompt = request.estimate.prompt
-    # A vendor that is asked for another service tier may fall back to its standard one.
-    tiers = ((target, tier) for target in targets for tier in {None, metering.tier_asked(request, target)})
-    highest = prices.max_prices(metering.prices_at(target, tier).for_prompt(prompt) for target, tier in tiers)
-    hold = holds.HoldRequest(
-        request_id=request_id,
-        user_id=caller.user_id,
-        key_id=caller.key_id,
-        unlimited=caller.unlimited,
-        model=route.name,
-        prompt=prompt,
-        asked=max(map(request.output_limit, targets)),
-        choices=request.choices,
-        prices=prices.multiply(highest, caller.multiplier),
-        scopes=scopes_of(caller),
-    )
-    return Admission(route, targets, holds.place(hold))
+    return Admission(route, _with_service_tier(caller, request, route, _usable(caller, route)))
 
 
 def scopes_of(caller: Caller) -> tuple[limits.Scope, ...]:
@@ -74,7 +55,8 @@ def _usable(caller: Caller, route: Route) -> list[Target]:
             code="model_not_priced",
             model=model,
         )
-        raise GatewayError(402, message, code="model_not_priced")
+        units = ("input", "output") if route.kind == "chat" else ("input",)
+        raise UnpricedError(message, units, status=402, code="model_not_priced")
     return priced
 
 
@@ -86,13 +68,14 @@ def _with_service_tier(caller: Caller, request: ProxyRequest, route: Route, targ
         if caller.unlimited or (target.prices and target.prices.for_service(metering.tier_asked(request, target)))
     ]
     if not offering:
+        tier = metering.tier_asked(request, targets[0])
         message = Message(
             "{field}: {model} has no price for the {tier} tier on this gateway. "
             "Leave the field out, or ask the operator to set one.",
             code="tier_not_priced",
             field=request.tier_field,
             model=route.name,
-            tier=metering.tier_asked(request, targets[0]),
+            tier=tier,
         )
-        raise GatewayError(400, message, param=request.tier_field)
+        raise UnpricedError(message, (f"tier.{tier}",), param=request.tier_field)
     return offering

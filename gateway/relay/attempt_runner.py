@@ -4,16 +4,21 @@ import logging
 import time
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gateway.accounts.keys import Caller
+from gateway.billing.holds import NoCreditError
+from gateway.billing.pricing import prices
 from gateway.endpoints.base import ProxyRequest
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.translate import CODECS
 from gateway.relay import affinity, attempts, failover
-from gateway.relay.admission import Admission
+from gateway.relay.admission import Admission, scopes_of
 from gateway.relay.attempts import Attempt
 from gateway.relay.client import Client
+from gateway.relay.credit import RequestCredit
 from gateway.routing import key_pool
 from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import Target
@@ -22,6 +27,7 @@ from gateway.store.memos import Memo
 
 log = logging.getLogger(__name__)
 _MAX_WARNINGS = 1024
+_SAFE_CAP = 4096  # output tokens that nearly every model allows
 
 
 @dataclass
@@ -36,10 +42,16 @@ class AttemptRunner:
     """Tries an admitted request's targets and keys in order, until one answers."""
 
     def __init__(
-        self, request_id: str, caller: Caller, request: ProxyRequest, admission: Admission, client: Client
+        self,
+        request_id: str,
+        caller: Caller,
+        request: ProxyRequest,
+        admission: Admission,
+        credit: RequestCredit,
+        client: Client,
     ) -> None:
         self._request_id, self._caller, self._request = request_id, caller, request
-        self._admission, self._client = admission, client
+        self._admission, self._credit, self._client = admission, credit, client
         targets = admission.targets
         has_choice = len(targets) > 1 or len(targets[0].upstream.keys) > 1
         self._conversation = conversation = request.conversation(client.session) if has_choice else None
@@ -52,25 +64,26 @@ class AttemptRunner:
         self._learned = local.instance(_Learned)
         self._without_reasoning: set[Target] = set()
         self._without_usage: set[Target] = set()
+        self._smaller_cap: set[Target] = set()
 
     def start_next(self) -> Attempt:
         """An attempt with the best candidate that is left. Raises the error for the client if there is none."""
         while True:
-            candidate = self._failover.next()
-            try:
-                return self._start(candidate)
-            except GatewayError as error:
-                self._failover.unfit(candidate.target, error)
+            if attempt := self._start(self._failover.next()):
+                return attempt
 
     def retry(self, failed: Attempt, error: UpstreamError) -> Attempt:
         """The attempt that follows a failure: with the same key if a changed request may work, else with the next."""
         candidate, target = failed.candidate, failed.candidate.target
-        if error.kind == "stale_state" and target not in self._without_reasoning:
-            self._without_reasoning.add(target)
-            return self._start(candidate)
-        if self._usage_option_was_refused(target, error):
-            self._without_usage.add(target)
-            return self._start(candidate)
+        remedies = (
+            (self._without_reasoning, error.kind == "stale_state"),
+            (self._without_usage, self._usage_option_was_refused(target, error)),
+            (self._smaller_cap, self._cap_was_refused(failed, error)),
+        )
+        for applied_to, may_help in remedies:
+            if may_help and target not in applied_to:
+                applied_to.add(target)
+                return self._start(candidate) or self.start_next()
         self._failover.failed(candidate, error, time.monotonic() - failed.began)
         return self.start_next()
 
@@ -86,22 +99,46 @@ class AttemptRunner:
             kept.append(affinity.pin(self._conversation, attempt.candidate))
         return kept
 
-    def _start(self, candidate: Candidate) -> Attempt:
-        target, covered = candidate.target, self._admission.output_limit
+    def _start(self, candidate: Candidate) -> Attempt | None:
+        """None if the credit does not cover the target, or the request cannot be put to it. Another may do."""
+        target, client = candidate.target, self._client
         if target.format_is_guess:
             self._warn_of_guess(target)
-        to = Destination(
+        to = self._destination(target)
+        try:
+            limit = self._credit.cover(target, to)
+        except NoCreditError as error:
+            self._failover.unfit(target, error)
+            return None
+        if limit is not None:
+            to = replace(to, credit_limit=min(limit, _SAFE_CAP) if target in self._smaller_cap else limit)
+        try:
+            return attempts.start(self._request, candidate, to, self._request_id, client.headers, client.wake)
+        except GatewayError as error:
+            self._failover.unfit(target, error)
+            return None
+
+    def _destination(self, target: Target) -> Destination:
+        caller = self._caller
+        priced = None if caller.unlimited else prices.priced_units(target.prices or prices.FREE)
+        return Destination(
             format=target.format,
             model=target.model,
             issuer=target.issuer,
             profile=target.profile,
-            credit_limit=covered if covered < self._request.output_limit(target) else None,
-            may_search=self._caller.unlimited or (target.prices is not None and target.prices.search is not None),
+            may_search=priced is None or "search" in priced,
             always_search=self._admission.route.web_search,
             ask_usage=self._asks_usage(target),
             drop_reasoning=target in self._without_reasoning,
+            priced=priced,
+            other_models=all(scope.limits.models is None for scope in scopes_of(caller)),
         )
-        return attempts.start(self._request, candidate, to, self._request_id, self._client.headers, self._client.wake)
+
+    def _cap_was_refused(self, failed: Attempt, error: UpstreamError) -> bool:
+        """Whether a cap that we chose, for a model whose own limit is not known, may be more than the model takes."""
+        is_our_guess = self._request.output_limit(failed.candidate.target) is None
+        about_tokens = error.kind in ("bad_request", "overflow") and "token" in f"{error.param} {error.message}".lower()
+        return is_our_guess and about_tokens and (failed.lowered_limit or 0) > _SAFE_CAP
 
     def _asks_usage(self, target: Target) -> bool:
         if target.upstream.stream_usage != "auto":

@@ -25,7 +25,7 @@ class Attempt:
     def __init__(self, candidate: Candidate, to: Destination, built: Built, stream: UpstreamStream) -> None:
         self.candidate = candidate
         self.reader = built.reader(candidate.target.upstream.adapter.framing())
-        self.dropped = built.dropped
+        self.dropped, self.unpriced = built.dropped, built.unpriced
         self.lowered_limit = to.credit_limit
         self.stream = stream
         self.complete = False

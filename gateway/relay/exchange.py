@@ -15,17 +15,18 @@ from gateway import store
 from gateway.base.messages import Message
 from gateway.billing.ledger import Charge
 from gateway.endpoints.base import MALFORMED, Measured, ProxyRequest
-from gateway.protocol.errors import GatewayError, unavailable
-from gateway.relay import admission, failover, metering, settlement
+from gateway.protocol.errors import GatewayError, UnpricedError, unavailable
+from gateway.relay import admission, failover, metering, settlement, unpriced
 from gateway.relay.attempt_runner import AttemptRunner
 from gateway.relay.attempts import Attempt
 from gateway.relay.client import Client
+from gateway.relay.credit import ClientLeftError, RequestCredit
 from gateway.relay.request_record import RequestRecord
 from gateway.routing import key_pool
 from gateway.store import memos
 
 MAX_SECONDS = 4 * 3600  # a client's departure does not always cross a tunnel
-LEAVING_SECONDS = 2
+LEAVING_SECONDS = 5  # how long to read on for the usage of a stream whose client has left
 SETTLING_SECONDS = 30
 DATABASE_UNAVAILABLE = Message("The gateway's database is busy or failing. Try again shortly.", code="database_busy")
 _CLIENT_LEFT = Message("The client left before the reply ended.", code="client_left")
@@ -61,6 +62,9 @@ class Exchange:
         try:
             self._client.watch()
             yield from self._serve()
+        except ClientLeftError:
+            self._settle_departure()
+            yield from self._fail(GatewayError(_LEFT, _CLIENT_LEFT))
         except GatewayError as error:
             yield from self._fail(error)
         except store.DB_ERRORS as error:
@@ -78,8 +82,9 @@ class Exchange:
     def _serve(self) -> Iterator[bytes]:
         request, record, wake = self._request, self._record, self._client.wake
         record.route = admission.find_route(record.caller, request)
-        admitted = admission.admit(record.id, record.caller, request, record.route)
-        runner = self._runner = AttemptRunner(record.id, record.caller, request, admitted, self._client)
+        admitted = admission.admit(record.caller, request, record.route)
+        credit = RequestCredit(record.id, record.caller, request, record.route.name, record.created_at, self._client)
+        runner = self._runner = AttemptRunner(record.id, record.caller, request, admitted, credit, self._client)
         attempt = self._begin_attempt(runner.start_next())
         live = request.stream and not request.buffer_reply
         while not attempt.complete:
@@ -87,7 +92,7 @@ class Exchange:
             wake.clear()
             attempt.advance()
             if self._client.gone:
-                raise GatewayError(_LEFT, _CLIENT_LEFT)
+                raise ClientLeftError
             now, has_content = time.monotonic(), attempt.reader.has_content
             if has_content and record.first_token_ms is None:
                 record.first_token_ms = record.elapsed_ms()
@@ -153,16 +158,16 @@ class Exchange:
             if time.monotonic() >= self._next_ping:
                 # The writer already counts the last frames as sent, so only padding can go before them.
                 yield from self._ping(self._writer.padding)
-        self._settled = True
+        self._note_settled(charge)
         attempt.stream.release()
         self._client.close()
         self.is_one_piece = not self._began and not self._request.stream
         yield last
 
     def _fail(self, error: GatewayError) -> Iterator[bytes]:
-        if error.status == _LEFT:
-            self._settle_departure()
-        elif not self._settled:
+        if isinstance(error, UnpricedError):
+            self._record.unpriced = error.units
+        if not self._settled:
             self._settle_unfinished("failed" if self._record.target else "refused", error)
         if not self._began and not self._writer.streams_error(error):
             raise error
@@ -176,8 +181,9 @@ class Exchange:
     def _settle_departure(self) -> None:
         """Settle a request whose client left. The vendor charges for what it has accepted, read or not."""
         if attempt := self._attempt:
-            if attempt.reader.has_answer:
-                attempt.wait(self._client.wake, LEAVING_SECONDS)
+            # An unstreamed call cannot be cancelled in any way that the vendor would notice, so it runs to its end.
+            seconds = LEAVING_SECONDS if self._request.stream else self._give_up_at - time.monotonic()
+            attempt.wait(self._client.wake, seconds)
             self._owed |= attempt.stream.accepted and attempt.error is None
         self._settle_unfinished("cancelled", GatewayError(_LEFT, _CLIENT_LEFT))
 
@@ -190,11 +196,18 @@ class Exchange:
             if self._owed:
                 charge, save_memos = self._charge(attempt, attempt.reader.measure())
         settlement.now_or_later(self._record.entry(outcome, error), charge, save_memos)
-        self._settled = True
+        self._note_settled(charge)
+
+    def _note_settled(self, charge: Charge | None) -> None:
+        self._settled, record = True, self._record
+        record.cost = charge.cost if charge else None
+        if record.unpriced and record.route:
+            unpriced.report(record.route, record.target or record.route.targets[0], record.unpriced_units())
 
     def _charge(self, attempt: Attempt, measured: Measured) -> tuple[Charge, Callable[[], None]]:
         """The charge for an attempt, and the write that goes with it."""
         record = self._record
         assert record.route and self._runner
-        charge = metering.charge(record.caller, self._request, record.route.name, attempt.candidate.target, measured)
+        target = attempt.candidate.target
+        charge = metering.charge(record.caller, self._request, record.route.name, target, measured, record.created_at)
         return charge, partial(memos.save, self._runner.memos(attempt))

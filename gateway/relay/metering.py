@@ -3,23 +3,41 @@
 from gateway.accounts.keys import Caller
 from gateway.billing import money
 from gateway.billing.ledger import Charge
-from gateway.billing.pricing import prices
-from gateway.billing.pricing.prices import Prices
+from gateway.billing.pricing import bills, prices
+from gateway.billing.pricing.prices import MILLION, Prices
 from gateway.endpoints.base import Measured, ProxyRequest
 from gateway.routing.targets import Target
 
 
-def charge(caller: Caller, request: ProxyRequest, model: str, target: Target, measured: Measured) -> Charge:
-    """`model` is the name that is billed."""
-    usage, served_tier = measured.charged, measured.service_tier
-    tier = None if served_tier in prices.STANDARD_TIERS else tier_asked(request, target)
-    above, listed = prices_at(target, tier).tier_for(usage.prompt)
-    costs = target.prices and target.prices.upstream
-    paid = (costs.for_service(served_tier or tier) or costs).for_prompt(usage.prompt) if costs else listed
-    multiplier = caller.multiplier != prices.MILLION and money.show_factor(caller.multiplier)
-    basis = tuple((n, v) for n, v in (("service_tier", tier), ("above", above), ("multiplier", multiplier)) if v)
-    applied = prices.multiply(listed, caller.multiplier)
-    return Charge(caller.key_id, model, usage, applied, measured.estimated, prices.cost(usage, paid), basis)
+def charge(
+    caller: Caller, request: ProxyRequest, model: str, target: Target, measured: Measured, began: float
+) -> Charge:
+    """The charge for one reply. `model` is the name that is billed."""
+    usage, standard = measured.charged, target.prices or prices.FREE
+    tier = _tier_charged(request, target, measured.service_tier)
+    above, listed = prices_at(target, tier, began).tier_for(usage.prompt)
+    basis = {
+        "service_tier": tier,
+        "above": above,
+        "time_multiplier": _shown(standard.time_multiplier(began)),
+        "multiplier": _shown(caller.multiplier),
+    }
+    upstream_cost, minimum = measured.vendor_cost, 0
+    if upstream_cost is None:
+        costs = standard.upstream and _in_force(standard.upstream, measured.service_tier or tier, began)
+        upstream_cost = bills.cost(usage, costs.for_prompt(usage.prompt) if costs else listed)
+    elif standard.markup is not None:
+        minimum = -(-upstream_cost * standard.markup * caller.multiplier // MILLION**2)
+    return Charge(
+        caller.key_id,
+        model,
+        usage,
+        prices.multiply(listed, caller.multiplier),
+        measured.estimated,
+        upstream_cost,
+        tuple((name, value) for name, value in basis.items() if value),
+        minimum,
+    )
 
 
 def tier_asked(request: ProxyRequest, target: Target) -> str | None:
@@ -28,7 +46,22 @@ def tier_asked(request: ProxyRequest, target: Target) -> str | None:
     return None if not tier or tier in prices.STANDARD_TIERS else tier
 
 
-def prices_at(target: Target, tier: str | None) -> Prices:
-    """A target's prices for a service tier. An unlimited account may use what has no price, which is then free."""
-    standard = target.prices or prices.FREE
-    return standard.for_service(tier) or standard
+def prices_at(target: Target, tier: str | None, moment: float) -> Prices:
+    """A target's prices for a service tier at a time. What has no price is free, and only for unlimited accounts."""
+    return _in_force(target.prices or prices.FREE, tier, moment)
+
+
+def _in_force(standard: Prices, tier: str | None, moment: float) -> Prices:
+    return prices.multiply(standard.for_service(tier) or standard, standard.time_multiplier(moment))
+
+
+def _tier_charged(request: ProxyRequest, target: Target, served: str | None) -> str | None:
+    """The tier that served, which a vendor's account may choose by default. Else the one that was asked for."""
+    if served in prices.STANDARD_TIERS:
+        return None
+    is_priced = served and target.prices and target.prices.for_service(served)
+    return served if is_priced else tier_asked(request, target)
+
+
+def _shown(millionths: int) -> str | None:
+    return None if millionths == MILLION else money.show_factor(millionths)

@@ -15,6 +15,7 @@ from gateway.usage.request_log import Entry
 
 MAX_DROPPED = 50
 _MAX_ERROR = 500
+_MAX_UNPRICED = 10
 
 
 class RequestRecord:
@@ -29,6 +30,8 @@ class RequestRecord:
         self.target: Target | None = None  # the last one tried
         self.lowered_limit: int | None = None
         self.first_token_ms: int | None = None
+        self.unpriced: tuple[str, ...] = ()  # the units that were denied for want of a price
+        self.cost: int | None = None  # once it has been charged
         self._dropped: Dropped = {}
         self._attempts: list[Json] = []
         self._began = time.monotonic()
@@ -38,7 +41,7 @@ class RequestRecord:
 
     def attempt_started(self, attempt: Attempt) -> None:
         self.target, self._dropped = attempt.candidate.target, attempt.dropped
-        self.lowered_limit = attempt.lowered_limit
+        self.lowered_limit, self.unpriced = attempt.lowered_limit, attempt.unpriced
 
     def attempt_ended(self, attempt: Attempt) -> None:
         target, error = attempt.candidate.target, attempt.error
@@ -58,6 +61,9 @@ class RequestRecord:
     def dropped(self) -> list[str]:
         """What was left out of the request or the reply. Clients choose these names, so they are bounded."""
         return [name[:100] for name in list(self._dropped)[:MAX_DROPPED]]
+
+    def unpriced_units(self) -> list[str]:
+        return [wire.storable(unit[:100]) for unit in self.unpriced[:_MAX_UNPRICED]]
 
     def entry(self, outcome: str, error: GatewayError | None = None) -> Entry:
         target, translatable = self.target, _translatable(error.message) if error else None
@@ -83,6 +89,8 @@ class RequestRecord:
             duration_ms=self.elapsed_ms(),
             dropped=wire.to_text(self.dropped()),
             attempts=wire.to_text(self._attempts),
+            output_limit=self.lowered_limit,
+            unpriced=wire.to_text(self.unpriced_units()) if self.unpriced else None,
         )
 
 

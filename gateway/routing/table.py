@@ -14,7 +14,7 @@ from typing import TypedDict, cast
 from gateway import store
 from gateway.base import tasks
 from gateway.base.messages import Message
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import prices, resolution
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.types import ModelCard
 from gateway.routing import providers, targets, wildcards
@@ -230,7 +230,10 @@ class RoutingTable:
         details: ModelDetails = listed.details() if listed else {}
         wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listed)
         own = json.loads(row.get("prices", "{}"))
-        price = prices.for_model(own, details, upstream.prices, self._markup, needs_output=kind == "chat", model=model)
+        vendor = upstream.preset.vendor if upstream.preset else ""
+        price = resolution.for_model(
+            own, details, upstream.prices, self._markup, needs_output=kind == "chat", model=model, vendor=vendor
+        )
         sources = ((own, _OWN_PRICE), (details.get("prices"), _CATALOG_PRICE), (upstream.prices, _FALLBACK_PRICE))
         price_why = reduce(_then, (label for config, label in sources if config)) if price else _NO_PRICE
         return Target(

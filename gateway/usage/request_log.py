@@ -37,6 +37,8 @@ class Entry(Struct, frozen=True):
     attempts: str = "[]"
     billed_model: str = ""
     error_message: str | None = None  # JSON: the code and parameters of `error`
+    output_limit: int | None = None
+    unpriced: str | None = None
 
 
 _COLUMNS = (*Entry.__struct_fields__, "estimated", "cost", "upstream_cost", *COUNTS)

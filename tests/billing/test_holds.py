@@ -47,7 +47,7 @@ def test_the_limit_follows_the_formula_and_the_hold_fits_the_free_credit(
         assert (refused.value.status, bool(refused.value.retry_after)) == ((429, True) if only_holds else (402, False))
     else:
         limit = holds.affordable_limit(need, [Budget(balance, held)])
-        assert limit == floor(min(asked, room, max(room / 4, 4096)))
+        assert limit == floor(min(asked, room, max(room / 2, 16_384)))
         assert prompt * fresh + limit * output * n <= balance - held
 
 
@@ -57,11 +57,11 @@ def test_the_limit_follows_the_formula_and_the_hold_fits_the_free_credit(
         ({"max_tokens": 500}, [], "0.5"),
         ({"max_tokens": 500, "n": 3}, [], "1.5"),
         ({}, ["--output-limit", "2000"], "2"),
-        ({}, [], "8.192"),
-        ({"max_tokens": 128_000}, [], "25"),
+        ({}, [], "50"),
+        ({"max_tokens": 128_000}, [], "50"),
     ],
 )
-def test_a_hold_covers_the_clients_limit_else_the_models_else_8192(gateway, vendor, body, model, held):
+def test_a_hold_covers_the_clients_limit_else_the_models_else_half_of_the_credit(gateway, vendor, body, model, held):
     route, may_end = gateway.route(vendor, CHAT, "plain", prices=OUTPUT_ONLY, model=model), threading.Event()
     vendor.reply(Turn("Hi", before=[may_end]))
     with ThreadPoolExecutor() as pool:
@@ -85,10 +85,10 @@ def test_a_lowered_limit_goes_upstream_and_is_told_to_the_client(gateway, vendor
 
 
 def test_a_thinking_budget_is_lowered_with_the_limit_in_powers_of_two(gateway, vendor):
-    route = gateway.route(vendor, MESSAGES, prices=OUTPUT_ONLY, credit="40")
+    route = gateway.route(vendor, MESSAGES, prices=OUTPUT_ONLY, credit="10")
     for _ in range(2):
         route.post(MESSAGES, {"max_tokens": 32_000, "thinking": {"type": "enabled", "budget_tokens": 31_999}})
-    assert [sent.json["max_tokens"] for sent in vendor.requests] == [10_000, 9995]
+    assert [sent.json["max_tokens"] for sent in vendor.requests] == [10_000, 9980]
     assert {sent.json["thinking"]["budget_tokens"] for sent in vendor.requests} in ({4096}, {8192})
 
 
@@ -110,11 +110,6 @@ def test_parallel_requests_cannot_overdraw(gateway, twin, vendor, scope):
         reply = route.post(format)
         assert ("Add credit" if scope == "balance" else "limit of $3.5") in refusal(format, reply, 402)
         assert "Retry-After" not in reply.headers
-
-
-def test_six_agents_that_ask_for_128000_tokens_are_all_served_on_a_dollar(gateway, twin, vendor):
-    route = gateway.route(vendor, CHAT, credit="1")
-    assert [reply.status_code for _, reply in crowd(route, twin, vendor, 6, 128_000)] == [200] * 6
 
 
 def test_an_empty_account_is_refused_until_it_gets_credit(gateway, vendor):
@@ -162,14 +157,6 @@ def test_impossible_counts_are_charged_as_a_marked_estimate(gateway, vendor):
 def test_a_tiny_priced_request_is_not_free(gateway, vendor):
     route = gateway.route(vendor, CHAT, prices={"input": "0.000000001", "output": "0.000000001"})
     assert route.log(route.post(CHAT))["cost"] == "0.000000001"
-
-
-def test_an_estimate_prices_the_history_as_cached(gateway, vendor):
-    route = gateway.route(vendor, CHAT)
-    vendor.reply(Turn("Hi", usage=None))
-    turns = [("user", "word " * 4000), ("assistant", "Yes."), ("user", "word " * 40)]
-    entry = route.log(route.post(CHAT, {"messages": [{"role": role, "content": text} for role, text in turns]}))
-    assert entry["estimated"] and entry["cache_read"] > 4000 and 0 < entry["input"] < 100
 
 
 def test_a_request_whose_account_is_removed_under_it_leaves_nothing_to_retry(cli):

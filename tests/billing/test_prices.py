@@ -214,7 +214,7 @@ def test_the_markup_raises_the_catalogs_prices_tiers_and_modes_but_not_the_cost(
     assert charged(listed) == ("18", "12")
     assert charged(listed, FAST[MESSAGES]) == ("39", "26")
     vendor.reply(claude_reply(input_tokens=10**6, output_tokens=10**6, speed="fast"))
-    assert charged(listed) == ("18", "26"), "a tier that nobody asked for is the operator's loss"
+    assert charged(listed) == ("39", "26"), "the tier that served is charged, though nobody asked for it"
     vendor.reply(Turn("Hi", usage=Usage(2 * 10**6, 10**6)), WRITES)
     assert charged(listed) == ("34.5", "23")
     assert lines(billed(listed)) == {"input": (10, "3"), "cache_write": (100, "3.75"), "cache_write_long": (200, "6")}

@@ -49,11 +49,10 @@ def test_a_hold_is_renewed_while_its_worker_lives_and_released_after_a_crash(sta
     gateway.run("ledger", "verify")
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_leaving_before_the_upstream_accepts_cancels_it_at_no_charge(gateway, vendor, stream):
+def test_leaving_before_the_upstream_accepts_a_stream_cancels_it_at_no_charge(gateway, vendor):
     route = gateway.route(vendor, CHAT, keys=["first-key", "second-key"])
     vendor.reply(Turn("Never", before=[STALL]))
-    with open_request(route, {"stream": stream}):
+    with open_request(route, {"stream": True}):
         wait_until(lambda: vendor.requests)
     assert vendor.last.hung_up.wait(10)  # sooner than a ping would show the departure
     assert (only_log(route)["outcome"], route.balance(), route.held(), len(vendor.requests)) == ("cancelled", 100, 0, 1)

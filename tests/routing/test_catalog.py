@@ -12,7 +12,7 @@ import requests
 import responses
 
 from gateway import store
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import bills
 from gateway.protocol.types import Usage
 from gateway.routing import presets
 from gateway.routing.catalog import models_dev, refresh
@@ -62,7 +62,7 @@ def test_real_tiers_price_the_whole_request(cli, real_catalog):
         (Usage(input=250_000, output=1000), "1.28"),
         (Usage(input=100_000, cache_read=200_000, output=1000), "1.245"),
     ):
-        assert prices.cost(usage, sheet.for_prompt(usage.prompt)) == Decimal(dollars) * 10**9
+        assert bills.cost(usage, sheet.for_prompt(usage.prompt)) == Decimal(dollars) * 10**9
 
 
 def test_a_real_relay_keeps_its_host_and_a_prefix_takes_the_vendors_id(cli, real_catalog):

@@ -82,6 +82,7 @@ class Gateway:
             "GATEWAY_CATALOG_URL": "",
             "GATEWAY_BIND": f"127.0.0.1:{free_port()}",
             "GATEWAY_WORKERS": "2",
+            "GATEWAY_CREDIT_WAIT_SECONDS": "0.2",
             **{name: str(value) for name, value in settings.items()},
         }
         if self.database == "postgresql" and "GATEWAY_DATABASE_URL" not in settings:

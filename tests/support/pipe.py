@@ -94,6 +94,7 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
     asked |= body or {}
     request = Generation(client, 0, asked, asked.copy, as_array=as_array)
     request.reasoning.recall = lambda _: {}
+    request.cache_evidence = lambda _: SimpleNamespace(certain=lambda _: 0)
     to = Destination(format=upstream, model="served", issuer="issuer", profile=Profile())
     target = SimpleNamespace(format=upstream, upstream=SimpleNamespace(adapter=Direct()))
     attempt = Attempt(SimpleNamespace(target=target), to, request.build(to, "salt"), feed := _Stream())

@@ -1,10 +1,12 @@
 """The prices that are set on a target or a provider, or listed in the catalog: how they are typed and stored."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict, cast
+from fractions import Fraction
+from typing import Any, TypedDict, cast
 
 from msgspec import UNSET, UnsetType
 
@@ -12,15 +14,15 @@ from gateway.base import inputs, parsing
 from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.billing import money
+from gateway.billing.pricing import time_prices, units
+from gateway.billing.pricing.time_prices import Period
 
-Unit = Literal["input", "cache_read", "cache_write", "cache_write_long", "output", "search"]
-TOKEN_BUCKETS: tuple[Unit, ...] = ("input", "cache_read", "cache_write", "cache_write_long", "output")
-NAMES: tuple[Unit, ...] = (*TOKEN_BUCKETS, "search")
+NAMES = units.BASIC
 MAX_PRICE_DOLLARS = 100_000
 _TIER_EXAMPLE = "200k input=6 output=22.5"
 _COST_EXAMPLE = "input=1 output=4"
 _MAX_TIERS = 10
-_PRICE_NAME = term("name of a price")
+_UNITS_EXAMPLE = "output_audio=64 tool.code_interpreter=0.03"
 _TERMS = {
     "input": term("input price"),
     "cache_read": term("cache read price"),
@@ -30,11 +32,11 @@ _TERMS = {
     "search": term("search price"),
 }
 
-UnitPrices = Mapping[Unit, int]  # nano-dollars
+UnitPrices = Mapping[str, int]  # nano-dollars
 
 
 class PriceConfig(TypedDict, total=False):
-    """Prices as they are stored: decimal dollars, per million tokens or per search. One that is not set is absent."""
+    """Prices as they are stored, in decimal dollars. One that is not set is absent. Any other unit may be a key too."""
 
     input: str
     cache_read: str
@@ -47,6 +49,8 @@ class PriceConfig(TypedDict, total=False):
     long_context: list["PriceConfig"]  # the operator's
     service_tiers: dict[str, str]  # multipliers
     upstream_cost: "PriceConfig"
+    time_prices: str  # as it is typed
+    markup: str  # in percent
 
 
 class CatalogPrices(TypedDict, total=False):
@@ -60,16 +64,25 @@ class CatalogPrices(TypedDict, total=False):
 class PriceChange:
     """A change to stored prices. What is UNSET or not named stays as it is, and None clears."""
 
-    units: Mapping[Unit, int | None] = field(default_factory=dict)  # nano-dollars
+    units: Mapping[str, int | None] = field(default_factory=dict)  # nano-dollars
     long_context: Mapping[int, UnitPrices] | UnsetType | None = UNSET  # by the prompt size above which they apply
     service_tiers: Mapping[str, int] | UnsetType | None = UNSET  # multipliers, in millionths
     upstream_cost: UnitPrices | UnsetType | None = UNSET
+    other_prices: UnitPrices | UnsetType | None = UNSET  # in place of those of all the units that are not in NAMES
+    time_prices: tuple[Period, ...] | UnsetType | None = UNSET
+    markup: int | UnsetType | None = UNSET  # in millionths of a percent
 
 
 def apply(stored: str, change: PriceChange) -> str:
     """The JSON of a `prices` column after a change."""
-    config = json.loads(stored)
-    config |= {unit: None if nanos is None else money.show(nanos) for unit, nanos in change.units.items()}
+    config, changed = json.loads(stored), dict(change.units)
+    if (others := change.other_prices) is not UNSET:
+        changed = {**dict.fromkeys(units_of(config).keys() - NAMES), **changed, **(others or {})}
+    config |= {unit: None if nanos is None else money.show(nanos) for unit, nanos in changed.items()}
+    if (periods := change.time_prices) is not UNSET:
+        config["time_prices"] = time_prices.show(periods or ())
+    if (markup := change.markup) is not UNSET:
+        config["markup"] = None if markup is None else money.show_factor(markup)
     if (tiers := change.long_context) is not UNSET:
         config["long_context"] = None if tiers is None else _stored_tiers(tiers)
     if (factors := change.service_tiers) is not UNSET:
@@ -79,12 +92,17 @@ def apply(stored: str, change: PriceChange) -> str:
     return json.dumps({name: value for name, value in config.items() if value})
 
 
-def of_units(dollars: Mapping[Unit, str]) -> PriceConfig:
+def of_units(dollars: Mapping[str, str]) -> PriceConfig:
     return cast(PriceConfig, dict(dollars))
 
 
-def units_of(config: PriceConfig) -> dict[Unit, str]:
-    return {unit: config[unit] for unit in NAMES if unit in config}
+def units_of(config: PriceConfig) -> dict[str, str]:
+    return {name: cast(str, price) for name, price in config.items() if units.is_unit(name)}
+
+
+def times(price: str, factor: Fraction) -> str:
+    """A stored price multiplied, and rounded up to a nano-dollar."""
+    return money.show(math.ceil(Fraction(price) * factor * money.NANO))
 
 
 def parse(texts: Mapping[str, str | None]) -> PriceChange:
@@ -94,24 +112,25 @@ def parse(texts: Mapping[str, str | None]) -> PriceChange:
 
 
 def setting_name(text: str) -> str:
-    return inputs.choice(text, (*NAMES, *RULES), _PRICE_NAME)
+    name = inputs.plain(text).replace("-", "_")
+    return name if name in RULES else units.parse(text)
 
 
 def parse_setting(name: str, text: str) -> Any:
     """The value that a PriceChange holds for one price or rule."""
     if parsing.is_blank(text):
         return None
-    return RULES[name](inputs.plain(text)) if name in RULES else _price(name, text)
+    return RULES[name](text) if name in RULES else _price(name, text)
 
 
 def as_change(values: Mapping[str, Any]) -> PriceChange:
     """Gather parsed prices and rules, given by name."""
-    units = {unit: values[unit] for unit in NAMES if unit in values}
-    return PriceChange(units=units, **{name: values[name] for name in RULES if name in values})
+    by_unit = {name: value for name, value in values.items() if name not in RULES}
+    return PriceChange(units=by_unit, **{name: values[name] for name in RULES if name in values})
 
 
 def unit_prices(pairs: Iterable[tuple[str, str]]) -> UnitPrices:
-    named = {cast(Unit, inputs.choice(name, NAMES, _PRICE_NAME)): dollars for name, dollars in pairs}
+    named = {units.parse(name): dollars for name, dollars in pairs}
     return {unit: _price(unit, dollars) for unit, dollars in named.items()}
 
 
@@ -134,7 +153,9 @@ def as_typed(sheet: PriceConfig) -> dict[str, str]:
             return "; ".join(f"{tier['above']} {text(units_of(tier))}" for tier in value)
         return value if isinstance(value, str) else " ".join(f"{name}={inner}" for name, inner in value.items())
 
-    return {name: text(value) for name, value in sheet.items()}
+    others = {unit: price for unit, price in units_of(sheet).items() if unit not in NAMES}
+    typed = {name: text(value) for name, value in sheet.items() if name not in others}
+    return typed | ({"other_prices": text(others)} if others else {})
 
 
 def _stored_units(prices: UnitPrices, example: str) -> PriceConfig:
@@ -155,10 +176,11 @@ def _stored_tiers(tiers: Mapping[int, UnitPrices]) -> list[PriceConfig]:
 
 
 def _price(unit: str, text: str) -> int:
-    return money.parse(text, _TERMS[unit], MAX_PRICE_DOLLARS)
+    return money.parse(text, _TERMS.get(unit, term("price")), MAX_PRICE_DOLLARS)
 
 
-def _pairs(text: str, example: str) -> list[tuple[str, str]]:
+def pairs(text: str, example: str) -> list[tuple[str, str]]:
+    text = inputs.half_width(text)
     words = re.split(r"[\s;]+|,(?!\d)", "=".join(side.strip() for side in text.split("=")))
     pairs = [word.split("=") for word in words if word]
     if not pairs or any(len(pair) != 2 for pair in pairs):
@@ -168,16 +190,19 @@ def _pairs(text: str, example: str) -> list[tuple[str, str]]:
 
 def _long_context(text: str) -> dict[int, UnitPrices]:
     tiers = {}
-    for line in filter(str.strip, re.split(r"[;\n]", text)):
+    for line in filter(str.strip, re.split(r"[;\n]", inputs.plain(text))):
         size, *prices = line.replace(":", " ").split(maxsplit=1) or [""]
         above = tier_size(size)
-        tiers[above] = unit_prices(_pairs("".join(prices), _TIER_EXAMPLE))
+        tiers[above] = unit_prices(pairs("".join(prices), _TIER_EXAMPLE))
     return tiers
 
 
-# The settings that hold more than one number, each with the parser of its text.
+# The settings that are not one unit's price, each with the parser of its text.
 RULES: dict[str, Callable[[str], object]] = {
     "long_context": _long_context,
-    "service_tiers": lambda text: multipliers(_pairs(text, "priority=2 flex=0.5")),
-    "upstream_cost": lambda text: unit_prices(_pairs(text, _COST_EXAMPLE)),
+    "service_tiers": lambda text: multipliers(pairs(text, "priority=2 flex=0.5")),
+    "upstream_cost": lambda text: unit_prices(pairs(text, _COST_EXAMPLE)),
+    "other_prices": lambda text: unit_prices(pairs(text, _UNITS_EXAMPLE)),
+    "time_prices": time_prices.parse,
+    "markup": money.parse_markup,
 }

@@ -1,7 +1,10 @@
 """A generated reply on its way from the upstream's codec to the client's."""
 
+from msgspec.structs import replace
+
 from gateway.base.messages import Message
 from gateway.endpoints.base import MALFORMED, Measured, ReplyReader, ReplyWriter
+from gateway.endpoints.generation.cache_evidence import CacheEvidence
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
 from gateway.protocol import events, sse, usage, wire
 from gateway.protocol.codec import Dropped, Reader, Writer
@@ -13,6 +16,7 @@ from gateway.protocol.wire import Json
 from gateway.store.memos import Memo
 from gateway.upstreams.framing import Framing
 
+_EMPTY = Message("its answer was empty, and it reported no usage", code="empty_answer")
 _KEEP_ALIVES = (b"", b"ping", b"keep-alive", b"null")
 
 
@@ -25,6 +29,7 @@ class GenerationReader(ReplyReader):
         dropped: Dropped,
         estimate: Estimate,
         reasoning: ReasoningStore,
+        cache: CacheEvidence,
         framing: Framing,
         *,
         stream: bool,
@@ -35,7 +40,7 @@ class GenerationReader(ReplyReader):
         self.events: list[Event] = []
         self.payloads: list[Json] = []
         self._dropped, self._estimate, self._reasoning = dropped, estimate, reasoning
-        self._framing, self._stream = framing, stream
+        self._cache, self._framing, self._stream = cache, framing, stream
 
     def feed(self, data: bytes) -> None:
         try:
@@ -56,22 +61,35 @@ class GenerationReader(ReplyReader):
         if stop == "failed" and not self.passthrough:
             reason = Message("generation ended with {reason}", code="generation_failed", reason=self.codec.detail)
             raise UpstreamError("server", reason)
+        if stop not in (None, "refusal") and self._is_blank():
+            raise UpstreamError("server", _EMPTY)
         return stop is not None
 
     def measure(self) -> Measured:
-        try:
-            reported = self.codec.reported()
-        except MALFORMED:
-            reported = Reported()
-        shown, estimated = usage.settle_counts(reported, self._estimate, self.codec.blocks.so_far(), self.has_answer)
+        reported, estimate = self._reported(), self._estimate
+        if self.has_answer and self._is_blank():
+            return Measured(Usage(), Usage())  # the prompt was blocked
+        if not reported.prompt_known:
+            estimate = replace(estimate, seen_before=self._cache.certain(estimate))
+        shown, estimated = usage.settle_counts(reported, estimate, self.codec.blocks.so_far(), self.has_answer)
         charged = usage.add(shown, reported.unlisted) if reported.unlisted else shown
         return Measured(shown, charged, estimated, reported.tier, reported.cost)
 
     def memos(self) -> list[Memo]:
-        return self._reasoning.memos_of(self.codec, self.passthrough)
+        return self._reasoning.memos_of(self.codec, self.passthrough) + self._cache.memos_of(self._reported().usage)
 
     def finish(self, used: Usage) -> Finish:
         return Finish(self.codec.stop or "stop", used, self.codec.detail)
+
+    def _reported(self) -> Reported:
+        try:
+            return self.codec.reported()
+        except MALFORMED:
+            return Reported()
+
+    def _is_blank(self) -> bool:
+        """An empty turn that reports its usage is a real answer. One that does not is none."""
+        return not self.has_content and not self._reported().prompt_known
 
     def _read_events(self, frames: list[bytes]) -> None:
         codec = self.codec

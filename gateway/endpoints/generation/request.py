@@ -1,12 +1,13 @@
 """A request for generated text: parsed once, and translated or passed through for each upstream that is tried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from gateway.endpoints.base import Built, Conversation, ProxyRequest, ReplyWriter
+from gateway.endpoints.generation.cache_evidence import CacheEvidence
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
 from gateway.endpoints.generation.reply import GenerationReader, StreamWriter, WholeWriter
-from gateway.protocol import fit, translate, usage, wire
+from gateway.protocol import fit, paid_features, translate, usage, wire
 from gateway.protocol.codec import Memory, Writer
 from gateway.protocol.destination import Destination
 from gateway.protocol.translate import CODECS, PreparedRequest
@@ -42,17 +43,29 @@ class Generation(ProxyRequest):
             prepared.dropped,
             self.estimate,
             self.reasoning,
+            self.cache_evidence(to.issuer),
             stream=self.stream,
             passthrough=prepared.passthrough and not self.buffer_reply,
         )
-        return Built(GENERATE, prepared.body, reader, prepared.dropped, prepared.passthrough)
+        return Built(GENERATE, prepared.body, reader, prepared.dropped, prepared.passthrough, prepared.unpriced)
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         writer = self._format_writer(Reply(request_id.removeprefix("req_"), created, self.request, self._as_array))
         return StreamWriter(writer) if self.stream else WholeWriter(writer)
 
-    def output_limit(self, target: Target) -> int:
-        return fit.wanted_limit(self.request, target.profile, CODECS[target.format])
+    def output_limit(self, target: Target) -> int | None:
+        codec = CODECS[target.format]
+        is_limited = self.request.limit is not None or target.profile.output_limit or codec.needs_limit
+        return fit.wanted_limit(self.request, target.profile, codec) if is_limited else None
+
+    def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
+        return paid_features.units_ordered(self.request, to)
+
+    def probably_cached(self, target: Target) -> int:
+        return self.cache_evidence(target.issuer).likely(self.estimate)
+
+    def cache_evidence(self, issuer: str) -> CacheEvidence:
+        return CacheEvidence(self.request, lambda: self.conversation(None).name, issuer)
 
     def service_tier(self, target: Target) -> str | None:
         """Only a passthrough sends the tier on."""

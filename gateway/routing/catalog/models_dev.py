@@ -16,7 +16,7 @@ from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.billing import money
 from gateway.billing.pricing import price_config
-from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig, Unit
+from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig
 from gateway.protocol.fields import EFFORTS, MAX_TOKENS
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 from gateway.routing import presets
@@ -26,7 +26,7 @@ from gateway.upstreams import urls
 FILE_NAME = "catalog.json"
 _KINDS = {"reranking": "rerank"}
 _RESPONSES_SDKS = ("@ai-sdk/openai", "@ai-sdk/azure", "@ai-sdk/xai")
-_PRICES: tuple[Unit, ...] = ("input", "output", "cache_read", "cache_write")
+_PRICES = ("input", "output", "cache_read", "cache_write", "reasoning", "input_audio", "output_audio")
 # These entries have no URL, since their SDKs know it.
 _SDK_URLS = {
     **{preset.catalog_id: preset.url for preset in presets.PRESETS.values()},
