@@ -34,7 +34,7 @@ class InputOnlyRequest(ProxyRequest):
         patching.common(body, to, dropped)
         screened = paid_features.screen_options(body, to, dropped)
         reader = partial(_Reader, self.estimate, ToolCalls(screened.sent))
-        return Built(self._operation, body, reader, dropped, passthrough=True)
+        return Built(self._operation, body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         return _Writer(self.model)

@@ -79,6 +79,8 @@ class GenerationReader(ReplyReader):
         return self._reasoning.memos_of(self.codec, self.passthrough) + self._cache.memos_of(self._reported().usage)
 
     def finish(self, used: Usage) -> Finish:
+        if not self.passthrough:
+            self.codec.require_answer()
         return Finish(self.codec.stop or "stop", used, self.codec.detail)
 
     def _reported(self) -> Reported:
