@@ -16,6 +16,12 @@ _SCHEMA = {
     },
     "required": ["path"],
 }
+_SEARCH_TOOLS: dict[str, Json] = {
+    CHAT: {"type": "web_search"},
+    RESPONSES: {"type": "web_search"},
+    MESSAGES: {"type": "web_search_20250305", "name": "web_search"},
+    GEMINI: {"googleSearch": {}},
+}
 _SYSTEM = "You are a careful assistant. Answer in few words."
 
 
@@ -25,6 +31,8 @@ def question(wire_format: str, model: str, script: Script, stream: bool) -> tupl
     calls = [(f"call_{n:024}", f"tool_{n % TOOLS}") for n in range(script.tool_results)]
     path, build = _BUILDERS[wire_format]
     body = build(script.prompt, calls, tools if calls else [], min(script.output_tokens + 16, 4096))
+    if script.searches:
+        body["tools"].append(_SEARCH_TOOLS[wire_format])
     if wire_format == GEMINI:
         path += f"{model}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
     else:

@@ -74,7 +74,8 @@ def _write_chat(script: Script) -> Reply:
         "prompt_tokens": prompt,
         "completion_tokens": script.output_tokens,
         "total_tokens": prompt + script.output_tokens,
-        "prompt_tokens_details": {"cached_tokens": script.cached_tokens},
+        "prompt_tokens_details": {"cached_tokens": script.cached_tokens, "audio_tokens": script.audio_tokens},
+        **({"server_tool_use": {"web_search_requests": script.searches}} if script.searches else {}),
     }
 
     def chunk(finish: str | None = None, **delta: str) -> Json:
@@ -106,10 +107,11 @@ def _write_responses(script: Script) -> Reply:
         "input_tokens": prompt,
         "output_tokens": script.output_tokens,
         "total_tokens": prompt + script.output_tokens,
-        "input_tokens_details": {"cached_tokens": script.cached_tokens},
+        "input_tokens_details": {"cached_tokens": script.cached_tokens, "audio_tokens": script.audio_tokens},
         "output_tokens_details": {"reasoning_tokens": 0},
     }
     whole = {**head, "status": "completed", "output": [item], "usage": usage}
+    whole |= {"tool_usage": {"web_search": {"num_requests": script.searches}}} if script.searches else {}
     place = {"item_id": "msg_1", "output_index": 0, "content_index": 0}
     begun = {**item, "status": "in_progress", "content": []}
     return Reply(
@@ -139,7 +141,7 @@ def _read_responses(payload: Json, reading: Reading) -> None:
         case "response.failed":
             reading.error = True
         case None:
-            reading.text = "".join(part["text"] for item in payload["output"] for part in item["content"])
+            reading.text = "".join(part["text"] for item in payload["output"] for part in item.get("content", ()))
             reading.stopped = payload["status"] == "completed"
             reading.output_tokens = payload["usage"]["output_tokens"]
 
@@ -147,7 +149,8 @@ def _read_responses(payload: Json, reading: Reading) -> None:
 def _write_messages(script: Script) -> Reply:
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "scripted", "stop_sequence": None}
     first = {"input_tokens": script.input_tokens, "cache_read_input_tokens": script.cached_tokens, "output_tokens": 1}
-    last = {**first, "output_tokens": script.output_tokens}
+    last: Json = {**first, "output_tokens": script.output_tokens}
+    last |= {"server_tool_use": {"web_search_requests": script.searches}} if script.searches else {}
     return Reply(
         [
             {"type": "message_start", "message": {**head, "content": [], "stop_reason": None, "usage": first}},
@@ -165,7 +168,7 @@ def _write_messages(script: Script) -> Reply:
 
 def _read_messages(payload: Json, reading: Reading) -> None:
     fields = payload.get("delta", payload)
-    reading.text += fields.get("text", "") + "".join(block["text"] for block in fields.get("content", ()))
+    reading.text += fields.get("text", "") + "".join(block.get("text", "") for block in fields.get("content", ()))
     reading.stopped |= fields.get("stop_reason") == "end_turn"
     reading.terminated |= payload["type"] == "message_stop"
     if usage := payload.get("usage"):
@@ -173,20 +176,24 @@ def _read_messages(payload: Json, reading: Reading) -> None:
 
 
 def _write_gemini(script: Script) -> Reply:
+    audio = {"modality": "AUDIO", "tokenCount": script.audio_tokens}
+    grounding = {"webSearchQueries": [f"query {number}" for number in range(script.searches)]}
     prompt = script.input_tokens + script.cached_tokens
     usage = {
         "promptTokenCount": prompt,
         "cachedContentTokenCount": script.cached_tokens,
         "candidatesTokenCount": script.output_tokens,
         "totalTokenCount": prompt + script.output_tokens,
+        **({"promptTokensDetails": [audio]} if script.audio_tokens else {}),
     }
 
-    def chunk(text: str, **more: str) -> Json:
+    def chunk(text: str, **more: Any) -> Json:
         candidate = {"content": {"role": "model", "parts": [{"text": text}]}, "index": 0, **more}
         return {"candidates": [candidate], "modelVersion": "scripted", "responseId": "1"}
 
     def last(text: str) -> Json:
-        return {**chunk(text, finishReason="STOP"), "usageMetadata": usage}
+        searched = {"groundingMetadata": grounding} if script.searches else {}
+        return {**chunk(text, finishReason="STOP", **searched), "usageMetadata": usage}
 
     return Reply([], chunk, [last("")], last(script.text))
 

@@ -32,6 +32,8 @@ class Script:
     tool_results: int = 0  # in the request's history; the upstream refuses a request that has lost one
     fault_at: int = 0  # the delta whose place the fault takes
     one_key: int = 0  # 1: only the first vendor key meets the fault, so failover can succeed
+    searches: int = 0  # that the vendor runs, which the request allows with a tool
+    audio_tokens: int = 0  # of the input, where the upstream's format can report them
     fault: str = "none"
 
     @property

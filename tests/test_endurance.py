@@ -14,7 +14,7 @@ SCRIPT = Script(tag=7, deltas=3)
 
 
 @pytest.mark.heavy
-def test_the_books_are_right_after_crashes_and_outages(tmp_path):
+def test_the_ledger_is_right_after_crashes_and_outages(tmp_path):
     outcome = run.endure(tmp_path, run.SHORT, seed=1)
     print(summary.of(outcome))  # with the timings, which only the long run enforces
     assert len(outcome.receipts) >= run.SHORT.requests

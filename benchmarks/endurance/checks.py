@@ -8,10 +8,12 @@ from decimal import Decimal
 from benchmarks.endurance.evidence import Charge, Footprint, Ledger
 from benchmarks.endurance.mishaps import Event, Stall
 from benchmarks.endurance.traffic import CLIENTS, Receipt
+from benchmarks.load import PATIENCE_SECONDS
 from benchmarks.script import PAIRS, Script
 from benchmarks.systems import PRICES
 
 WORKERS = 2
+EXTRA_PRICES = {"search": "0.01", "input_audio": "32"}  # dollars for each, and for a million
 STALL_MS = 100
 MEMORY_GROWTH = 1.1  # an allocator keeps some of what was freed
 _MARGIN_SECONDS = 3  # the gateway goes on with a request for a moment after its client has left
@@ -32,7 +34,8 @@ class Outcome:
 
 
 def price(script: Script) -> int:
-    return _nano(script.input_tokens, script.cached_tokens, script.output_tokens)
+    text = _nano(script.input_tokens - script.audio_tokens, script.cached_tokens, script.output_tokens)
+    return text + _extras(script)
 
 
 def completed_are_charged_exactly(run: Outcome) -> Iterator[str]:
@@ -55,11 +58,41 @@ def other_charges_are_fair(run: Outcome) -> Iterator[str]:
         script, found = receipt.plan.script, run.charges(receipt)
         if found and found != [_exact(receipt)]:
             prompt = 100 + (script.tool_results and 6000 + 1200 * script.tool_results)
-            most = _nano(prompt, 0, max(script.output_tokens, len(script.text) // 3))
+            most = _nano(prompt, 0, max(script.output_tokens, len(script.text) // 3)) + _extras(script)
             if len(found) > 1 or not (
                 found[0].estimated and found[0].user == receipt.plan.user and found[0].amount <= most
             ):
                 yield f"{found}: {receipt}"
+
+
+def cut_replies_are_paid_for(run: Outcome) -> Iterator[str]:
+    """Whoever cut it short, a reply costs at least the text that arrived. Only a crash loses a charge."""
+    crashes = [event for event in run.events if event.breaks_requests]
+    for receipt in run.receipts:
+        least = _nano(1, 0, min(receipt.characters // 4, receipt.plan.script.output_tokens))
+        paid = sum(charge.amount for charge in run.charges(receipt))
+        if receipt.has_content and paid < least and (paid or not _met(receipt, crashes)):
+            yield f"{paid} instead of at least {least}: {receipt}"
+
+
+def leaving_saves_nothing(run: Outcome) -> Iterator[str]:
+    """These vendors finish well within the time for which the gateway reads on, so their usage always comes."""
+    for receipt in run.receipts:
+        left = receipt.plan.patience < PATIENCE_SECONDS and receipt.plan.script.fault == "none"
+        if left and run.charges(receipt) not in ([], [_exact(receipt)]):
+            yield f"{run.charges(receipt)} instead of {_exact(receipt)}: {receipt}"
+
+
+def the_mix_was_whole(run: Outcome) -> Iterator[str]:
+    """Without this, the checks of tools, media and departures could pass on a run that had none."""
+    charged = [receipt for receipt in run.receipts if run.charges(receipt)]
+    kinds = {
+        "vendor-run tool": any(receipt.plan.script.searches for receipt in charged),
+        "audio": any(receipt.plan.script.audio_tokens for receipt in charged),
+        "departure": any(not receipt.plan.client_stays and not receipt.is_right for receipt in charged),
+        "reply cut short": any(receipt.has_content and not receipt.is_right for receipt in charged),
+    }
+    yield from (f"no {kind} was charged" for kind, found in kinds.items() if not found)
 
 
 def no_hold_is_left(run: Outcome) -> Iterator[str]:
@@ -67,7 +100,7 @@ def no_hold_is_left(run: Outcome) -> Iterator[str]:
 
 
 def no_overdraft(run: Outcome) -> Iterator[str]:
-    """No prompt here is underestimated and no vendor runs a tool, so only an expired lease excuses one."""
+    """No prompt on a small balance is underestimated or uses a tool, so only an expired lease excuses one."""
     outages = [event for event in run.events if event.expires_leases]
     excused = Counter[str]()
     for receipt in run.receipts:
@@ -135,6 +168,10 @@ CHECKS: dict[str, Check] = {
     "Every completed reply was charged exactly once and exactly right": completed_are_charged_exactly,
     "No failure before content was charged": early_failures_are_free,
     "Any other request was charged at most once, exactly or by a marked estimate": other_charges_are_fair,
+    "A reply that was cut short cost at least what arrived": cut_replies_are_paid_for,
+    "A client that left paid exactly what one that stayed would": leaving_saves_nothing,
+    "Tools, media tokens, departures and cut replies were all charged": the_mix_was_whole,
+    "Every sound request that met no crash or outage was answered": sound_requests_succeed,
     "No hold is left": no_hold_is_left,
     "No balance is negative, except through an expired lease": no_overdraft,
     "The ledger verifies and the database is intact": ledger_verifies,
@@ -145,10 +182,9 @@ CHECKS: dict[str, Check] = {
     "Memory is back within a tenth": memory_is_back,
     "Descriptors are back, and no upstream call is open": descriptors_are_back,
 }
-# A busy machine can fail these by itself.
+# A busy machine can fail this by itself.
 TIMED_CHECKS: dict[str, Check] = {
     f"A held write lock stalled no stream for more than {STALL_MS} ms": lock_stalls_no_stream,
-    "Every sound request that met no crash or outage was answered": sound_requests_succeed,
 }
 
 
@@ -160,6 +196,11 @@ def failed_before_content(receipt: Receipt) -> bool:
 
 def _exact(receipt: Receipt) -> Charge:
     return Charge(receipt.plan.user, price(receipt.plan.script), estimated=False)
+
+
+def _extras(script: Script) -> int:
+    search, audio = map(Decimal, EXTRA_PRICES.values())
+    return int(10**9 * script.searches * search + 1000 * script.audio_tokens * audio)
 
 
 def _nano(*tokens: int) -> int:

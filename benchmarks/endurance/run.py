@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.endurance import evidence
-from benchmarks.endurance.checks import WORKERS, Outcome
+from benchmarks.endurance.checks import EXTRA_PRICES, WORKERS, Outcome
 from benchmarks.endurance.evidence import Footprint
 from benchmarks.endurance.mishaps import CLIENT_SECONDS, HOLD_SECONDS, LONG_SECONDS, SHORT_SECONDS, Mishaps
 from benchmarks.endurance.traffic import Traffic
@@ -42,10 +42,17 @@ def endure(folder: Path, size: Size, seed: int) -> Outcome:
             folder / "gateway",
             upstream.url,
             suffix="-*",
-            provider=["--key", KEYS[1], "--idle-timeout", "1.5"],
+            provider=[
+                "--key",
+                KEYS[1],
+                "--idle-timeout",
+                "1.5",
+                *(f"--price={unit}={price}" for unit, price in EXTRA_PRICES.items()),
+            ],
             GATEWAY_WORKERS=WORKERS,
             GATEWAY_HOLD_SECONDS=HOLD_SECONDS,
             GATEWAY_CLIENT_SECONDS=CLIENT_SECONDS,
+            GATEWAY_CREDIT_WAIT_SECONDS=1,
             GATEWAY_PING_SECONDS=0.4,
         )
         traffic = Traffic(gateway, seed, size.requests)

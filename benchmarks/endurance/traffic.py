@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from benchmarks.load import PATIENCE_SECONDS, Call, Connection
-from benchmarks.script import PAIRS, Pair, Script
+from benchmarks.script import CHAT, MESSAGES, PAIRS, Pair, Script
 from benchmarks.systems import Gateway, model_on
 from benchmarks.upstream import FAULTS
 
@@ -45,12 +45,16 @@ class Receipt:
     began: float
     ended: float
     status: int | None
-    has_content: bool
+    characters: int  # of the answer that arrived
     own_text: bool  # all that arrived is the beginning of this request's answer
     told_of_failure: bool
     looks_whole: bool  # an SDK would return it without raising
     is_right: bool
     hung: bool
+
+    @property
+    def has_content(self) -> bool:
+        return self.characters > 0
 
 
 class Traffic:
@@ -106,7 +110,7 @@ class Traffic:
             answer.began,
             answer.ended,
             answer.status,
-            has_content=bool(reading.text),
+            characters=len(reading.text),
             own_text=plan.script.text.startswith(reading.text),
             told_of_failure=answer.status is not None and (not ok or (plan.stream and reading.error)),
             # SDKs also return a stream that lacks its last frame, if it ends cleanly and without an error.
@@ -127,6 +131,12 @@ class Traffic:
             return replace(plan, script=script, user=self._poor[tag // _REQUESTS_PER_POOR % len(self._poor)])
         if draw.random() < 0.05:
             script = replace(script, tool_results=draw.randint(1, 10))
+        if draw.random() < 0.1 and (
+            plan.pair.upstream != CHAT or plan.pair.client == CHAT
+        ):  # no search is translated for Chat
+            script = replace(script, searches=draw.randint(1, 3))
+        if draw.random() < 0.1 and plan.pair.upstream != MESSAGES:
+            script = replace(script, audio_tokens=draw.randint(1, 3))
         if draw.random() < 0.2:
             at = draw.choice((0, draw.randrange(script.deltas)))
             script = replace(script, fault=draw.choice(FAULTS), fault_at=at, one_key=int(draw.random() < 0.3))

@@ -10,13 +10,15 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import ClosingIterator
 
 from gateway import store
-from gateway.api import request_parsing
+from gateway.api import codex, request_parsing
 from gateway.base import fairness
 from gateway.base.errors import InputError, NotFoundError
 from gateway.base.tracebacks import drop_frames
+from gateway.billing import money
 from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.translate import CODECS
+from gateway.protocol.types import RESPONSES
 from gateway.relay.exchange import DATABASE_UNAVAILABLE, Exchange
 from gateway.relay.request_record import RequestRecord
 from gateway.store.vault import WrongSecretError
@@ -35,8 +37,14 @@ def json(value: Any, status: int = 200) -> Response:
 def error(problem: Exception) -> Response:
     told = as_gateway_error(problem)
     drop_frames(problem)
-    response = json(CODECS[request_parsing.format_of(request)].error_body(told), told.status)
-    if told.retry_after:
+    wire_format = request_parsing.format_of(request)
+    # Codex would sleep until a spent limit resets, whatever the status says.
+    would_sleep = told.status == 402 and told.retry_after and wire_format == RESPONSES
+    if would_sleep and codex.is_caller(request.headers):  # type: ignore[arg-type]
+        body, headers = codex.limit_reached(told)
+        return Response(wire.dumps(body), 429, headers, content_type="application/json")
+    response = json(CODECS[wire_format].error_body(told), told.status)
+    if told.retry_after and not would_sleep:
         response.headers["Retry-After"] = str(told.retry_after)
     if told.status in (401, 402):
         response.headers["X-Should-Retry"] = "false"  # Claude Code would go on for three minutes
@@ -107,7 +115,7 @@ def _writes(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]
 
 
 def _gateway_headers(record: RequestRecord) -> list[tuple[str, str]]:
-    """What served the request, and what was changed on the way."""
+    """What served the request, what was changed on the way and, if it is settled by now, what it cost."""
     headers = []
     if record.route:
         headers.append(("X-Gateway-Route", record.route.tier))
@@ -115,6 +123,8 @@ def _gateway_headers(record: RequestRecord) -> list[tuple[str, str]]:
         headers.append(("X-Gateway-Model", _header_text(record.target.model)))
     if dropped := record.dropped():
         headers.append(("X-Gateway-Dropped", _header_text(", ".join(dropped))))
+    if record.cost is not None:
+        headers.append(("X-Gateway-Cost", money.show(record.cost)))
     if record.lowered_limit is not None:
         headers.append(("X-Gateway-Output-Limit", str(record.lowered_limit)))
     return headers

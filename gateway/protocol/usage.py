@@ -129,7 +129,11 @@ def add(first: Usage, second: Usage) -> Usage:
 def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Block], final: bool) -> tuple[Usage, bool]:
     """The usage to show and charge, and whether any of it is an estimate."""
     usage = reported.usage
-    if not reported.prompt_known:
+    # Counters that contradict each other are believed only if a request of this size could have had them.
+    incredible = reported.clamped and not estimate.unknown_size and usage.prompt > 8 * estimate.prompt + 100_000
+    if incredible:
+        usage = replace(usage, cache_write=0, cache_write_long=0)
+    if incredible or not reported.prompt_known:
         fresh = estimate.prompt - estimate.seen_before
         usage = replace(usage, input=fresh, cache_read=estimate.seen_before, input_audio=min(estimate.audio, fresh))
     if not (final and reported.output_known):

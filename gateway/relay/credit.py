@@ -69,7 +69,7 @@ class RequestCredit:
         ordered, usual = request.units_ordered(to), self._prices(target, estimate.prompt)
         asked = request.output_limit(target)
         # Each tool that is offered may well be called, so the credit must cover that much.
-        certain = tuple((unit, 1 if units.is_tool(unit) else most or 0) for unit, most in ordered.items())
+        certain = tuple((unit, 1 if units.is_tool(unit) else most or 1) for unit, most in ordered.items())
         fees = bills.cost(Usage(units=certain), usual) if certain or usual.units else 0
         audio_surcharge = estimate.audio * max((usual.of("input_audio") or 0) - usual.input, 0) // MILLION
         write_surcharge = max(usual.cache_write - usual.input, 0) if target.profile.cache_marks else 0

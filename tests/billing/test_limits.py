@@ -1,5 +1,6 @@
 """Each limit, on a user and on a key."""
 
+import time
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ import requests
 from gateway.base.parsing import DAY
 from gateway.protocol.errors import GatewayError
 from gateway.relay import settlement
-from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, Turn, Usage
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Turn, Usage
 
 from .kit import OUTPUT_ONLY, Account, crowd, end, limited, refusal
 
@@ -79,8 +80,20 @@ def test_spending_stops_at_its_limit_with_the_time_of_its_reset(gateway, twin, v
     for format in FORMATS:
         reply = route.post(format, limited(format, 1000))
         assert f"{WORDS[scope]}'s {period} spend limit of $2 has $0 left" in refusal(format, reply, 402)
-        assert 0 < int(reply.headers["Retry-After"]) <= longest if longest else "Retry-After" not in reply.headers
+        says_when = longest and format != RESPONSES  # Codex would sleep on it
+        assert 0 < int(reply.headers["Retry-After"]) <= longest if says_when else "Retry-After" not in reply.headers
     assert (route.balance(), with_another_key(route).post(CHAT).ok) == (-2, scope == "key")
+
+
+def test_codex_is_told_of_a_spent_limit_in_the_form_that_stops_it(gateway, vendor):
+    route = gateway.route(vendor, CHAT, prices=OUTPUT_ONLY)
+    limit(route, "user", "--daily-spend", "0.02")
+    assert route.post(CHAT, {"max_tokens": 20}).headers["X-Gateway-Cost"] == "0.02"
+    reply = route.post(RESPONSES, limited(RESPONSES, 20), headers={"originator": "codex_exec"})
+    error, midnight = reply.json()["error"], (time.time() // DAY + 1) * DAY
+    assert (reply.status_code, error["type"], "Retry-After" in reply.headers) == (429, "usage_limit_reached", False)
+    assert abs(error["resets_at"] - midnight) <= 2
+    assert "daily spend limit of $0.02" in reply.headers["X-Codex-Promo-Message"]
 
 
 def test_the_minute_slides_and_its_retry_hint_is_the_true_wait(cli, clock):
