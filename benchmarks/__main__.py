@@ -14,7 +14,7 @@ import click
 from benchmarks import capacity, comparison, isolation, processes, profiling, report, scaling, systems, workloads
 from benchmarks.load import WrongAnswerError
 from benchmarks.script import PAIRS, Pair
-from benchmarks.systems import LITELLM, OURS, ROSETTA, Gateway, Upstream
+from benchmarks.systems import LITELLM, OURS, ROSETTA, Checkout, Gateway, Upstream
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
 
 PARTS = ("peers", "pairs", "streams", "scaling", "isolation")
@@ -33,10 +33,11 @@ class Run:
     cache: Path
     out: Path
     groups: tuple[str, ...]
+    clone: Path | None
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "profile"]))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "profile", "baseline"]))
 @click.option("--system", "-s", "chosen", multiple=True, type=click.Choice(systems.NAMES), default=systems.NAMES)
 @click.option("--workload", "-w", "names", multiple=True, type=click.Choice(list(WORKLOADS)), default=list(WORKLOADS))
 @click.option("--pair", "-p", "pairs", multiple=True, type=click.Choice(list(_PAIRS)), metavar="CLIENT:UPSTREAM")
@@ -47,6 +48,7 @@ class Run:
 @click.option(
     "--group", "-g", "groups", multiple=True, type=click.Choice(list(isolation.GROUPS)), help="Of `isolation`."
 )
+@click.option("--clone", type=_FOLDER, help="For `baseline`: another checkout, such as that of the last release.")
 def main(
     parts: tuple[str, ...],
     chosen: tuple[str, ...],
@@ -57,13 +59,25 @@ def main(
     cache: Path,
     out: Path,
     groups: tuple[str, ...],
+    clone: Path | None,
 ) -> None:
-    """Measure the gateway. With no part named, all run except `profile`.
+    """Measure the gateway. With no part named, all run except `profile` and `baseline`.
 
     The formats of a pair are chat, responses, messages and gemini. The peers serve chat and messages upstreams.
     """
+    if ("baseline" in parts) != (clone is not None):
+        raise click.UsageError("The part `baseline` and the option --clone go together.")
     run = Run(
-        parts or PARTS, chosen, list(names), [_PAIRS[pair] for pair in pairs], rounds, seconds, cache, out, groups
+        parts or PARTS,
+        chosen,
+        list(names),
+        [_PAIRS[pair] for pair in pairs],
+        rounds,
+        seconds,
+        cache,
+        out,
+        groups,
+        clone,
     )
     processes.allow_many_sockets()
     out.mkdir(parents=True, exist_ok=True)
@@ -82,11 +96,14 @@ def _sections(run: Run, folder: Path, upstream: Upstream) -> Iterator[str]:
     yield _machine()
     if "peers" in run.parts:
         yield _with_peers(run, folder, upstream)
+    if run.clone:
+        with Gateway(folder / "new", upstream.url) as new, Checkout(folder / "old", upstream.url, run.clone) as old:
+            yield comparison.with_baseline(new, old, run.names, run.pairs or list(MAIN_PAIRS), run.rounds, run.seconds)
     if "streams" in run.parts:
         yield capacity.of_one_worker(folder, upstream)
     if "isolation" in run.parts:
         yield isolation.of_one_worker(folder, upstream, run.groups)
-    if set(run.parts) <= {"peers", "streams", "isolation"}:
+    if set(run.parts) <= {"peers", "baseline", "streams", "isolation"}:
         return
     with Gateway(folder / "alone", upstream.url) as gateway:
         workloads.start(gateway)

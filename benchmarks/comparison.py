@@ -1,5 +1,6 @@
 """This gateway against its peers, and each pair of formats against the two main ones."""
 
+import statistics
 from dataclasses import replace
 
 from benchmarks import report, workloads
@@ -18,6 +19,7 @@ TARGETS: dict[str, dict[str, float]] = {
     "start": {LITELLM: 5},
 }
 PAIR_LIMIT = 1.5
+BASELINE_LIMIT = 1.05
 _SHORT_STREAM = 150  # deltas; sixteen pairs of full paced streams would take three minutes
 
 
@@ -69,3 +71,21 @@ def of_pairs(gateway: Server, names: list[str], pairs: list[Pair], rounds: int, 
     headers = ["client:upstream", *(f"{name}, {WORKLOADS[name].unit}" for name in names)]
     title = f"Every pair: CPU, and its ratio to the costlier of the first two (target: at most {PAIR_LIMIT})"
     return report.table(title, headers, list(zip(pairs, *columns, strict=True)))
+
+
+def with_baseline(
+    ours: Server, baseline: Server, names: list[str], pairs: list[Pair], rounds: int, seconds: float
+) -> str:
+    """This gateway beside another checkout of it, such as the last release. Starts both."""
+    for server in (ours, baseline):
+        workloads.start(server)
+    rows = []
+    for name in names:
+        work = WORKLOADS[name]
+        for pair in pairs:
+            new, old = workloads.measure(work, [(ours, pair), (baseline, pair)], rounds, seconds)
+            ratio = statistics.median(a / b for a, b in zip(new.rounds, old.rounds, strict=True))
+            verdict = f"{ratio:.2f} ({report.verdict(ratio <= BASELINE_LIMIT)})"
+            rows.append([f"{work.title}, {pair}", f"CPU {work.unit}", new.cpu, old.cpu, verdict])
+    headers = ["Work, client:upstream", "Unit", OURS, "baseline", f"Median ratio (target: at most {BASELINE_LIMIT})"]
+    return report.table("Against the baseline", headers, rows)

@@ -93,6 +93,20 @@ class Gateway(Server):
         return self.run("key", "add", name)
 
 
+class Checkout(Gateway):
+    """The gateway of another clone, run with this environment's packages."""
+
+    def __init__(self, folder: Path, url: str, clone: Path) -> None:
+        self._clone = clone
+        super().__init__(folder, url, PYTHONPATH=clone)
+        self.cwd = clone
+
+    def run(self, *arguments: str) -> str:
+        command = [sys.executable, "-m", "gateway", *arguments]
+        done = subprocess.run(command, cwd=self._clone, env=self.env, capture_output=True, text=True, check=True)
+        return done.stdout.strip()
+
+
 def litellm(folder: Path, url: str, cache: Path) -> Server:
     """With a master key and no database, so it checks a key but keeps no ledger."""
     models = [
