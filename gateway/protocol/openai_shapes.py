@@ -137,7 +137,7 @@ def write_citation(citation: Citation) -> Json:
     return {"url": citation.source.url, "title": citation.source.title, **span}
 
 
-def read_usage(counts: Json, tier: Any) -> Reported:
+def read_tokens(counts: Json, tier: Any) -> Reported:
     """Read the token counts under either format's names, since hosts mix them."""
     given = dict(_counters(counts, ""))
     found = {_COUNTER_AT[path]: given[path] for path in reversed(_COUNTER_AT) if path in given}  # the first name wins

@@ -128,7 +128,7 @@ def test_the_true_usage_is_recovered_from_any_hosts_convention(seed):
             counts[total] += chance.choice([0, n])
             nested, _, field = chance.choice(NAMES[name]).rpartition(".")
             (counts.setdefault(f"{total}_details", {}) if nested else counts)[field] = n
-        assert openai_shapes.read_usage(counts, None).usage == Usage(
+        assert openai_shapes.read_tokens(counts, None).usage == Usage(
             text_in + true["audio"],
             true["read"],
             true["written"],
@@ -150,7 +150,7 @@ def test_the_true_usage_is_recovered_from_any_hosts_convention(seed):
     ],
 )
 def test_counters_that_the_total_does_not_explain_are_placed_by_their_size(more, expected):
-    assert openai_shapes.read_usage({"prompt_tokens": 20, "completion_tokens": 10} | more, None).usage == expected
+    assert openai_shapes.read_tokens({"prompt_tokens": 20, "completion_tokens": 10} | more, None).usage == expected
 
 
 @pytest.mark.parametrize(

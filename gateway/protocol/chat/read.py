@@ -308,7 +308,7 @@ class ChatReader(Reader):
         return super().close()
 
     def reported(self) -> Reported:
-        return self.with_extras(openai_shapes.read_usage(self.counts, self._tier))
+        return self.with_extras(openai_shapes.read_tokens(self.counts, self._tier))
 
     def _read_extras(self, delta: Json, index: int) -> None:
         self.take_cost(delta)

@@ -89,7 +89,7 @@ class ResponsesReader(Reader):
 
     def reported(self) -> Reported:
         running = [item.tool for item in self._items if not item.done and self.stop is None]
-        return self.with_extras(openai_shapes.read_usage(self.counts, self._tier), running)
+        return self.with_extras(openai_shapes.read_tokens(self.counts, self._tier), running)
 
     def _final(self, response: Json) -> None:
         self.take_cost(response)
