@@ -44,8 +44,14 @@ failures=0
 
 # request HEADER PATH [BODY] sets $status and $reply. The header goes by standard input, where `ps` cannot see it.
 request() {
+    # As the route's official SDK, since a front may let curl through and refuse those.
+    case $2 in
+    /v1/messages) agent='Anthropic/Python 2.0.0' ;;
+    /v1beta/*) agent='google-genai-sdk/2.0.0 gl-python/3.12.0' ;;
+    *) agent='OpenAI/Python 3.0.0' ;;
+    esac
     reply=$(printf 'header = "%s"\n' "$1" | curl --disable --config - --silent --show-error --globoff \
-        --connect-timeout 10 --max-time 180 --write-out '\n%{http_code}' \
+        --connect-timeout 10 --max-time 180 --user-agent "$agent" --write-out '\n%{http_code}' \
         --header 'Content-Type: application/json' ${3+--data-binary "$3"} --url "$url$2" 2>&1)
     curl_status=$?
     status=${reply#"${reply%???}"}
@@ -66,6 +72,10 @@ expect() {
     # A stream's trouble is at its end.
     [ "$status" != 200 ] || reply=${reply##*data:}
     printf 'FAIL  %s: HTTP %s: %.400s\n' "$1" "$status" "$reply"
+    case $status:$reply in
+    403:'{"'*) ;;
+    403:*) printf '      Something in front refuses the user agent %s. In Cloudflare, turn off "Block AI bots".\n' "$agent" ;;
+    esac
     failures=$((failures + 1))
     return 1
 }

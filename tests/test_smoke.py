@@ -3,10 +3,15 @@
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
+from werkzeug import Response
 
+from gateway.api import health
+from gateway.operations import network_checks
 from tests.support import ABORT, CHAT, ROOT, Error, Turn, cost, free_port
+from tests.support.processors import Webhook
 
 
 @pytest.fixture
@@ -66,3 +71,21 @@ def test_a_wrong_key_fails(gateway, smoke):
 
 def test_an_address_where_nothing_listens_fails(smoke):
     assert failed(smoke(f"http://127.0.0.1:{free_port()}", "key")) == ["health"]
+
+
+@pytest.mark.parametrize("blocked", ["OpenAI/", "Anthropic/", "google-genai-sdk/"])
+def test_a_front_that_refuses_an_sdks_user_agent_fails_this_and_doctor(smoke, blocked):
+    def probe():
+        yield health.PROBE_BEGUN
+        time.sleep(health.PROBE_SECONDS)
+
+    class Front(Webhook):
+        def answer(self, request):
+            if request.headers["User-Agent"].startswith(blocked):
+                return Response("Your request was blocked.", 403)
+            return Response(probe() if request.path == "/readyz/probe" else '{"data": []}')
+
+    with Front() as front:
+        result, found = smoke(front.url, "key", "model"), network_checks.public_url(front.url, "token")
+    assert result.returncode == 1 and f"user agent {blocked}" in result.stdout and "Block AI bots" in result.stdout
+    assert found.state == "fail" and blocked in found.detail and "Block AI bots" in found.advice

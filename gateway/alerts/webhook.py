@@ -16,8 +16,9 @@ from gateway.store import options, vault
 OPTION = "alerts"
 FORMATS = ("auto", "json", "slack", "discord", "telegram", "feishu", "dingtalk", "wecom", "text")
 MAX_TEXT_BYTES = 1600  # Discord and WeCom take about 2,000
-_BY_HOST = {
+_BY_DOMAIN = {  # each with its subdomains, such as ptb.discord.com
     "hooks.slack.com": "slack",
+    "hooks.slack-gov.com": "slack",
     "discord.com": "discord",
     "discordapp.com": "discord",
     "api.telegram.org": "telegram",
@@ -46,7 +47,12 @@ class Webhook(Struct, frozen=True):
 
     @property
     def chosen_format(self) -> str:
-        return _BY_HOST.get(self.host, "json") if self.format == "auto" else self.format
+        if self.format != "auto":
+            return self.format
+        host = "." + self.host.rstrip(".")
+        found = next((name for domain, name in _BY_DOMAIN.items() if host.endswith(f".{domain}")), "json")
+        takes_slacks = found == "discord" and urlsplit(self.url).path.rstrip("/").endswith("/slack")
+        return "slack" if takes_slacks else found
 
     @property
     def chat_id(self) -> str:

@@ -21,6 +21,9 @@ from gateway.upstreams import model_list, transport, urls
 from gateway.upstreams.adapter import UpstreamCall
 
 SECONDS = 15
+# A front may let other programs through and refuse the official SDKs, which it takes for AI crawlers.
+SDK_AGENTS = ("OpenAI/Python 3.0.0", "Anthropic/Python 2.0.0", "google-genai-sdk/2.0.0 gl-python/3.12.0")
+_AI_BOTS = 'Turn off Cloudflare\'s "Block AI bots", and any firewall rule on user agents (docs/deployment.md).'
 _TUNNEL = (
     "See `journalctl -u gateway-cloudflared`. It needs outbound port 7844: try --protocol http2 if UDP is blocked, "
     "and move to another region if TCP is too (docs/deployment.md)."
@@ -86,7 +89,7 @@ def cloudflared(url: str) -> CheckResult:
 
 
 def public_url(url: str, token: str) -> CheckResult:
-    check, headers = "public URL", {health.PROBE_HEADER: token}
+    check, headers = "public URL", {health.PROBE_HEADER: token, "User-Agent": SDK_AGENTS[0]}
     try:
         with requests.get(
             f"{url}/readyz/probe", headers=headers, stream=True, timeout=SECONDS, allow_redirects=False
@@ -97,13 +100,25 @@ def public_url(url: str, token: str) -> CheckResult:
             # A buffer lets go of the pause's two sides together, though perhaps as two chunks.
             if first == health.PROBE_BEGUN and reply.elapsed.total_seconds() >= health.PROBE_SECONDS:
                 first += _what_follows_at_once(reply)
+        refused = [agent for agent in SDK_AGENTS[1:] if first == health.PROBE_BEGUN and _is_forbidden(url, agent)]
     except requests.exceptions.SSLError:
         return fail(check, f"The certificate of {url} is refused.", "Check that it is valid and names this host.")
     except (OSError, urllib3.exceptions.HTTPError):
         return fail(check, f"{url} does not answer.", "Check GATEWAY_PUBLIC_URL, and the host's DNS record.")
+    if refused:
+        return fail(check, *_agent_refused(refused[0]))
     if first == health.PROBE_BEGUN:
         return ok(check, f"{url} reaches this gateway, and streams arrive as they are sent.")
     return fail(check, *_diagnosis(reply, first))
+
+
+def _is_forbidden(url: str, agent: str) -> bool:
+    reply = requests.get(f"{url}/healthz", headers={"User-Agent": agent}, timeout=SECONDS, allow_redirects=False)
+    return reply.status_code == 403
+
+
+def _agent_refused(agent: str) -> tuple[str, str]:
+    return f"Something in front of the gateway answers 403 to an official SDK's user agent ({agent}).", _AI_BOTS
 
 
 def _what_follows_at_once(reply: requests.Response) -> bytes:
@@ -126,6 +141,8 @@ def _diagnosis(reply: requests.Response, body: bytes) -> tuple[str, str]:
         return f"The proxy cannot reach the gateway ({status}).", "Start it, and point the proxy at GATEWAY_PROXY_BIND."
     if reply.headers.get("cf-mitigated"):
         return "Cloudflare answers with a challenge, which no API client can pass.", "Turn off Bot Fight Mode."
+    if status == 403:
+        return _agent_refused(SDK_AGENTS[0])
     if reply.is_redirect:
         return f"It redirects ({status}).", "Set GATEWAY_PUBLIC_URL to the final address, with no login in front."
     advice = "Check GATEWAY_PUBLIC_URL and the DNS record, and that no other machine still runs this tunnel."

@@ -248,3 +248,18 @@ def test_each_chat_service_gets_its_own_shape(watch):
         assert "This is a test" in text_of(json.loads(responses.calls[-1].request.body))
     responses.replace("POST", url, json={"errcode": 93000, "errmsg": "invalid webhook url"})
     assert "error code 93000" in watch.gateway.invoke("alert", "test").output
+
+
+@pytest.mark.parametrize(
+    ("url", "format"),
+    [
+        ("https://ptb.discord.com/api/webhooks/1/x", "discord"),
+        ("https://Canary.Discord.com/api/webhooks/1/x", "discord"),
+        ("https://canary.discordapp.com/api/webhooks/1/x", "discord"),
+        ("https://discord.com/api/webhooks/1/x/slack", "slack"),
+        ("https://hooks.slack-gov.com/services/x", "slack"),
+        ("https://notdiscord.com/api/webhooks/1/x", "json"),
+    ],
+)
+def test_each_host_of_a_chat_service_gets_its_format(url, format):
+    assert webhook.Webhook(url).chosen_format == format

@@ -1,4 +1,5 @@
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -134,8 +135,8 @@ def test_partial_refunds_reverse_their_total_in_any_order_even_before_the_paymen
         assert (shop.balance(), shop.shown(order)["reversed"]) == (str(count), "9"), sequence
 
 
-def dispute(step, status, amount=1000):
-    return f"charge.dispute.{step}", {"id": "dp_1", "amount": amount, "status": status}, 500
+def dispute(step, status, amount=1000, when=500):
+    return f"charge.dispute.{step}", {"id": "dp_1", "amount": amount, "status": status}, when
 
 
 def refunded(total, when):
@@ -144,7 +145,12 @@ def refunded(total, when):
 
 OPENED = [dispute("created", "needs_response"), dispute("funds_withdrawn", "needs_response")]
 FAILED = ("refund.failed", {"id": "re_1", "amount": 300, "created": 100}, 300)
+APPEALED = [*OPENED, dispute("closed", "won"), dispute("updated", "appeal_needs_response", when=600)]
 ENDINGS = {
+    "an appeal that needs a response": ([dispute("updated", "appeal_needs_response")], "10"),
+    "an appeal under review": ([dispute("updated", "appeal_under_review")], "10"),
+    "an appeal against a win": (APPEALED, "10"),
+    "a won appeal": ([*APPEALED, dispute("closed", "won", when=700)], "0"),
     "an open dispute": (OPENED, "10"),
     "a lost dispute": ([*OPENED, dispute("closed", "lost")], "10"),
     "a won dispute": ([*OPENED, dispute("closed", "won"), dispute("funds_reinstated", "won")], "0"),
@@ -167,6 +173,21 @@ def test_refunds_and_disputes_end_the_same_in_any_order(shop):
                 assert shop.send(*event).status_code == 200
             assert shop.shown(order)["reversed"] == taken, (name, attempt)
     assert shop.balance() == str(3 * sum(10 - int(taken) for _, taken in ENDINGS.values()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "type", "status"),
+    [
+        ("v2.core.event", "v1.charge.refunded", 400),
+        ("v2.core.event", "v2.core.event_destination.ping", 400),
+        ("event", "charge.refunded", 400),
+        ("event", "customer.created", 200),
+    ],
+)
+def test_a_thin_event_is_refused_and_the_log_asks_for_snapshots(shop, stripe, caplog, kind, type, status):
+    body = json.dumps({"id": "evt_1", "object": kind, "type": type, "related_object": {"id": "ch_1"}}).encode()
+    assert shop.post(body, stripe.headers(body)).status_code == status
+    assert ("snapshot" in caplog.text) == (status == 400)
 
 
 def test_a_refund_of_spent_credit_is_a_new_entry_and_leaves_a_debt(shop):

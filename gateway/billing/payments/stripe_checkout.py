@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ EVENTS = (
 _TOLERANCE_SECONDS = 300
 _CALL_SECONDS = 3 * outbound.SECONDS  # with its one retry
 Json = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 def begin(processor: Processor, order: Order, return_url: str) -> tuple[str, str]:
@@ -71,6 +74,10 @@ def receive(body: bytes, signature: str) -> None:
                 if mismatch := _mismatch(subject, order):
                     raise orders.refuse(order, mismatch)
                 _apply(subject, order, stripe_reversals.event_name(kind), failed=kind.endswith("failed"))
+        case _ if event.get("object") == "v2.core.event" or event.get("type") in EVENTS:
+            # A thin event only points at its subject. Accepting it would hide that every refund is being missed.
+            log.warning("Stripe sent an event without its object. Give the webhook the snapshot payload style.")
+            raise NoticeError("it is not a snapshot event")
 
 
 def check(processor: Processor, order: Order) -> None:

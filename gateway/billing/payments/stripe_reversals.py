@@ -20,10 +20,12 @@ EVENTS = (
     "charge.dispute.closed",
 )
 # An inquiry, whose status begins with "warning", takes no money.
-_WITHDRAWN = ("needs_response", "under_review", "lost")
+_OPEN = ("needs_response", "under_review")
+_MAY_FOLLOW_A_WIN = ("appeal_needs_response", "appeal_under_review", "lost")
 _EARLY_SECONDS = 45 * 86_400
 # ["refunded", when, total], ["failed", when, amount, refund's id, when it was made],
-# ["withdrawn", dispute's id, amount] or ["returned", dispute's id]. Amounts are in minor units.
+# ["withdrawn", dispute's id, amount, when] or ["returned", dispute's id, when]. Amounts are in minor units.
+# A dispute's time may be absent, which counts as the earliest.
 Fact = list[Any]
 
 
@@ -66,7 +68,12 @@ def taken_back(facts: list[Fact]) -> int:
     # A charge reports its total, which falls again if a refund that was counted in it fails afterwards.
     as_of, refunded = max(of("refunded"), default=(0, 0))
     failed = {refund: amount for when, amount, refund, made in of("failed") if made <= as_of <= when}
-    disputed = {dispute: amount for dispute, amount in sorted(of("withdrawn")) if [dispute] not in of("returned")}
+    returned = {dispute: when for dispute, *when in sorted(of("returned"))}
+    disputed = {
+        dispute: amount
+        for dispute, amount, *when in sorted(of("withdrawn"))
+        if dispute not in returned or when > returned[dispute]
+    }
     return max(refunded - sum(failed.values()), 0) + sum(disputed.values())
 
 
@@ -80,8 +87,10 @@ def _fact(kind: str, subject: dict[str, Any], when: int) -> Fact | None:
     if kind == "refund.failed":
         return ["failed", when, amount, name, made if isinstance(made, int) else 0]
     if kind.endswith("funds_reinstated") or status == "won":
-        return ["returned", name]
-    return ["withdrawn", name, amount] if kind.endswith("funds_withdrawn") or status in _WITHDRAWN else None
+        return ["returned", name, when]
+    if status in _MAY_FOLLOW_A_WIN:
+        return ["withdrawn", name, amount, when]
+    return ["withdrawn", name, amount] if kind.endswith("funds_withdrawn") or status in _OPEN else None
 
 
 def _take_waiting(payment_id: str) -> list[Fact]:
