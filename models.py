@@ -112,6 +112,7 @@ class Provider(Table):
     stream_usage = TextField(default="auto")
     connect_timeout = DoubleField(null=True)
     idle_timeout = DoubleField(null=True)
+    first_byte_timeout = DoubleField(null=True)
     private = TextField(null=True)  # encrypted JSON: extra headers and the proxy
     prices = TextField(default="{}")  # JSON, the fallback for its models
     flags = TextField(default="{}")  # JSON profile flags
@@ -150,6 +151,25 @@ class KeyRest(Table):
     class Meta:
         table_name = "key_rests"
         indexes = ((("key", "model"), True),)
+
+
+class Breaker(Table):
+    """The recent failures of a provider's host, or of one of its models in one format. A healthy one has no row."""
+
+    id = AutoField()
+    provider = ForeignKeyField(Provider, on_delete="CASCADE")
+    host = TextField()  # empty for a model, as the next two are for a host
+    model = TextField()
+    format = TextField()
+    failures = IntegerField()
+    account_id = BigIntegerField(null=True)  # set if all of the failures were this account's
+    detail = TextField()
+    retry_at = DoubleField()  # when a trial is due; 0 while it is closed
+    expires_at = DoubleField()
+
+    class Meta:
+        table_name = "breakers"
+        indexes = ((("provider", "host", "model", "format"), True),)
 
 
 class Mapping(Table):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gateway.compat.keywords import with_old_keywords
+from gateway.protocol.failures import UpstreamError
 from gateway.routing import key_pool
 from gateway.routing.targets import Key, Upstream
 from gateway.upstreams import direct
@@ -12,6 +13,10 @@ from gateway.upstreams.adapter import COUNT_TOKENS, GENERATE, UpstreamCall
 rest = with_old_keywords(key_pool.Cooldown, firm="from_retry_after")
 candidate = with_old_keywords(key_pool.Candidate, rest="cooldown")
 covers = with_old_keywords(key_pool.applies_to, rest="cooldown")
+
+
+def set_aside(candidate: key_pool.Candidate, error: UpstreamError, seconds: float = 0) -> key_pool.Cooldown | None:
+    return key_pool.start_cooldown(candidate, error)
 
 
 def generation_url(base: str, wire_format: str, model: str, *, stream: bool = False) -> str:

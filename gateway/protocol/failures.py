@@ -1,15 +1,34 @@
-"""Classifies an upstream's error, whichever vendor's JSON shape it has."""
+"""Reads an upstream's error, whichever vendor's JSON shape it has, and finds its rule in `failure_rules.py`."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gateway.protocol import wire
+from gateway.protocol.failure_rules import NAMES_FIELD, RULES, STATUS_OF_CODE, WEB_PAGE, Rule
+from gateway.protocol.failure_rules import Kind as Kind
 
-Kind = Literal[
-    "bad_request", "overflow", "too_large", "stale_state", "bad_key", "no_quota", "rate_limit", "no_model", "server"
-]
 MAX_MESSAGE = 2000
-_REFUSED = (400, 415, 422)
+_MAX_SEARCHED = 2 * 2**20  # searching a larger request would stall other streams
+_MAX_QUOTATIONS = 8
+_QUOTATION = re.compile(r"\w+://[^\s'\"`]*\w|(?<=['\"`])[^\s'\"`][^'\"`]{7,}(?=['\"`])")
+_LEADS_TO_COOLDOWN = ("bad_key", "no_quota", "no_model")
+
+Outage = Literal["target", "host"]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an upstream said of a failure."""
+
+    status: int
+    codes: frozenset[str]
+    message: str
+    is_secondhand: bool  # it came inside a 200, or inside another host's error
+    sent: bytes | None = field(repr=False)  # the request in lower case, or None if it cannot be searched
+
+    def request_has(self, text: str) -> bool:
+        return wire.storable(text).encode().lower() in (self.sent or b"")
 
 
 class UpstreamError(Exception):
@@ -24,102 +43,112 @@ class UpstreamError(Exception):
         code: str | None = None,
         param: str | None = None,
         retry_after: float | None = None,
+        outage: Outage | None = "target",
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.message = message
+        self.public_message = message  # for customers, once the pipeline has taken the provider's name out
         self.status = status
         self.code = code
         self.param = param
         self.retry_after = retry_after
+        self.outage = outage  # what a "server" failure suggests is down, if anything
+        self.one_model = status == 403  # the key may still serve other models
+        self.report: Report | None = None
 
 
-def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
+class SilenceError(UpstreamError):
+    """The upstream sent nothing for longer than its limit."""
 
 
-_OVERFLOW = _any_of(
-    "context_length_exceeded|too_many_prompt_tokens|exceed_context_size|model_context_window_exceeded",
-    "(prompt|input) (is )?too long|maximum (context|prompt) length|context (size|length|window) (has been )?exceeded",
-    "exceed(s|ed)? (the )?(model's )?(maximum |available )?(context|model token limit)|prompt exceeds max length",
-    r"input token count.{0,40}exceeds|range of input length|reduce the length of the (messages|input|prompt)",
-    "longer than the (model's context|maximum model) length|exceeded max_(seq_len|prompt_tokens)",
-    "max_new_tokens.{0,3} must be <=|too many (input )?tokens|larger than the model's context",
-    "input (length|tokens?).{0,30}exceed|more than.{0,20}max_seq_len|total length of all messages is too long",
-    "number of (prompt |input )?tokens.{0,60}(exceed|greater than)|too large for model with|超过最大长度|超长",
-)
-_NO_QUOTA = _any_of(
-    "insufficient[_ ](user_)?(quota|balance|credits?|funds)|credit_balance_exhausted|billing_error|arrearage",
-    "spend_limit|usage_limit_exceeded|specified (workspace )?api usage limits|credit balance is too low",
-    "credits are depleted|exceeded_current_quota|balance is insufficient|余额不足",
-)
-_BAD_KEY = _any_of(
-    "api_key_invalid|invalid_api_key|authentication_error|(incorrect|invalid) (x-)?api[ -]?key",
-    "api key (is )?(not valid|invalid|expired)|organization has been disabled",
-)
-_STALE_STATE = _any_of(
-    "invalid_encrypted_content|encrypted.content.{0,80}(verif|decrypt|invalid)|decrypt.{0,40}encrypted.content",
-    "signature.{0,40}thinking|thinking.{0,40}signature|bound to a different conversation",
-    "thinking.{0,80}cannot be modified|(invalid|corrupt\\w*).{0,20}(thought.signature|redacted_thinking)",
-    "thought.signature.{0,20}(not valid|invalid)|of type 'reasoning' was provided without",
-)
-_MODERATED = _any_of("moderation|flagged|content.(policy|filter)|safety|usage guidelines")
-# An error about the request can quote the request. Such text is ignored, or a customer could put a key into cooldown
-# by sending the words of a key or quota error.
-_ABOUT_REQUEST = _any_of(
-    "(unknown|unrecognized|unexpected|unsupported) (name|field|key|param|request|value)|extra inputs",
-    r"input (should|tag)|invalid (value|type|schema|json)|^[\w-]+(\[\d+\]|\.\w+)\S*:",
-)
-_QUOTED = re.compile(r"(?<!\w)(['\"`]).*\1", re.DOTALL)
-_NO_MODEL = _any_of("model_not_found|model (does )?not exist|not a valid model|invalid model")
-# The status to assume for an error that arrives inside a 200 reply and states none.
-_STATUS_OF_WORDS = (
-    (_any_of("rate.?limit|slow_down|resource_exhausted"), 429),
-    (_any_of("overloaded"), 529),
-    (_any_of("invalid_request|invalid_prompt|invalid_argument"), 400),
-    (_any_of("not_found"), 404),
-)
-
-
-def read_error(status: int, body: bytes, retry_after: float | None = None) -> UpstreamError:
-    """Classify an HTTP reply whose status is not a success."""
+def read_error(
+    status: int, body: bytes, retry_after: float | None = None, *, sent: bytes = b"", code: str = ""
+) -> UpstreamError:
+    """Classify an HTTP reply whose status is not a success. `sent` is the request's body; `code` is a header's."""
     try:
         payload = wire.loads(body)
     except ValueError:
         text = body.decode(errors="replace").strip()
+        code = WEB_PAGE if text.startswith("<") else code
         payload = f"HTTP {status}" if not text or text.startswith("<") else text
-    return error_in(payload, status, retry_after)
+    return _read(payload, status, retry_after, sent.lower() if len(sent) <= _MAX_SEARCHED else None, code)
 
 
 def error_in(payload: Any, status: int | None = None, retry_after: float | None = None) -> UpstreamError:
     """Classify the error in a parsed body or stream event."""
+    return _read(payload, status, retry_after, b"", "")
+
+
+def classify(error: UpstreamError, vendor: str | None = None, model: str = "") -> None:
+    """Set an error's kind. Its reader does not know the target, so the pipeline calls this again with that."""
+    if report := error.report:
+        error.kind, error.one_model = next(filter(None, (_verdict(rule, report, vendor, model) for rule in RULES)))
+
+
+def _verdict(rule: Rule, report: Report, vendor: str | None, model: str) -> tuple[Kind, bool] | None:
+    """The kind of failure and whether it concerns one model only, or None if the rule does not fit."""
+    if (
+        (rule.statuses and report.status not in rule.statuses)
+        or (rule.codes and rule.codes.isdisjoint(report.codes))
+        or rule.vendor not in (None, vendor)
+    ):
+        return None
+    found = rule.words and rule.words.search(report.message)
+    if rule.words and not found:
+        return None
+    if found and model and any(name and name.lower() != model.lower() for name in found.groupdict().values()):
+        return None
+    if rule.kind in _LEADS_TO_COOLDOWN and (found or rule.may_be_provoked):
+        quoted = [found[0]] if found else [text for text in _QUOTATION.findall(report.message) if text not in model]
+        if any(map(report.request_has, quoted[:_MAX_QUOTATIONS])):
+            return None if found else ("bad_request", False)
+        if report.is_secondhand or report.sent is None:
+            return "declined", False
+    return rule.kind, rule.one_model
+
+
+def _read(payload: Any, status: int | None, retry_after: float | None, sent: bytes | None, code: str) -> UpstreamError:
     if isinstance(payload, list) and payload:
         payload = payload[0]
     outer = payload if isinstance(payload, dict) else {"message": payload}
-    error = next((outer[name] for name in ("error", "base_resp") if isinstance(outer.get(name), dict)), outer)
-    if wrapped := _wrapped_in(error):
-        error = {**error, **wrapped}
+    own: wire.Json = next((outer[name] for name in ("error", "base_resp") if isinstance(outer.get(name), dict)), outer)
+    codes = _codes_in(own) | {code.lower()}
+    if outer.get("base_resp") is own:
+        codes.add(f"base_resp:{own.get('status_code')}")
+    wrapped = _wrapped_in(own)
+    error = {**own, **wrapped}
     said = next(filter(None, map(error.get, ("message", "error", "detail", "msg", "status_msg"))), error)
     message = (said if isinstance(said, str) else wire.to_text(said))[:MAX_MESSAGE]
-    details = wire.to_text(error.get("details"))[: 4 * MAX_MESSAGE]
-    words = [str(error.get(name, ""))[:100] for name in ("code", "type", "status")]
-    labels = " ".join([*words, *re.findall(r'"(?:reason|error_code)":"(\w+)"', details)])
-    status = status or _status_in(error, labels)
-    code, param = error.get("code"), error.get("param")
-    delay = re.search(r'"retryDelay":"(\d{1,9}(?:\.\d+)?)s"', details)
-    trusted_text = message
-    if status in _REFUSED and _ABOUT_REQUEST.search(message):
-        trusted_text = ""
-    elif status in _REFUSED or status == 404:
-        trusted_text = _QUOTED.sub("", message)
-    return UpstreamError(
-        _kind(status, f"{labels} {message}", f"{labels} {trusted_text}"),
+    param = error["param"][:200] if isinstance(error.get("param"), str) else None
+    if param not in (None, "", "None", "model"):
+        codes.add(NAMES_FIELD)
+    stated = status or _status_in(own, codes)
+    delays = (re.fullmatch(r"(\d{1,9}(?:\.\d+)?)s", str(detail.get("retryDelay"))) for detail in _details(own))
+    failure = UpstreamError(
+        "server",
         message,
-        status=status,
-        code=code[:100] if isinstance(code, str) else None,
-        param=param[:200] if isinstance(param, str) else None,
-        retry_after=float(delay[1]) if retry_after is None and delay else retry_after,
+        status=stated or (400 if NAMES_FIELD in codes or _status_in({}, _codes_in(wrapped)) == 400 else 500),
+        code=own["code"][:100] if isinstance(own.get("code"), str) else None,
+        param=param,
+        retry_after=next((float(delay[1]) for delay in delays if delay), None) if retry_after is None else retry_after,
+        outage="target" if stated else None,
     )
+    failure.report = Report(failure.status or 500, frozenset(codes), message, bool(wrapped) or not status, sent)
+    classify(failure)
+    return failure
+
+
+def _details(error: wire.Json) -> list[wire.Json]:
+    details = error.get("details")
+    return [one for one in (details if isinstance(details, list) else [details]) if isinstance(one, dict)]
+
+
+def _codes_in(error: wire.Json) -> set[str]:
+    """The values that only the vendor can have chosen. Anything deeper may be a copy of the request."""
+    values = [error.get(name) for name in ("code", "type", "status")]
+    values += [detail.get(name) for detail in _details(error) for name in ("reason", "error_code")]
+    return {str(value)[:100].lower() for value in values if isinstance(value, str | int)}
 
 
 def _wrapped_in(error: wire.Json) -> wire.Json:
@@ -138,29 +167,8 @@ def _wrapped_in(error: wire.Json) -> wire.Json:
     return {"message": raw} if raw else {}
 
 
-def _status_in(error: wire.Json, labels: str) -> int:
+def _status_in(error: wire.Json, codes: set[str]) -> int | None:
     for name in ("code", "status_code", "status"):
         if type(error.get(name)) is int and 400 <= error[name] < 600:
             return error[name]
-    return next((status for words, status in _STATUS_OF_WORDS if words.search(labels)), 500)
-
-
-def _kind(status: int, said: str, trusted_text: str) -> Kind:
-    if status == 402 or _NO_QUOTA.search(trusted_text):
-        return "no_quota"
-    if status == 429:
-        # A prompt above the per-minute token limit: no wait will cure it.
-        return "too_large" if "request too large" in said.lower() else "rate_limit"
-    if _OVERFLOW.search(said):
-        return "overflow"
-    if status == 403 and _MODERATED.search(said):
-        return "bad_request"
-    if status == 404 or _NO_MODEL.search(trusted_text):
-        return "no_model"
-    if status in (401, 403) or _BAD_KEY.search(trusted_text):
-        return "bad_key"
-    if status == 413:
-        return "too_large"
-    if status in _REFUSED:
-        return "stale_state" if _STALE_STATE.search(said) else "bad_request"
-    return "server"
+    return next((status for words, status in STATUS_OF_CODE if any(map(words.search, codes))), None)

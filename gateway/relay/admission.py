@@ -1,16 +1,20 @@
 """Deciding whether a request may run, and where: its route, and the targets that have a price for it."""
 
+import logging
+
 from msgspec import Struct
 
 from gateway.accounts.keys import Caller
-from gateway.base.messages import Message
+from gateway.base.messages import Message, from_stored, to_stored
 from gateway.billing import limits
 from gateway.endpoints.base import ProxyRequest
-from gateway.protocol.errors import UnpricedError, unavailable
-from gateway.relay import metering
+from gateway.protocol.errors import GatewayError, UnpricedError, unavailable
+from gateway.relay import metering, upstream_errors
 from gateway.routing import table
 from gateway.routing.table import Route
 from gateway.routing.targets import Target
+
+log = logging.getLogger(__name__)
 
 
 class Admission(Struct, frozen=True):
@@ -21,7 +25,15 @@ class Admission(Struct, frozen=True):
 
 
 def find_route(caller: Caller, request: ProxyRequest) -> Route:
-    return table.current(caller.config_version).route(request.model, request.kind)
+    """The route for a request's model. A refusal loses its advice to run a command, which is for the operator."""
+    routes = table.current(caller.config_version)
+    try:
+        return routes.route(request.model, request.kind)
+    except GatewayError as error:
+        is_owners_first_try = caller.unlimited and not routes.mappings
+        if isinstance(error.message, Message) and not is_owners_first_try:
+            error.message = from_stored(to_stored(error.message))
+        raise
 
 
 def check_allowed(caller: Caller, request: ProxyRequest, route: Route) -> None:
@@ -46,8 +58,8 @@ def _usable(caller: Caller, route: Route) -> list[Target]:
         raise unavailable(Message("No provider of {model} is enabled with a key.", code="no_provider", model=model))
     reachable = [target for target in active if target.root]
     if not reachable:
-        why = active[0].why["url"]
-        raise unavailable(Message("{model} cannot be served: {why}.", code="no_endpoint", model=model, why=why))
+        log.warning("%r cannot be served: %s", model, active[0].why["url"])
+        raise upstream_errors.no_provider(model)
     priced = [target for target in reachable if target.prices is not None or caller.unlimited]
     if not priced:
         message = Message(

@@ -14,12 +14,13 @@ from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.translate import CODECS
-from gateway.relay import affinity, attempts, failover
+from gateway.relay import affinity, attempts, failover, first_byte, upstream_errors
 from gateway.relay.admission import Admission, scopes_of
 from gateway.relay.attempts import Attempt
 from gateway.relay.client import Client
 from gateway.relay.credit import RequestCredit
 from gateway.routing import key_pool
+from gateway.routing.breakers import Breakers
 from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import Target
 from gateway.store import local
@@ -27,6 +28,7 @@ from gateway.store.memos import Memo
 
 log = logging.getLogger(__name__)
 _MAX_WARNINGS = 1024
+LONG_SILENCE = 5  # a client that leaves sooner says nothing about the target
 _SAFE_CAP = 4096  # output tokens that nearly every model allows
 
 
@@ -60,7 +62,8 @@ class AttemptRunner:
         self._usual = found[0]
         self._pinned = affinity.pinned(conversation) if conversation else None
         found.sort(key=lambda candidate: candidate.name != self._pinned)
-        self._failover = failover.Failover(found, request.model)
+        self._breakers = Breakers(caller.health_version, caller.user_id)
+        self._failover = failover.Failover(found, request.model, self._breakers)
         self._learned = local.instance(_Learned)
         self._without_reasoning: set[Target] = set()
         self._without_usage: set[Target] = set()
@@ -87,7 +90,27 @@ class AttemptRunner:
         self._failover.failed(candidate, error, time.monotonic() - failed.began)
         return self.start_next()
 
+    def answered(self, attempt: Attempt) -> None:
+        """Note that a target has begun to answer, which closes its circuit breaker."""
+        self._breakers.answered(attempt.candidate.target)
+
+    def read_on(self, attempt: Attempt, seconds: float) -> None:
+        """Go on with an attempt whose client has left, for at most so long, and learn from it how the target is."""
+        target, waited = attempt.candidate.target, time.monotonic() - attempt.began
+        gave_up = attempt.is_silent and not attempt.error and waited >= LONG_SILENCE
+        if gave_up:
+            self._breakers.failed(target, attempts.silence(int(waited)))
+        self._breakers.release()
+        attempt.expect_first_byte(first_byte.limit(self._request, target, has_fallback=False))
+        attempt.wait(self._client.wake, seconds)
+        if attempt.reader.has_content:
+            self.answered(attempt)
+        elif attempt.error and not gave_up:
+            upstream_errors.redact(attempt.error, target.upstream)
+            self._breakers.failed(target, attempt.error)
+
     def succeeded(self, attempt: Attempt) -> None:
+        self.answered(attempt)
         key_pool.worked(attempt.candidate)
         if attempt.candidate.target in self._without_usage:
             self._learned.refuse_usage_option.add(_name(attempt.candidate.target))
@@ -113,10 +136,12 @@ class AttemptRunner:
         if limit is not None:
             to = replace(to, credit_limit=min(limit, _SAFE_CAP) if target in self._smaller_cap else limit)
         try:
-            return attempts.start(self._request, candidate, to, self._request_id, client.headers, client.wake)
+            attempt = attempts.start(self._request, candidate, to, self._request_id, client.headers, client.wake)
         except GatewayError as error:
             self._failover.unfit(target, error)
             return None
+        attempt.expect_first_byte(first_byte.limit(self._request, target, self._failover.has_fallback(target)))
+        return attempt
 
     def _destination(self, target: Target) -> Destination:
         caller = self._caller

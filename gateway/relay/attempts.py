@@ -8,8 +8,9 @@ from threading import Event
 from gateway.base import tasks
 from gateway.base.messages import Message
 from gateway.endpoints.base import MALFORMED, Built, ProxyRequest
+from gateway.protocol import failures
 from gateway.protocol.destination import Destination
-from gateway.protocol.failures import UpstreamError
+from gateway.protocol.failures import SilenceError, UpstreamError
 from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import Target
 from gateway.upstreams import transport
@@ -31,12 +32,22 @@ class Attempt:
         self.complete = False
         self.error: UpstreamError | None = None
         self.began = time.monotonic()
-        self.deadline = float("inf")  # when to stop waiting for the usage
+        self.deadline = float("inf")  # when to stop waiting for the first byte or, later, for the usage
+        self.is_silent = True  # no byte of the reply's body has come
+
+    def expect_first_byte(self, seconds: float) -> None:
+        """Fail if the upstream is still silent so long after the attempt began."""
+        if self.is_silent:
+            self.deadline = self.began + seconds
 
     def advance(self) -> None:
         """Read what has arrived. Afterwards the attempt is `complete`, has an `error`, or wants more."""
         ended, data, reader = self.stream.ended, self.stream.take(), self.reader
+        if data and self.is_silent:
+            self.is_silent, self.deadline = False, float("inf")
         try:
+            if self.is_silent and not ended and time.monotonic() >= self.deadline:
+                raise silence(round(self.deadline - self.began, 1))
             reader.feed(data)
             if data and reader.has_answer:
                 self.deadline = time.monotonic() + USAGE_SECONDS
@@ -46,6 +57,8 @@ class Attempt:
                     raise broken or UpstreamError("server", _UNFINISHED)
                 self.complete = True
         except UpstreamError as error:
+            target = self.candidate.target
+            failures.classify(error, target.upstream.vendor, target.model)
             self.error = error
         except MALFORMED:
             self.error = self.malformed()
@@ -61,6 +74,11 @@ class Attempt:
     def malformed(self) -> UpstreamError:
         wire_format = self.candidate.target.format
         return UpstreamError("server", Message("its reply is not valid {format}", code="malformed", format=wire_format))
+
+
+def silence(seconds: float) -> SilenceError:
+    why = Message("it did not answer within {seconds} s", code="upstream_silent", seconds=f"{seconds:g}")
+    return SilenceError("server", why)
 
 
 def destination(target: Target) -> Destination:
@@ -105,7 +123,6 @@ def run_once(
     attempt = start(request, candidate, destination(candidate.target), "test", client_headers, wake)
     attempt.wait(wake, seconds)
     if not (attempt.complete or attempt.error):
-        silent = Message("it did not answer within {seconds} s", code="upstream_silent", seconds=seconds)
-        attempt.error = UpstreamError("server", silent)
+        attempt.error = silence(seconds)
     attempt.stream.close()
     return attempt

@@ -16,7 +16,7 @@ from gateway.base.messages import Message
 from gateway.billing.ledger import Charge
 from gateway.endpoints.base import MALFORMED, Measured, ProxyRequest
 from gateway.protocol.errors import GatewayError, UnpricedError, unavailable
-from gateway.relay import admission, failover, metering, settlement, unpriced
+from gateway.relay import admission, metering, settlement, unpriced, upstream_errors
 from gateway.relay.attempt_runner import AttemptRunner
 from gateway.relay.attempts import Attempt
 from gateway.relay.client import Client
@@ -96,6 +96,8 @@ class Exchange:
             now, has_content = time.monotonic(), attempt.reader.has_content
             if has_content and record.first_token_ms is None:
                 record.first_token_ms = record.elapsed_ms()
+                if not attempt.error:
+                    runner.answered(attempt)
             committed = live and has_content
             if committed and (data := self._write(attempt)):
                 self._began = self._owed = True
@@ -105,7 +107,7 @@ class Exchange:
                 self._log_attempt(attempt)
                 if committed:
                     key_pool.start_cooldown(attempt.candidate, error)
-                    raise failover.for_client(error, request.model)
+                    raise upstream_errors.for_client(error, request.model)
                 self._attempt = record.first_token_ms = None
                 attempt = self._begin_attempt(runner.retry(attempt, error))
             elif now > self._give_up_at:
@@ -124,7 +126,7 @@ class Exchange:
     def _log_attempt(self, attempt: Attempt) -> None:
         if attempt.error:
             attempt.stream.close()
-            failover.redact(attempt.error, attempt.candidate.target.upstream)
+            upstream_errors.redact(attempt.error, attempt.candidate.target.upstream)
         self._record.attempt_ended(attempt)
         self._is_logged = True
 
@@ -148,7 +150,7 @@ class Exchange:
         try:
             last = self._writer.finish(attempt.reader, measured.shown)
         except MALFORMED:
-            raise failover.for_client(attempt.malformed(), self._request.model) from None
+            raise upstream_errors.for_client(attempt.malformed(), self._request.model) from None
         charge, save_memos = self._charge(attempt, measured)
         deadline = time.monotonic() + SETTLING_SECONDS
         while not settlement.try_now(self._record.entry("ok"), charge, save_memos):
@@ -180,10 +182,10 @@ class Exchange:
 
     def _settle_departure(self) -> None:
         """Settle a request whose client left. The vendor charges for what it has accepted, read or not."""
-        if attempt := self._attempt:
+        if self._runner and (attempt := self._attempt):
             # An unstreamed call cannot be cancelled in any way that the vendor would notice, so it runs to its end.
             seconds = LEAVING_SECONDS if self._request.stream else self._give_up_at - time.monotonic()
-            attempt.wait(self._client.wake, seconds)
+            self._runner.read_on(attempt, seconds)
             self._owed |= attempt.stream.accepted and attempt.error is None
         self._settle_unfinished("cancelled", GatewayError(_LEFT, _CLIENT_LEFT))
 

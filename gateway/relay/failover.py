@@ -1,27 +1,28 @@
-"""Which candidate to try after a failure, and what to tell the client when none is left."""
+"""Which candidate to try after a failure, and which error ends the request when none is left."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
-from gateway.base.messages import Message
-from gateway.protocol.errors import OVERFLOW, OVERLOADED, GatewayError, unavailable
-from gateway.protocol.failures import UpstreamError
+from gateway.protocol.errors import GatewayError
+from gateway.protocol.failures import SilenceError, UpstreamError
+from gateway.relay.upstream_errors import for_client, no_provider, rate_limited
 from gateway.routing import key_pool
+from gateway.routing.breakers import Breakers
 from gateway.routing.key_pool import Candidate
-from gateway.routing.targets import Target, Upstream
-from gateway.upstreams import transport
+from gateway.routing.targets import Target
+from gateway.upstreams import transport, urls
 
 MAX_ATTEMPTS = 8
-# An outage is seldom one key's, so a target soon goes behind the others. One that fails slowly is given up.
-FAULTS_IN_TURN, MAX_SLOW_FAULTS = 2, 3
-_CLIENTS_FAULT = ("bad_request", "stale_state", "overflow", "too_large")
+# An outage is seldom one key's, so a target soon goes behind the others, and gets only so much of a request's time.
+FAULTS_IN_TURN, SECONDS_FOR_FAULTS = 2, 30
 
 
 class Failover:
     """The candidates that one request has left, in the order in which to try them."""
 
-    def __init__(self, candidates: list[Candidate], model: str) -> None:
-        self._model = model
+    def __init__(self, candidates: list[Candidate], model: str, breakers: Breakers) -> None:
+        self._model, self._breakers = model, breakers
         self._cooling = {one.name: (one.target, one.cooldown) for one in candidates if one.cooldown}
         self._left = [one for one in candidates if one.cooldown is None]
         # A cooldown of our own choosing is a guess, and trying such a key beats a certain refusal. An outage may well
@@ -29,109 +30,89 @@ class Failover:
         guessed = [one for one in candidates if one.cooldown and not one.cooldown.from_retry_after]
         guessed.sort(key=lambda one: self._cooling[one.name][1].until)
         outages = [one for one in guessed if self._cooling[one.name][1].reason == "server"]
-        self._left += outages or ([] if self._left else guessed[:1])
+        has_ready = any(not breakers.is_open(one.target) for one in self._left)
+        self._left += outages or ([] if has_ready else guessed[:1])
         self._errors: list[UpstreamError] = []
         self._faults: Counter[Target] = Counter()
-        self._slow_faults: Counter[Target] = Counter()
+        self._seconds_lost: defaultdict[Target, float] = defaultdict(float)
         self._unfit: GatewayError | None = None
 
     def next(self) -> Candidate:
         """The candidate to try now. Raises the error for the client when nothing is left."""
         if not self._left or len(self._errors) >= MAX_ATTEMPTS:
             raise self._final_error()
-        candidate = self._left.pop(0)
+        # A target whose breaker is open is the last resort.
+        candidate = next((one for one in self._left if self._breakers.admits(one.target)), self._left[0])
+        self._left.remove(candidate)
         self._cooling.pop(candidate.name, None)
         return candidate
+
+    def has_fallback(self, target: Target) -> bool:
+        """Whether another target is left that is not known to be down."""
+        return any(one.target is not target and not self._breakers.is_open(one.target) for one in self._left)
 
     def unfit(self, target: Target, error: GatewayError) -> None:
         """Pass over a target for which the request cannot be translated. Another may take it."""
         self._unfit = self._unfit or error
+        self._breakers.release()
         self._cooling = {name: found for name, found in self._cooling.items() if found[0] is not target}
-        self._skip(target)
+        self._drop(lambda other: other is target)
 
     def failed(self, candidate: Candidate, error: UpstreamError, seconds: float) -> None:
         """Take account of a failure that took so long to come. Raises if any other key would fail in the same way."""
-        if error.kind in _CLIENTS_FAULT:
-            raise for_client(error, self._model)
-        self._errors.append(error)
-        if cooldown := key_pool.start_cooldown(candidate, error, seconds):
-            self._cooling[candidate.name] = candidate.target, cooldown
-            self._left = [c for c in self._left if c.key.id != candidate.key.id or not key_pool.applies_to(cooldown, c)]
         target = candidate.target
-        self._faults[target] += error.kind == "server"
-        self._slow_faults[target] += error.kind == "server" and seconds >= key_pool.SLOW_SECONDS
-        # A large pool must not use up the attempts that the other targets need.
-        others = {other.target for other in self._left} - {target}
-        spent = len(self._errors) >= max(MAX_ATTEMPTS - len(others), MAX_ATTEMPTS // 2)
-        if self._slow_faults[target] >= MAX_SLOW_FAULTS:
-            self._skip(target)
-        elif spent or self._faults[target] >= FAULTS_IN_TURN:
-            self._left.sort(key=lambda other: other.target is target)
+        self._breakers.failed(target, error)
+        if error.kind in ("bad_request", "stale_state"):
+            raise for_client(self._last("overflow") or error, self._model)
+        self._errors.append(error)
+        if cooldown := key_pool.start_cooldown(candidate, error):
+            self._cooling[candidate.name] = target, cooldown
+            self._left = [c for c in self._left if c.key.id != candidate.key.id or not key_pool.applies_to(cooldown, c)]
+        if error.kind == "overflow":
+            self._drop(lambda other: other is target or not _may_hold_more(other, target))
+        elif error.kind == "server" and error.outage == "host":
+            self._drop(lambda other: other.upstream is target.upstream and urls.same_host(other.root, target.root))
+        else:
+            self._reorder(target, error, seconds)
         if isinstance(error, transport.StaleConnectionError) and not self._left:
             self._left.append(candidate)
 
-    def _skip(self, target: Target) -> None:
-        self._left = [candidate for candidate in self._left if candidate.target is not target]
+    def _reorder(self, target: Target, error: UpstreamError, seconds: float) -> None:
+        """Put a target's other keys behind the other targets, or give them up, once they are unlikely to do better."""
+        if error.kind in ("server", "too_large", "declined"):
+            self._faults[target] += 1
+            self._seconds_lost[target] += seconds
+        is_failing = self._faults[target] >= FAULTS_IN_TURN
+        gives_way = error.kind in ("too_large", "declined") or isinstance(error, SilenceError)
+        # A large pool must not use up the attempts that the other targets need.
+        others = {other.target for other in self._left} - {target}
+        spent = len(self._errors) >= max(MAX_ATTEMPTS - len(others), MAX_ATTEMPTS // 2)
+        if is_failing and (self._seconds_lost[target] >= SECONDS_FOR_FAULTS or error.kind == "too_large"):
+            self._drop(lambda other: other is target)
+        elif is_failing or gives_way or spent:
+            self._left.sort(key=lambda other: other.target is target)
+
+    def _drop(self, is_hopeless: Callable[[Target], bool]) -> None:
+        self._left = [candidate for candidate in self._left if not is_hopeless(candidate.target)]
+
+    def _last(self, kind: str) -> UpstreamError | None:
+        return next((error for error in reversed(self._errors) if error.kind == kind), None)
 
     def _final_error(self) -> GatewayError:
         if self._unfit and not self._errors and not self._cooling:
             return self._unfit
-        if outages := [error for error in self._errors if error.kind == "server"]:
-            return for_client(outages[-1], self._model)
+        # An overflow comes first, since the client can cure it by compacting.
+        if error := self._last("overflow") or self._last("server"):
+            return for_client(error, self._model)
         if waits := [one.until - time.time() for _, one in self._cooling.values() if one.reason == "rate_limit"]:
-            return _rate_limited(self._model, 1 if self._left else min(waits))
-        if self._errors and all(error.kind == "no_model" for error in self._errors):
+            return rate_limited(self._model, 1 if self._left else min(waits))
+        if error := self._last("too_large"):
+            return for_client(error, self._model)
+        if self._errors and all(error.kind == "no_model" or error.status == 404 for error in self._errors):
             return for_client(self._errors[-1], self._model)
-        return _no_key(self._model)
+        return no_provider(self._model)
 
 
-def redact(error: UpstreamError, upstream: Upstream) -> None:
-    """Take a provider's secrets out of its error, before that is stored or shown."""
-    secrets = [key.secret for key in upstream.keys]
-    error.message = transport.redact(error.message, upstream, secrets)
-    error.code = error.code and transport.redact(error.code, upstream, secrets)
-    error.param = error.param and transport.redact(error.param, upstream, secrets)
-
-
-def for_client(error: UpstreamError, model: str) -> GatewayError:
-    """What the client is told of an upstream's error. Trouble with the operator's key or balance is never quoted."""
-    match error.kind:
-        case "bad_request" | "stale_state":
-            return GatewayError(400, error.message, code=error.code, param=error.param)
-        case "overflow":
-            return GatewayError(400, error.message, code=OVERFLOW, param=error.param)
-        case "too_large":
-            text = Message("The request is too large for the provider of {model}.", code="too_large", model=model)
-            return GatewayError(413, text)
-        case "rate_limit":
-            return _rate_limited(model, error.retry_after or key_pool.COOLDOWNS["rate_limit"][0])
-        case "no_model":
-            text = Message(
-                "The provider of {model} does not know it: {why}",
-                code="unknown_upstream",
-                model=model,
-                why=error.message,
-            )
-            return GatewayError(404, text, code="model_not_found", param="model")
-        case "server":
-            busy = error.status == 529 or "overloaded" in error.message.lower()
-            text = Message(
-                "The provider of {model} failed: {why}", code="provider_failed", model=model, why=error.message
-            )
-            return unavailable(text, code=OVERLOADED if busy else None, retry_after=error.retry_after)
-    return _no_key(model)
-
-
-def _rate_limited(model: str, wait: float) -> GatewayError:
-    text = Message("The provider of {model} has reached its rate limit.", code="provider_rate_limited", model=model)
-    return GatewayError(429, text, retry_after=wait)
-
-
-def _no_key(model: str) -> GatewayError:
-    return unavailable(
-        Message(
-            "No provider can serve {model} at the moment. The gateway's operator can see why.",
-            code="no_key",
-            model=model,
-        )
-    )
+def _may_hold_more(other: Target, target: Target) -> bool:
+    window, too_small = other.profile.context_window, target.profile.context_window
+    return not window or not too_small or window > too_small

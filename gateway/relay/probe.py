@@ -10,8 +10,8 @@ from gateway.endpoints import BY_KIND
 from gateway.endpoints.base import MALFORMED
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.types import CHAT
-from gateway.relay import attempts, failover
-from gateway.routing import key_pool, providers, targets
+from gateway.relay import attempts, failover, upstream_errors
+from gateway.routing import breakers, key_pool, providers, targets
 from gateway.routing.key_pool import Candidate
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
@@ -48,7 +48,7 @@ class KeyTest(TypedDict):
 
 
 def test(name: str, model: str | None = None) -> list[KeyTest]:
-    """Make one small real call with each enabled key. A key that works ends its cooldown at once."""
+    """Make one small real call with each enabled key. A key that works ends its cooldown and closes the breaker."""
     table = tasks.offload(RoutingTable)
     upstream = _with_keys(table, name)
     target = _sample(table, upstream, model)
@@ -136,6 +136,7 @@ def _test_key(candidate: Candidate) -> KeyTest:
         advice: str | None = _ADVICE.get(error.kind, _REFUSED)
     else:
         key_pool.end_cooldown(candidate)
+        breakers.close(target)
         advice = _NO_USAGE if attempt.reader.measure().estimated else None
     return KeyTest(
         key=candidate.key.id,
@@ -151,6 +152,6 @@ def _test_key(candidate: Candidate) -> KeyTest:
 
 
 def _problem(error: UpstreamError, upstream: Upstream) -> str:
-    failover.redact(error, upstream)
+    upstream_errors.redact(error, upstream)
     message, status = error.message[:300], f"HTTP {error.status}"
     return f"{status}: {message}" if error.status and message != status else message

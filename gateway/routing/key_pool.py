@@ -4,20 +4,18 @@ import hashlib
 import logging
 import math
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gateway import store
 from gateway.protocol.failures import UpstreamError
+from gateway.routing import health
 from gateway.routing.targets import Key, Target
 from gateway.store import local
 
 # For each kind of failure: the seconds of cooldown when the vendor names none, and whether it is for every model.
 COOLDOWNS = {"bad_key": (600, True), "no_quota": (600, True), "rate_limit": (10, False), "no_model": (300, False)}
 MAX_COOLDOWN = 24 * 3600
-# A quick failure costs the next request little, so only an outage that keeps requests waiting earns a cooldown.
-SLOW_SECONDS, SLOW_FAULTS, OUTAGE_COOLDOWN = 5, 3, 60
 _UPSERT = """
     INSERT INTO key_rests (key_id, model, reason, detail, until, firm)
     SELECT id, ?, ?, ?, ?, ? FROM provider_keys WHERE id = ?
@@ -52,21 +50,19 @@ Cooldowns = dict[tuple[int, str], Cooldown]  # by key id and scope
 
 
 @dataclass
-class _Health:
-    """What one worker knows of its keys."""
-
-    cached: tuple[int | None, Cooldowns] = (None, {})  # with the version at which they were read
-    slow_faults: Counter[str] = field(default_factory=Counter)  # in a row, by candidate
+class _Cache:
+    version: int | None = None
+    cooldowns: Cooldowns = field(default_factory=dict)
 
 
 def cooldowns(version: int) -> Cooldowns:
     """All keys' cooldowns, as of the health version that the caller has just read."""
-    health = local.instance(_Health)
-    if health.cached[0] != version:
+    cache = local.instance(_Cache)
+    if cache.version != version:
         rows = store.rows("SELECT key_id, model, reason, until, firm FROM key_rests")
         found = {(key, scope): Cooldown(reason, until, bool(firm)) for key, scope, reason, until, firm in rows}
-        health.cached = version, found
-    return health.cached[1]
+        cache.cooldowns, cache.version = found, version
+    return cache.cooldowns
 
 
 def candidates(targets: Sequence[Target], resting: Cooldowns, conversation: str) -> list[Candidate]:
@@ -91,21 +87,20 @@ def candidates(targets: Sequence[Target], resting: Cooldowns, conversation: str)
     return found
 
 
-def start_cooldown(candidate: Candidate, error: UpstreamError, seconds: float = 0) -> Cooldown | None:
-    """Tell every worker to pass over a key for a while, if the error is the key's.
-
-    `seconds` is how long the failure took to come.
-    """
+def start_cooldown(candidate: Candidate, error: UpstreamError) -> Cooldown | None:
+    """Tell every worker to pass over a key for a while, if the error is the key's or the vendor asks for a wait."""
     everything, model, model_in_format = _scopes(candidate.target)
     if error.kind in COOLDOWNS:
         wait: float = COOLDOWNS[error.kind][0]
-        # A 403 often means only that this key may not use this model, and a 404 that the host lacks the format.
-        whole_key = COOLDOWNS[error.kind][1] and error.status != 403
+        whole_key = COOLDOWNS[error.kind][1] and not error.one_model
+        # A 404 may mean only that the host lacks the format.
         scope = everything if whole_key else model_in_format if error.kind == "no_model" else model
-    elif error.kind == "server" and (error.retry_after or _is_lasting_outage(candidate, seconds)):
-        wait, scope = OUTAGE_COOLDOWN, model_in_format
+    elif error.kind == "server" and error.retry_after:
+        wait, scope = error.retry_after, model_in_format
     else:
         return None
+    if candidate.target.named_by_client and scope != everything and error.kind in ("no_model", "bad_key"):
+        return None  # the name may be a typo
     hint = error.retry_after if error.kind in ("rate_limit", "server", "no_quota") else None
     wait = wait if hint is None else min(hint, MAX_COOLDOWN)
     cooldown = Cooldown(error.kind, time.time() + wait, hint is not None and error.kind == "rate_limit", scope)
@@ -117,19 +112,17 @@ def start_cooldown(candidate: Candidate, error: UpstreamError, seconds: float = 
 
     provider = candidate.target.upstream.name
     log.warning("Key %s of %r cools down for %.0f s: %s", candidate.key.id, provider, wait, error.kind)
-    _save_if_possible(job)
+    health.save(job)
     return cooldown
 
 
 def end_cooldown(candidate: Candidate) -> None:
     values = (candidate.key.id, *_scopes(candidate.target))
-    _save_if_possible(lambda: store.execute("DELETE FROM key_rests WHERE key_id = ? AND model IN (?, ?, ?)", values))
+    health.save(lambda: store.execute("DELETE FROM key_rests WHERE key_id = ? AND model IN (?, ?, ?)", values))
 
 
 def worked(candidate: Candidate) -> None:
     """Note that a key has just served a request."""
-    if slow_faults := local.instance(_Health).slow_faults:
-        slow_faults.pop(candidate.name, None)
     if candidate.cooldown:
         end_cooldown(candidate)
 
@@ -140,30 +133,8 @@ def applies_to(cooldown: Cooldown, candidate: Candidate) -> bool:
 
 def _scopes(target: Target) -> tuple[str, str, str]:
     """What a key can cool down for: everything, one model, or one model in one format."""
-    # Asking a chat model for embeddings must not take a key away from its chats.
-    model = target.model if target.kind == "chat" else f"{target.model} for {target.kind}"
+    model = health.model_of(target)
     return "", model, f"{model} as {target.format}"
-
-
-def _is_lasting_outage(candidate: Candidate, seconds: float) -> bool:
-    if seconds < SLOW_SECONDS:
-        return False
-    slow_faults = local.instance(_Health).slow_faults
-    if len(slow_faults) > 10_000:
-        slow_faults.clear()
-    slow_faults[candidate.name] += 1
-    return slow_faults[candidate.name] >= SLOW_FAULTS
-
-
-def _save_if_possible(change: Callable[[], object]) -> None:
-    def job() -> None:
-        change()
-        store.execute("UPDATE versions SET health = health + 1")
-
-    try:
-        store.write(job, durable=False)
-    except store.DB_ERRORS as error:
-        log.warning("A key's health was not saved: %r", error)
 
 
 def _draw(conversation: str, name: str) -> float:

@@ -74,4 +74,5 @@ def as_upstream(row: Provider, keys: Sequence[Key] = ()) -> Upstream:
         keys=tuple(keys),
         listings={route[0]: CatalogModel(*route) for route in routes},
         catalog_entry=row.catalog_entry,
+        first_byte_timeout=row.first_byte_timeout,
     )

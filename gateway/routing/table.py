@@ -225,7 +225,8 @@ class RoutingTable:
     def _target(self, upstream: Upstream, row: TargetRow, name: str, kind: str, is_pattern: bool = False) -> Target:
         """Build a target. A name that the client chose takes the catalog's spelling; the operator's is kept."""
         model = row.get("upstream_model") or name
-        listed = targets.find_listing(upstream, model, loosely=not row or (is_pattern and not row["upstream_model"]))
+        named_by_client = not row or (is_pattern and not row["upstream_model"])
+        listed = targets.find_listing(upstream, model, loosely=named_by_client)
         model = listed.model if listed else model
         details: ModelDetails = listed.details() if listed else {}
         wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listed)
@@ -249,6 +250,7 @@ class RoutingTable:
             details,
             kind,
             format_is_guess=why["format"] is targets.GUESSED,
+            named_by_client=named_by_client,
         )
 
 

@@ -79,10 +79,15 @@ class Upstream:
     keys: tuple[Key, ...]  # the enabled ones
     listings: dict[str, CatalogModel]  # the models of its catalog entry, by id
     catalog_entry: str | None
+    first_byte_timeout: float | None = None
 
     @property
     def adapter(self) -> Adapter:
         return ADAPTERS[self.preset.adapter if self.preset else "direct"]
+
+    @property
+    def vendor(self) -> str | None:
+        return self.preset.vendor if self.preset else None
 
     @property
     def active(self) -> bool:
@@ -118,6 +123,7 @@ class Target:
     facts: ModelDetails  # from the catalog
     kind: str
     format_is_guess: bool = False  # no rule named the format
+    named_by_client: bool = False  # a prefix rule or a pattern sends the name on as the client typed it
 
     @property
     def issuer(self) -> str:
@@ -236,7 +242,7 @@ def _is_url_of(preset: Preset, url: str) -> bool:
 
 def build_profile(upstream: Upstream, model: str, wire_format: str, catalog: ModelDetails, own: Flags) -> Profile:
     """What a model accepts. Each layer overrides the last: built in, the catalog, the provider, the target."""
-    built_in = quirks.built_in(wire_format, model, upstream.preset.vendor if upstream.preset else None)
+    built_in = quirks.built_in(wire_format, model, upstream.vendor)
     return profiles.build(wire_format, built_in, _catalog_flags(catalog, wire_format, built_in), upstream.flags, own)
 
 

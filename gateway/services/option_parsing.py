@@ -49,7 +49,9 @@ def _headers(texts: Iterable[str]) -> dict[str, str | None]:
 
 _PARSERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("preset", "base_url", "format", "proxy", "catalog_pin", "upstream_model"), blank_as_none),
-    **dict.fromkeys(("connect_timeout", "idle_timeout", *flags.LIMITS), lambda number: number or None),
+    **dict.fromkeys(
+        ("connect_timeout", "idle_timeout", "first_byte_timeout", *flags.LIMITS), lambda number: number or None
+    ),
     "urls": _urls,
     "headers": _headers,
     "prices": price_config.parse,

@@ -17,14 +17,14 @@ from gateway.base.messages import term
 from gateway.billing.pricing import price_config
 from gateway.billing.pricing.price_config import PriceChange
 from gateway.protocol.types import FORMATS
-from gateway.routing import flags, presets, providers
+from gateway.routing import flags, health, presets, providers
 from gateway.routing.catalog import matching
 from gateway.routing.flags import FlagChange
 from gateway.services import actors, audit_details
 from gateway.services.actors import Actor
 from gateway.services.audit_details import Settings
 from gateway.store import vault
-from models import KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
+from models import Breaker, KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
 
 STREAM_USAGE = ("auto", "on", "off")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -32,7 +32,7 @@ _HEADER_VALUE = re.compile(r"[ -~]*")
 _RESERVED_HEADERS = ("host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
 # What else a file of keys holds: comments, and the names of variables.
 _AROUND_KEYS = re.compile(r"(?m)(^|[ \t])#+[ \t].*|^[ \t]*(export )?[A-Z][A-Z0-9_]*(KEY|TOKEN)S?[0-9_]*=(?=[^=\s])")
-_TIMEOUTS = ("connect_timeout", "idle_timeout")
+_TIMEOUTS = ("connect_timeout", "idle_timeout", "first_byte_timeout")
 _AUDITED = ("enabled", "preset", "format", "stream_usage", *_TIMEOUTS, "catalog_pin")
 
 
@@ -50,6 +50,7 @@ class ProviderChange:
     stream_usage: str | UnsetType = UNSET
     connect_timeout: float | UnsetType | None = UNSET
     idle_timeout: float | UnsetType | None = UNSET
+    first_byte_timeout: float | UnsetType | None = UNSET
     headers: Mapping[str, str | None] = field(default_factory=dict, repr=False)
     proxy: str | UnsetType | None = field(default=UNSET, repr=False)
     prices: PriceChange = field(default_factory=PriceChange)
@@ -157,7 +158,9 @@ def apply_change(provider: Provider, change: ProviderChange) -> Settings:
     if change.keys is not UNSET:
         ProviderKey.delete().where(ProviderKey.provider == provider).execute()
         _store_keys(provider, change.keys)
-    _end_cooldowns(ProviderKey.provider == provider)  # the change may have removed their cause
+    # The change may have removed the cause of its failures.
+    Breaker.delete().where(Breaker.provider == provider).execute()
+    _end_cooldowns(ProviderKey.provider == provider)
     private = [*actors.differences(private_before, _private(provider)), *["keys"] * (change.keys is not UNSET)]
     return actors.differences(before, _audited(provider)) | dict.fromkeys(private, "changed")
 
@@ -265,7 +268,7 @@ def _store_keys(provider: Provider, pasted: Sequence[str]) -> int:
     for secret in new:
         hint = f"...{secret[-4:]}" if len(secret) >= 20 else "..."
         ProviderKey.create(provider=provider, secret=vault.encrypt(secret.encode(), providers.VAULT_PURPOSE), hint=hint)
-    _reload_cooldowns()  # a new key can get the id of a removed one, whose cooldown the workers still remember
+    health.announce()  # a new key can get the id of a removed one, whose cooldown the workers still remember
     return len(new)
 
 
@@ -284,12 +287,7 @@ def _find_key(provider: Provider, key_id: int) -> ProviderKey:
 
 def _end_cooldowns(which_keys: Expression) -> None:
     KeyRest.delete().where(KeyRest.key.in_(ProviderKey.select(ProviderKey.id).where(which_keys))).execute()
-    _reload_cooldowns()
-
-
-def _reload_cooldowns() -> None:
-    """Make every worker read the cooldowns again."""
-    store.execute("UPDATE versions SET health = health + 1")
+    health.announce()
 
 
 def _refuse_taken(name: str) -> None:

@@ -16,11 +16,11 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from requests.structures import CaseInsensitiveDict
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
-from urllib3.exceptions import ProtocolError
+from urllib3.exceptions import ConnectTimeoutError, ProtocolError, ProxyError
 
 from gateway.base.messages import Message
 from gateway.protocol import failures, wire
-from gateway.protocol.failures import UpstreamError
+from gateway.protocol.failures import SilenceError, UpstreamError
 from gateway.upstreams.adapter import Host
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
@@ -64,7 +64,7 @@ class _Adapter(HTTPAdapter):
                 raise
         for connection in filter(None, list(idle)):  # these have been idle for longer still
             connection.close()
-        raise StaleConnectionError("server", _CONNECTION_FAILED)
+        raise StaleConnectionError("server", _CONNECTION_FAILED, outage=None)
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         """With one TLS context for all. By default each new connection loads the CA bundle again, at 23 ms a time."""
@@ -118,7 +118,7 @@ def send(
     if 200 <= response.status_code < 300:
         return response
     with response:
-        raise _refusal(response)
+        raise _refusal(response, body or b"")
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
@@ -129,7 +129,7 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
         for piece in pieces:
             total += len(piece)
             if total > MAX_REPLY_BYTES:
-                raise UpstreamError("server", _TOO_LARGE)
+                raise UpstreamError("server", _TOO_LARGE, outage=None)
             yield piece
     except _BROKEN as error:
         raise _failure(error) from None
@@ -150,7 +150,7 @@ def redact(text: str, host: Host, keys: Iterable[str]) -> str:
     return text if clean == text else clean  # an unchanged Message keeps its code
 
 
-def _refusal(response: requests.Response) -> UpstreamError:
+def _refusal(response: requests.Response, sent: bytes) -> UpstreamError:
     status, body = response.status_code, bytearray()
     if status < 400:
         why = Message("it answered with a redirect ({status}), which is never followed", code="redirect", status=status)
@@ -160,7 +160,8 @@ def _refusal(response: requests.Response) -> UpstreamError:
             body += piece
             if len(body) > _MAX_ERROR_BYTES:
                 break
-    return failures.read_error(status, bytes(body), _retry_after(response.headers))
+    code = response.headers.get("x-amzn-errortype", "").partition(":")[0]
+    return failures.read_error(status, bytes(body), _retry_after(response.headers), sent=sent, code=code)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -175,14 +176,23 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 def _failure(error: Exception) -> UpstreamError:
     """A network error in our own words, because the library's quote the URL."""
-    timeouts = (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError)
+    if isinstance(error, requests.ReadTimeout | urllib3.exceptions.ReadTimeoutError):
+        return SilenceError("server", Message("it timed out, silent for longer than its limit", code="idle_timeout"))
     reasons = (
         (requests.exceptions.ProxyError, Message("its proxy could not be used", code="proxy_failed")),
         (requests.exceptions.SSLError, Message("the TLS handshake failed", code="tls_failed")),
         (requests.ConnectTimeout, Message("the connection timed out", code="connect_timeout")),
-        (timeouts, Message("it timed out, silent for longer than its limit", code="idle_timeout")),
         (urllib3.exceptions.DecodeError, Message("its compressed reply is corrupt", code="corrupt_reply")),
         (requests.ConnectionError, _CONNECTION_FAILED),
         (Exception, Message("the connection broke", code="connection_broke")),
     )
-    return UpstreamError("server", next(why for kind, why in reasons if isinstance(error, kind)))
+    why = next(why for kind, why in reasons if isinstance(error, kind))
+    return UpstreamError("server", why, outage="host" if _never_connected(error) else "target")
+
+
+def _never_connected(error: Exception) -> bool:
+    """Whether the call failed before any of the request was sent, so that the request cannot be the cause."""
+    reason = getattr(error.args[0], "reason", None) if error.args else None
+    if isinstance(reason, urllib3.exceptions.SSLError):
+        return isinstance(reason.args[0], ssl.SSLCertVerificationError)
+    return isinstance(reason, ConnectTimeoutError | ProxyError)  # the first covers a refusal and an unknown name too

@@ -24,6 +24,11 @@ _GAUGES = {
     "open_requests": ("Requests that hold credit now.", "SELECT COUNT(*) FROM holds WHERE expires_at > ?", 1),
     "held_dollars": ("The credit that they hold.", "SELECT SUM(amount) FROM holds WHERE expires_at > ?", money.NANO),
     "resting_keys": ("Upstream keys set aside.", "SELECT COUNT(DISTINCT key_id) FROM key_rests WHERE until > ?", 1),
+    "open_breakers": (
+        "Targets and hosts whose circuit breaker is open.",
+        "SELECT COUNT(*) FROM breakers WHERE retry_at > 0 AND expires_at > ?",
+        1,
+    ),
 }
 
 log = logging.getLogger(__name__)

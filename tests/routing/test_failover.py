@@ -8,24 +8,13 @@ from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.relay import failover
 from gateway.routing import key_pool
+from gateway.routing.breakers import Breakers
 from gateway.routing.table import RoutingTable
 from tests.support import ABORT, CHAT, GEMINI, MESSAGES, RESPONSES, STALL, Error, Raw, Turn, cost, free_port, wait_until
-from tests.support.deployment import MODELS, PRICES
 from tests.support.script import USAGE
 
 from .conftest import add
-
-KEYS = ["key-a-0123456789", "key-b-0123456789", "key-c-0123456789"]
-
-
-def add_fallback(route, provider, format):
-    prices = [f"--{bucket}-price={price}" for bucket, price in PRICES.items()]
-    target = ["--provider", provider, "--upstream-model", MODELS[format], "--format", format]
-    route.gateway.run("model", "target", "add", route.model, *target, *prices)
-
-
-def states(route):
-    return [key["state"] for key in route.gateway.json("provider", "key", "list", route.provider)]
+from .fallbacks import KEYS, add_fallback, states
 
 
 def ask(route, *texts):
@@ -66,11 +55,12 @@ def test_a_failing_target_gives_way_and_gets_the_attempts_that_are_left(cli):
     cli.run("provider", "add", "q", "--base-url", "https://other.example", "--key", "k")
     cli.run("model", "target", "add", "m", "--provider", "q")
     for seconds, order in ((0, "ppqpppp"), (10, "ppqp")):
-        tries, tried = failover.Failover(key_pool.candidates(RoutingTable().route("m").targets, {}, ""), "m"), ""
+        found = key_pool.candidates(RoutingTable().route("m").targets, {}, "")
+        tries, tried = failover.Failover(found, "m", Breakers(seconds, 1)), ""
         with pytest.raises(GatewayError, match="failed"):
             while candidate := tries.next():
                 tried += candidate.target.upstream.name
-                tries.failed(candidate, UpstreamError("server", "down"), seconds)
+                tries.failed(candidate, UpstreamError("server", "down", outage=None), seconds)
         assert tried == order
 
 
@@ -157,31 +147,11 @@ def test_weights_share_out_conversations_within_a_priority(cli):
     assert 1350 < orders["heavy", "m", "spare"] < 1650
 
 
-def test_a_target_that_keeps_timing_out_goes_last_for_a_while(cli):
-    add(cli, "p", "https://relay.example", "slow")
-    cli.run("model", "target", "add", "slow", "--provider", "p", "--upstream-model", "spare")
-    targets = RoutingTable().route("slow").targets
-
-    def plan():
-        found = key_pool.candidates(targets, key_pool.cooldowns(cli.sql("SELECT health FROM versions")[0][0]), "")
-        tries = failover.Failover(found, "slow")
-        return tries, tries.next(), tries.next()
-
-    for _ in range(key_pool.SLOW_FAULTS):
-        tries, first, _ = plan()
-        assert first.target.model == "slow"
-        tries.failed(first, UpstreamError("server", "it timed out"), 10)
-    _, first, second = plan()
-    assert (first.target.model, second.target.model) == ("spare", "slow")
-    key_pool.worked(second)
-    assert plan()[1].target.model == "slow"
-
-
 def test_a_resting_key_does_not_hide_that_a_request_is_untranslatable(cli):
     add(cli, "p", "https://relay.example", "m", options=["--key", "second"])
     targets = RoutingTable().route("m").targets
     tries = failover.Failover(
-        key_pool.candidates(targets, {(1, ""): key_pool.Cooldown("bad_key", 2e10, False)}, ""), "m"
+        key_pool.candidates(targets, {(1, ""): key_pool.Cooldown("bad_key", 2e10, False)}, ""), "m", Breakers(0, 1)
     )
     tries.unfit(tries.next().target, GatewayError(400, "untranslatable"))
     with pytest.raises(GatewayError, match="untranslatable"):

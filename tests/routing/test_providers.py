@@ -118,7 +118,7 @@ def test_embeddings_and_rerank_are_relayed_and_charged_for_input(gateway, vendor
     assert call(model="unknown-to-all").status_code == 404
     assert call(**dict.fromkeys(body)).status_code == route.post(CHAT).status_code == 400
     gateway.run("provider", "set", route.provider, "--base-url", vendor.origin + "/anthropic")
-    assert "--url openai_chat=URL" in call().text
+    assert call().status_code == 503 and "--url openai_chat=URL" in gateway.log()
 
 
 def test_a_model_of_no_known_kind_serves_embeddings_and_a_404_there_spares_its_chats(gateway, vendor):

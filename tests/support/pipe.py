@@ -18,7 +18,7 @@ from gateway.endpoints.generation.request import Generation
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.profiles import Profile
-from gateway.relay import failover
+from gateway.relay import upstream_errors
 from gateway.relay.attempts import Attempt
 from gateway.upstreams.direct import Direct
 
@@ -96,7 +96,7 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
     request.reasoning.recall = lambda _: {}
     request.cache_evidence = lambda _: SimpleNamespace(certain=lambda _: 0)
     to = Destination(format=upstream, model="served", issuer="issuer", profile=Profile())
-    target = SimpleNamespace(format=upstream, upstream=SimpleNamespace(adapter=Direct()))
+    target = SimpleNamespace(format=upstream, model="served", upstream=SimpleNamespace(adapter=Direct(), vendor=None))
     attempt = Attempt(SimpleNamespace(target=target), to, request.build(to, "salt"), feed := _Stream())
     reader, writer = attempt.reader, request.writer("req_0a1b", 1)
     sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped, reader=reader.codec), []
@@ -107,7 +107,7 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
             if stream and (reader.has_content or attempt.complete):
                 out.append(writer.write(reader))
             if attempt.error:
-                raise failover.for_client(attempt.error, "asked-for")
+                raise upstream_errors.for_client(attempt.error, "asked-for")
             if attempt.complete:
                 break
         measured = reader.measure()
@@ -116,7 +116,7 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
     except GatewayError as error:
         sent.error = error
     except MALFORMED:
-        sent.error = failover.for_client(attempt.malformed(), "asked-for")
+        sent.error = upstream_errors.for_client(attempt.malformed(), "asked-for")
     if sent.error and stream and (any(out) or writer.streams_error(sent.error)):
         out.append(writer.fail(sent.error))
     sent.body = b"".join(out)
