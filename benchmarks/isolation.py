@@ -6,6 +6,7 @@ import gzip
 import json
 import socket
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from benchmarks import load, report, workloads
 from benchmarks.load import Call
 from benchmarks.script import CHAT, GEMINI, MESSAGES, Script
 from benchmarks.systems import Gateway, Upstream, model_on
+from benchmarks.upstream import KEYS
 from gateway import store
 from gateway.endpoints.generation import size_limits
 from models import Mapping, MappingTarget
@@ -47,6 +49,15 @@ def of_one_worker(folder: Path, upstream: Upstream, only: tuple[str, ...] = ()) 
 
 
 def _pauses(gateway: Gateway) -> Iterator[Row]:
+    """The other customer has an upstream of their own, since the scripted one also pauses over a large request."""
+    with Upstream(gateway.folder / "other") as other:
+        other.start()
+        gateway.run("provider", "add", "other", "--base-url", other.url, "--format=openai_chat", "--key", KEYS[0])
+        gateway.run("model", "add", "other", "--provider=other", "--input-price=1", "--output-price=1")
+        yield from _heavy_work(gateway)
+
+
+def _heavy_work(gateway: Gateway) -> Iterator[Row]:
     key = gateway.customer("heavy", "1000000")
     short = [{"role": ("assistant", "user")[n % 2], "content": f"Message {n}"} for n in range(600_000)]
     parts = [{"type": "text", "text": "A part"}] * size_limits.MAX_PARTS
@@ -72,7 +83,8 @@ def _pauses(gateway: Gateway) -> Iterator[Row]:
         ("A reply of 30 MB", Script(deltas=30, padding=MB), False),
     ):
         body = _body([], messages=[{"role": "user", "content": script.prompt}], stream=stream)
-        yield _pause(gateway, title, lambda: _all(gateway, [key], body), 200, 0)  # noqa: B023
+        allowed = 0 if stream else 3 * _parse_ms(json.dumps(script.text).encode())
+        yield _pause(gateway, title, lambda: _all(gateway, [key], body), 200, allowed)  # noqa: B023
 
 
 def _pause(gateway: Gateway, title: str, work: Callable[[], Counter[int]], status: int, allowed: float) -> Row:
@@ -94,7 +106,7 @@ def _other_stream(gateway: Gateway) -> Iterator[Any]:
     """Another customer's stream, with a delta every 5 ms for a minute."""
     prompt = {"role": "user", "content": Script(deltas=12_000, gap_ms=5).prompt}
     with contextlib.closing(HTTPConnection("127.0.0.1", gateway.port, timeout=60)) as connection:
-        body = _body([], CHAT, messages=[prompt], stream=True)
+        body = _body([], model="other", messages=[prompt], stream=True)
         connection.request("POST", _CHAT, body, {"Authorization": f"Bearer {gateway.key}"})
         with connection.getresponse() as response:
             response.read1(65_536)
@@ -164,8 +176,6 @@ def _strangers(gateway: Gateway) -> Iterator[Row]:
     def headers(size: int) -> bytes:
         return b"POST /v1/messages HTTP/1.1\r\n" + b"X-Filler: %b\r\n" % (b"a" * 7788) * (size // 7800)
 
-    _post(gateway, "", b"", path="/console/sign-in")  # loads the console
-    idle = gateway.megabytes()
     for title, data in (
         ("sign-in forms of 16 KB", form("/console/sign-in", 16_000)),
         ("sign-in forms of 490 KB", form("/console/sign-in", 490_000)),
@@ -173,6 +183,10 @@ def _strangers(gateway: Gateway) -> Iterator[Row]:
         ("header blocks of 31 KB", headers(31_200)),
         ("header blocks of 780 KB", headers(780_000)),
     ):
+        gateway.kill()
+        workloads.start(gateway)
+        _post(gateway, "", b"", path="/console/sign-in")  # loads the console
+        idle = gateway.megabytes()
         with contextlib.ExitStack() as stack:
             for _ in range(1000):
                 connection = stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port), timeout=5))
@@ -208,13 +222,11 @@ def _model_list(gateway: Gateway) -> Iterator[Row]:
 
 def _copy_model(numbers: range) -> None:
     """A command for each model would take minutes."""
-    model: Any = Mapping.get(name=model_on(CHAT))
-    target: Any = MappingTarget.get(mapping=model.id)
+    [model] = store.dicts(Mapping.select().where(Mapping.name == model_on(CHAT)))
+    [target] = store.dicts(MappingTarget.select().where(MappingTarget.mapping == model.pop("id")))
+    del target["id"]
     for number in numbers:
-        model.id, model.name, target.id = None, f"listed-{number}", None
-        model.save()
-        target.mapping = model.id
-        target.save()
+        MappingTarget.create(**target | {"mapping": Mapping.create(**model | {"name": f"listed-{number}"})})
 
 
 GROUPS: dict[str, Callable[[Gateway], Iterator[Row]]] = {
@@ -239,9 +251,8 @@ def _image(megabytes: int, upstream_format: str) -> bytes:
 
 
 def _parse_ms(body: bytes) -> float:
-    began = time.thread_time()
-    json.loads(body)
-    return (time.thread_time() - began) * 1000
+    """The processor time of Python's own parser, at its best."""
+    return 1000 * min(timeit.repeat(partial(json.loads, body), "gc.enable()", time.thread_time, _TRIES, 1))
 
 
 def _all(gateway: Gateway, keys: list[str], body: bytes, headers: dict[str, str] | None = None) -> Counter[int]:

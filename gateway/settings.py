@@ -17,9 +17,10 @@ NAMES = tuple(
     for name in (
         *("DATA_DIR", "DATABASE_URL", "SECRET_KEY", "WORKERS", "LOG_LEVEL"),
         *("BIND", "PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND", "PUBLIC_URL", "CATALOG_URL", "CLOUDFLARED_URL"),
-        *("PING_SECONDS", "HOLD_SECONDS", "CLIENT_SECONDS", "STATUS_SECONDS", "CREDIT_WAIT_SECONDS"),
+        *("PING_SECONDS", "HOLD_SECONDS", "CLIENT_SECONDS", "STATUS_SECONDS", "BODY_BUDGET_MB", "CREDIT_WAIT_SECONDS"),
     )
 )
+BODY_BUDGET_MB = 128
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -39,6 +40,7 @@ class Settings:
     log_level: str
     database_url: str = field(repr=False)
     secret_key: str = field(repr=False)
+    body_budget_mb: int = BODY_BUDGET_MB
     credit_wait_seconds: float = 20
 
 
@@ -59,6 +61,11 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
     workers = get("WORKERS", "1")
     if not workers.isdecimal() or not 1 <= int(workers[:4]) <= 256:
         raise InputError("GATEWAY_WORKERS must be a whole number from 1 to 256.", code="bad_workers_setting")
+    budget = re.fullmatch(r"([1-9][0-9]{0,6})\s*(mb?)?", get("BODY_BUDGET_MB", str(BODY_BUDGET_MB)).lower())
+    if not budget:
+        raise InputError(
+            "GATEWAY_BODY_BUDGET_MB must be a whole number of megabytes, such as 128.", code="bad_body_budget"
+        )
     bind = get("BIND", "127.0.0.1:8080")
     host, _, port = bind.rpartition(":")
     if not bind.startswith("unix:") and not _is_address(bind):
@@ -84,6 +91,7 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
         log_level=inputs.choice(get("LOG_LEVEL", "info"), LOG_LEVELS, _setting("GATEWAY_LOG_LEVEL")),
         database_url=database_url(get("DATABASE_URL")),
         secret_key=get("SECRET_KEY"),
+        body_budget_mb=int(budget[1]),
     )
 
 

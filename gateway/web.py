@@ -18,6 +18,7 @@ from gateway.billing import payments
 from gateway.endpoints import ENDPOINTS
 from gateway.relay import refusals, settlement
 from gateway.routing.catalog import refresh
+from gateway.routing.health import ClockWatch
 from gateway.services import first_start
 from gateway.settings import CALLBACK, METRICS, PROXY, Settings
 from gateway.store import connections, memos, opening, vault
@@ -64,6 +65,7 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(settlement.renew_and_expire, chosen.hold_seconds / 3)
     tasks.repeat(settlement.retry_settlements, 1)
     tasks.repeat(refusals.save_counts, refusals.SAVE_SECONDS)
+    tasks.repeat(ClockWatch().check, 1)
     tasks.repeat(payments.poll, 5)
     tasks.repeat(alerts.check, 5)
     tasks.repeat(refresh.refresh_if_stale, 600)

@@ -14,6 +14,7 @@ from flask import Request
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness, inbound, tasks
 from gateway.base.fairness import LARGE_BYTES, SMALL_BYTES
+from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError
 
 MAX_BODY_BYTES = 50 * 1024 * 1024
@@ -128,7 +129,7 @@ def _joined(parts: Iterator[bytes]) -> bytes:
 
 
 def _weight(data: bytes) -> int:
-    return len(data) + sum(data.count(mark) * size for mark, size in _BYTES_FOR_EACH.items())
+    return len(data) + sum(wire.count(data, mark) * size for mark, size in _BYTES_FOR_EACH.items())
 
 
 def _coding(request: Request) -> str:

@@ -4,12 +4,15 @@ A request reserves its bytes before it reads them, and gives them back when it c
 that is spooled to a file reserves its size in the same way, through `Reservation.grow_to`.
 """
 
+import ctypes
 import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
+from gateway import store
 from gateway.base import tasks
 from gateway.base.fairness import LARGE_BYTES, SMALL_BYTES
 from gateway.base.messages import Message
@@ -29,7 +32,7 @@ class Budget:
     """All of a worker's reservations."""
 
     def __init__(self, size: int | None = None) -> None:
-        self._size = size or 128 * 2**20
+        self._size = size or store.settings().body_budget_mb * 2**20
         self._open: dict[Reservation, None] = {}  # oldest first
         self._by_account: Counter[int] = Counter()
         self._used = self._used_by_large = 0
@@ -55,11 +58,13 @@ class Budget:
     def set(self, reservation: "Reservation", size: int) -> None:
         """Record a size, whether or not there is room for it."""
         with self._lock:
-            shrinks = size < reservation.size
+            shrinks, was_large = size < reservation.size, reservation.size > LARGE_BYTES
             self._resize(reservation, size)
             if shrinks:
                 self._released.set()
                 self._released = tasks.event()
+            if was_large and not self._used_by_large:
+                tasks.later(0.2, partial(tasks.offload, _return_free_memory))
 
     def _refusal(self, reservation: "Reservation", size: int) -> Message | None:
         # The oldest always goes on. So a body may exceed the budget, and those that grow cannot block each other.
@@ -83,6 +88,12 @@ class Budget:
             self._open[reservation] = None
         else:
             del self._open[reservation]
+
+
+def _return_free_memory() -> None:
+    """glibc keeps freed blocks for reuse, which after large requests are tens of megabytes."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Reservation:

@@ -15,7 +15,7 @@ from gateway.endpoints import ENDPOINTS
 from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
 from gateway.endpoints.generation import COUNTING_ENDPOINTS
 from gateway.protocol.errors import GatewayError
-from gateway.relay import early_refusal, refusals, token_counting
+from gateway.relay import early_refusal, settlement, token_counting
 from gateway.relay.client import Client
 from gateway.relay.exchange import Exchange
 from gateway.relay.request_record import RequestRecord
@@ -33,12 +33,12 @@ def serve(endpoint: Endpoint, **in_path: str) -> Response:
     record, reservation = RequestRecord(environ[REQUEST_ID], caller, endpoint.format), Reservation(caller.user_id)
     try:
         parsed = _parse(endpoint, http, caller, figures, reservation, in_path)
-        client = Client(http.headers, environ.get("gunicorn.socket"), reservation.release)
+        client = Client(http.headers, environ.get("gunicorn.socket"), partial(_release, parsed, reservation))
         exchange = Exchange(parsed, record, client)
     except BaseException as error:
         reservation.release()
         if isinstance(error, GatewayError):
-            refusals.record(record.entry("refused", error))
+            settlement.now_or_later(record.entry("refused", error))
         raise
     return replies.of_exchange(exchange, record)
 
@@ -49,6 +49,7 @@ def count_tokens(endpoint: Endpoint, **in_path: str) -> Response:
     try:
         parsed = _parse(endpoint, request, caller, figures, reservation, in_path)
         answer = token_counting.count(caller, parsed, endpoint.format, request.headers)  # type: ignore[arg-type]
+        parsed.drop_body()
     finally:
         reservation.release()
     return Response(answer, content_type="application/json")
@@ -86,7 +87,21 @@ def _parse(
     arguments = http.args.to_dict() | in_path if http.query_string else in_path
     body = bodies.read(http, reservation)
     given = ClientRequest(caller.user_id, body, http.environ.get("CONTENT_TYPE", ""), arguments)
-    return fairness.compute(len(body), partial(endpoint.parse, given))
+
+    def parse() -> ProxyRequest:
+        parsed = endpoint.parse(given)
+        parsed.size = len(body)
+        if parsed.size > fairness.SMALL_BYTES:
+            parsed.warm_up()
+        return parsed
+
+    return fairness.compute(len(body), parse)
+
+
+def _release(parsed: ProxyRequest, reservation: Reservation) -> None:
+    """The body is dropped outright, since a failed attempt's error may keep the request until a full collection."""
+    reservation.release()
+    parsed.drop_body()
 
 
 def _add_routes(endpoints: tuple[Endpoint, ...], view: Callable[..., Response]) -> None:

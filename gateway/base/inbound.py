@@ -20,7 +20,7 @@ from gateway.base import fairness, tasks
 
 MAX_HEADER_BYTES = 32 * 1024
 FORM_SECONDS = 10
-UNFINISHED_BYTES = 48 * 2**20  # for all unfinished headers and forms together
+UNFINISHED_BYTES = 24 * 2**20  # for all unfinished headers and forms together
 _CONNECTION_BYTES = 48 * 1024  # what a waiting request takes beside its own bytes
 _KEEP_ALIVE_BYTES = 16 * 1024  # gunicorn reads a rest of this size itself, and keeps the connection
 _DISCARD_SECONDS, _DISCARD_IDLE_SECONDS, _DISCARD_BYTES = 120, 5, 256 * 2**20
@@ -131,6 +131,7 @@ class _Request(Request):
             return
         connection, left = self.unreader.sock, _DISCARD_BYTES
         self.unreader.take_buffered()
+        self.body.buf.truncate(0)
         with suppress(OSError), tasks.deadline(_DISCARD_SECONDS), _reading(connection, 0):
             connection.shutdown(socket.SHUT_WR)
             connection.settimeout(_DISCARD_IDLE_SECONDS)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from peewee import chunked
 
 from gateway import store
-from gateway.base import parsing
+from gateway.base import parsing, tasks
 from gateway.base.messages import Message, term
 from gateway.billing import limits, money, rate_limits
 from gateway.billing.limits import Budget, Scope
@@ -144,6 +144,11 @@ def correct_rates(request_id: str, usage: Usage) -> None:
         rate_limits.correct(taken, usage)
 
 
+def is_open(request_id: str) -> bool:
+    """Whether this worker has placed a hold for the request."""
+    return request_id in local.instance(_OpenHolds)
+
+
 def is_alone(request_id: str) -> bool:
     """Whether this worker has no other request open."""
     return local.instance(_OpenHolds).keys() <= {request_id}
@@ -151,15 +156,18 @@ def is_alone(request_id: str) -> bool:
 
 def need_attention() -> bool:
     """Whether there is a hold to renew or to release."""
-    expired = "SELECT 1 FROM holds WHERE expires_at < ? LIMIT 1"
-    return bool(local.instance(_OpenHolds) or store.rows(expired, (time.time(),)))
+    due, now = "SELECT 1 FROM holds WHERE expires_at < ? OR expires_at > ? LIMIT 1", time.time()
+    return bool(local.instance(_OpenHolds) or store.rows(due, (now, _latest_expiry(now))))
 
 
 def renew() -> None:
     """Extend the leases of this worker's holds. Call inside a write."""
+    now = time.time()
+    # A dead worker's lease must not last longer because the clock was set back.
+    store.execute("UPDATE holds SET expires_at = ? WHERE expires_at > ?", (_expiry(now), _latest_expiry(now)))
     for batch in chunked(list(local.instance(_OpenHolds)), _RENEW_BATCH):
         slots = ", ".join("?" * len(batch))
-        store.execute(f"UPDATE holds SET expires_at = ? WHERE id IN ({slots})", (_expiry(time.time()), *batch))
+        store.execute(f"UPDATE holds SET expires_at = ? WHERE id IN ({slots})", (_expiry(now), *batch))
 
 
 def release_expired() -> list[Expired]:
@@ -280,6 +288,11 @@ def _spent(budget: Budget, needed: int) -> NoCreditError:
 
 def _expiry(now: float) -> float:
     return now + store.settings().hold_seconds
+
+
+def _latest_expiry(now: float) -> float:
+    """Another machine may have a longer lease set, so this allows for twice ours."""
+    return now + 2 * store.settings().hold_seconds + tasks.CLOCK_SKEW
 
 
 def _cost(need: HoldRequest, limit: int, cached: int = 0) -> int:

@@ -92,6 +92,8 @@ MOVED = {
     "gateway.routing.pool:rests": "gateway.routing.key_pool:cooldowns",
     "gateway.routing.pool:set_aside": "gateway.compat.relay:set_aside",
     # The pipeline
+    "gateway.api.reading:MAX_BODY_BYTES": "gateway.api.bodies:MAX_BODY_BYTES",
+    "gateway.api.reading:UPLOAD_SECONDS": "gateway.api.bodies:UPLOAD_SECONDS",
     "gateway.relay.attempt:MALFORMED": "gateway.endpoints.base:MALFORMED",
     "gateway.relay.bill:Bill": "gateway.relay.request_record:RequestRecord",
     "gateway.relay.dialing:Dialer": "gateway.relay.attempt_runner:AttemptRunner",

@@ -121,6 +121,7 @@ class ProxyRequest(ABC):
     kind: str  # of the models that can serve it
     model: str
     estimate: Estimate
+    size = 0  # of the client's body, in bytes. Work that grows with it goes through `fairness.compute`
     stream = False
     choices = 1
     # The writer makes something else of the answer, so it sees only a complete one, which is charged either way.
@@ -133,6 +134,12 @@ class ProxyRequest(ABC):
 
     @abstractmethod
     def writer(self, request_id: str, created: int) -> ReplyWriter: ...
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Work out now, off the event loop, what later steps derive from a body that is not small."""
+
+    def drop_body(self) -> None:  # noqa: B027
+        """Let go of all that only `build` needs. A stream that has begun cannot fail over, and may last for long."""
 
     def output_limit(self, target: Target) -> int | None:
         """The most output tokens that each choice may have at this target, or None if nothing is known to limit it."""

@@ -36,6 +36,9 @@ class InputOnlyRequest(ProxyRequest):
         reader = partial(_Reader, self.estimate, ToolCalls(screened.sent))
         return Built(self._operation, body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
 
+    def drop_body(self) -> None:
+        self._body = {}
+
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         return _Writer(self.model)
 

@@ -13,6 +13,7 @@ MAX_DEPTH = 200
 # A parsed value takes some twenty times its bytes, so size alone does not bound memory.
 MAX_VALUES = 2_000_000
 _LARGE = 4096  # bytes, from which a walk through the values is quicker than a count of the brackets
+_STEP = 2**20
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook takes a Message for its text
@@ -21,7 +22,7 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 def loads(data: bytes, max_values: int = MAX_VALUES) -> Any:
     """Parse JSON, or raise ValueError with the cause."""
-    if len(data) > max_values and sum(map(data.count, b"{[,")) > max_values:
+    if len(data) > max_values and count(data, b"{[,") > max_values:
         raise ValueError(f"it has more than {max_values:,} commas and brackets")
     try:
         try:
@@ -34,6 +35,11 @@ def loads(data: bytes, max_values: int = MAX_VALUES) -> Any:
     if len(data) > _LARGE or (len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH):
         _check_depth(value)
     return value
+
+
+def count(data: bytes, marks: bytes) -> int:
+    """How many bytes are one of these. It goes in steps, between which another thread may run."""
+    return sum(data.count(mark, at, at + _STEP) for at in range(0, len(data), _STEP) for mark in marks)
 
 
 def dumps(value: Any) -> bytes:

@@ -7,6 +7,7 @@ from threading import Event
 
 from gateway.base import tasks
 from gateway.base.messages import Message
+from gateway.base.tracebacks import drop_frames
 from gateway.endpoints.base import MALFORMED, Built, ProxyRequest
 from gateway.protocol import failures
 from gateway.protocol.destination import Destination
@@ -59,7 +60,7 @@ class Attempt:
         except UpstreamError as error:
             target = self.candidate.target
             failures.classify(error, target.upstream.vendor, target.model)
-            self.error = error
+            self.error = drop_frames(error)
         except MALFORMED:
             self.error = self.malformed()
 

@@ -21,7 +21,7 @@ class Client:
         release_body: Callable[[], None] = lambda: None,
     ) -> None:
         self.headers = headers
-        self.release_body = release_body  # gives back the memory that was reserved for the request's body
+        self.release_body = release_body  # for when the request will not be sent again
         self.gone = False
         self.wake = tasks.event()  # set when the client leaves, and when an upstream has sent more
         self._connection = connection

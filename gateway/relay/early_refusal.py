@@ -83,6 +83,7 @@ def _check_credit(caller: Caller, scopes: tuple[Scope, ...], budgets: list[Budge
             prompt=1,
             asked=1,
             choices=1,
+            fees=_fee(cheapest) * caller.multiplier // prices.MILLION,
             prices=prices.multiply(cheapest, caller.multiplier),
         )
         holds.affordable_limit(smallest, budgets)
@@ -93,7 +94,12 @@ def _offers(routing: RoutingTable, unlimited: bool) -> list[tuple[str, Prices]]:
     """Each name that can be served, with its prices, cheapest first. Unlimited accounts may use unpriced models."""
     found = tasks.offload(lambda: list(_all_prices(routing)))
     offers = [(name, offer or prices.FREE) for name, offer in found if offer or unlimited]
-    return sorted(offers, key=lambda offer: offer[1].input + offer[1].output)
+    return sorted(offers, key=lambda offer: offer[1].input + offer[1].output + _fee(offer[1]) * prices.MILLION)
+
+
+def _fee(offer: Prices) -> int:
+    """The least that a request costs beside its tokens."""
+    return offer.of("request") or 0
 
 
 def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, Prices | None]]:

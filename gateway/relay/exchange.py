@@ -100,6 +100,8 @@ class Exchange:
                     runner.answered(attempt)
             committed = live and has_content
             if committed and (data := self._write(attempt)):
+                if not self._owed:
+                    self._client.release_body()
                 self._began = self._owed = True
                 self._next_ping = now + self._ping_seconds
                 yield data

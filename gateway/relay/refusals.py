@@ -8,7 +8,6 @@ from collections import Counter
 
 from gateway import store
 from gateway.base.quota import MinuteQuota
-from gateway.relay import settlement
 from gateway.store import local
 from gateway.usage import monitoring, rollups
 from gateway.usage.request_log import Entry
@@ -25,13 +24,13 @@ class _Unsaved(Counter[tuple[int, int, int]]):
     """Refusals that are not in the totals yet, by account, key and hour."""
 
 
-def record(entry: Entry) -> None:
-    """End a request that was refused before it had a hold."""
+def count_if_flood(entry: Entry) -> bool:
+    """Count a refusal in memory if its key has had many lately. False means that it is still to be logged."""
     if local.instance(_Logged).take(entry.key_id, LOGGED):
-        settlement.now_or_later(entry)
-    else:
-        local.instance(_Unsaved)[entry.user_id, entry.key_id, int(entry.created_at) // rollups.HOUR] += 1
-        monitoring.count_request(entry, None)
+        return False
+    local.instance(_Unsaved)[entry.user_id, entry.key_id, int(entry.created_at) // rollups.HOUR] += 1
+    monitoring.count_request(entry, None)
+    return True
 
 
 def save_counts() -> None:

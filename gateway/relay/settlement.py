@@ -9,6 +9,7 @@ from gateway.billing import holds, ledger
 from gateway.billing.ledger import Charge
 from gateway.protocol import wire
 from gateway.protocol.types import Usage
+from gateway.relay import refusals
 from gateway.store import local
 from gateway.usage import monitoring, request_log
 from gateway.usage.request_log import Entry
@@ -36,6 +37,8 @@ def try_now(entry: Entry, charge: Charge | None, also: Write | None = None) -> b
 
 def now_or_later(entry: Entry, charge: Charge | None = None, also: Write | None = None) -> None:
     """As `try_now`, but what the database refuses is tried again until it is taken."""
+    if entry.outcome == "refused" and not holds.is_open(entry.id) and refusals.count_if_flood(entry):
+        return
     if not try_now(entry, charge, also):
         settle_later(entry, charge, also)
         monitoring.request_ended(entry, charge)

@@ -1,10 +1,12 @@
 """Shares what is known of keys and targets between workers: each change moves the health version in the database."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from gateway import store
+from gateway.base import tasks
 from gateway.routing.targets import Target
 
 T = TypeVar("T")
@@ -33,3 +35,19 @@ def save(change: Callable[[], T]) -> T | None:
     except store.DB_ERRORS as error:
         log.warning("The health of a key or target was not saved: %r", error)
         return None
+
+
+class ClockWatch:
+    """Ends all cooldowns and closes all circuit breakers when the clock is set back, which would prolong them."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def check(self) -> None:
+        """For a worker's timer."""
+        before, self._offset = self._offset, time.time() - time.monotonic()
+        if self._offset < before - tasks.CLOCK_SKEW:
+            log.warning(
+                "The clock was set back by %.0f s, so every key and target is tried afresh.", before - self._offset
+            )
+            save(lambda: [store.execute(f"DELETE FROM {table}") for table in ("key_rests", "breakers")])

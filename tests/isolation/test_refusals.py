@@ -13,10 +13,11 @@ import requests
 
 from gateway.endpoints.generation import size_limits
 from gateway.protocol.errors import GatewayError
-from gateway.relay import refusals, token_counting
+from gateway.relay import refusals, settlement, token_counting
+from gateway.routing.health import ClockWatch
 from gateway.store import throttle
 from tests.relay.sockets import open_request, status_of
-from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Gateway, hello, post, wait_until
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Error, Gateway, hello, post, wait_until
 
 FREE = {"input": "0", "output": "0"}
 LONG = {"messages": [{"role": "user", "content": "word " * 20_000}]}
@@ -75,7 +76,7 @@ def test_the_official_sdks_show_the_real_error_after_a_large_upload(alone, vendo
 
 def test_a_flood_of_refusals_is_counted_but_not_all_logged(alone, vendor):
     route = alone.route(vendor, CHAT, credit="0")
-    assert {route.post(CHAT, body).status_code for body in (LONG, b"{") * 50} == {400, 402}
+    assert {route.post(CHAT, body).status_code for body in (LONG, b"{", None, None) * 25} == {400, 402}
     mine = "user_id = (SELECT id FROM users WHERE name = ?)"
     [(logged,)] = alone.sql(f"SELECT COUNT(*) FROM request_log WHERE {mine}", route.user)
     assert refusals.LOGGED <= logged <= 2 * refusals.LOGGED  # a new minute may have begun
@@ -103,10 +104,32 @@ def test_a_clock_that_is_set_back_locks_nobody_out(alone, vendor):
     alone.sql("UPDATE rates SET second = second + 3600, until = until + 3600")
     assert [route.post(CHAT).status_code for _ in range(2)] == [200, 429]
 
+    ahead = time.time() + 3720
+    alone.sql(
+        "INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) "
+        "SELECT 'dead', user_id, id, '', 1, 0, ? FROM api_keys LIMIT 1",
+        ahead,
+    )
     alone.open()
+    settlement.renew_and_expire()
+    assert alone.sql("SELECT expires_at FROM holds")[0][0] <= time.time() + 120
+
     alone.sql("INSERT INTO throttles (name, count, until) VALUES ('tries', 9, ?)", time.time() + 3660)
     assert throttle.take("tries", 1, 60) == 0
     assert 0 < throttle.take("tries", 1, 60) <= 60
+
+
+def test_a_clock_that_is_set_back_ends_a_cooldown(alone, vendor, monkeypatch):
+    route = alone.route(vendor, CHAT)
+    vendor.reply(Error(429, headers={"Retry-After": "600"}))
+    alone.open()
+    assert route.post(CHAT).status_code == 429
+    (watch := ClockWatch()).check()
+    assert route.post(CHAT).status_code == 429
+    with monkeypatch.context() as patched:
+        patched.setattr(time, "time", lambda now=time.time: now() - 3600)
+        watch.check()
+    assert route.post(CHAT).ok
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -115,7 +138,7 @@ def test_too_many_messages_are_refused_with_the_limit(gateway, vendor, format):
     response = gateway.route(vendor, CHAT).post(format, {field: hello(format)[field] * (size_limits.MAX_MESSAGES + 1)})
     assert (response.status_code, response.json()["error"]["message"]) == (
         400,
-        "A request may have at most 50,000 messages.",
+        "A request may have at most 30,000 messages.",
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gateway.protocol import wire
-from gateway.protocol.types import Call, Media, Message, Part, Request, Result, Text, Usage
+from gateway.protocol.types import Call, Media, Part, Request, Result, Text, Usage
 from gateway.protocol.usage import Estimate
 from gateway.store import memos
 from gateway.store.memos import Memo
@@ -22,18 +22,40 @@ class _Cached(NamedTuple):
     digest: str  # of those messages
 
 
+class PromptDigests:
+    """A digest of a prompt up to each of its messages. Once they are made, the prompt itself is no longer kept."""
+
+    def __init__(self, request: Request) -> None:
+        self.messages = len(request.messages)
+        self._request: Request | None = request
+        self._digests: list[bytes] = []
+
+    def make(self) -> None:
+        """Cache marks move from turn to turn, so only the content counts."""
+        if request := self._request:
+            running = hashlib.sha256(wire.dumps([(tool.name, tool.description, tool.schema) for tool in request.tools]))
+            self._digests = [running.digest()]
+            for message in request.messages:
+                running.update(wire.dumps(list(_texts(message.parts))))
+                self._digests.append(running.digest())
+            self._request = None
+
+    def up_to(self, messages: int) -> str:
+        self.make()
+        return self._digests[min(messages, self.messages)][:16].hex()
+
+
 class CacheEvidence:
     """What is known of one conversation's prompt at one upstream."""
 
-    def __init__(self, request: Request, conversation: Callable[[], str], issuer: str) -> None:
-        self._request, self._conversation, self._issuer = request, conversation, issuer
+    def __init__(self, prompt: PromptDigests, conversation: Callable[[], str], issuer: str) -> None:
+        self._prompt, self._conversation, self._issuer = prompt, conversation, issuer
 
     def memos_of(self, used: Usage) -> list[Memo]:
         """What to remember of a reply's reported usage, if most of its prompt is now cached."""
         if 2 * (used.cache_read + used.written) <= used.prompt:
             return []
-        messages = self._request.messages
-        cached = _Cached(used.prompt, len(messages), _digest(self._request, messages))
+        cached = _Cached(used.prompt, self._prompt.messages, self._prompt.up_to(self._prompt.messages))
         return [Memo(self._id(), wire.to_text(tuple(cached)), time.time() + CACHE_SECONDS)]
 
     def likely(self, estimate: Estimate) -> int:
@@ -44,7 +66,7 @@ class CacheEvidence:
     def certain(self, estimate: Estimate) -> int:
         """The tokens of a prompt that begins with the very one that was cached. A charge needs this much proof."""
         cached = self._recall()
-        continues = cached and _digest(self._request, self._request.messages[: cached.messages]) == cached.digest
+        continues = cached and self._prompt.up_to(cached.messages) == cached.digest
         return min(estimate.prompt, cached.tokens) if cached and continues else 0
 
     def _recall(self) -> _Cached | None:
@@ -52,13 +74,6 @@ class CacheEvidence:
 
     def _id(self) -> str:
         return wire.digest(f"cached:{self._conversation()}:{self._issuer}")
-
-
-def _digest(request: Request, messages: Sequence[Message]) -> str:
-    """Cache marks move from turn to turn, so only the content counts."""
-    texts = [text for message in messages for text in _texts(message.parts)]
-    tools = [(tool.name, tool.description, tool.schema) for tool in request.tools]
-    return hashlib.sha256(wire.dumps([tools, texts])).hexdigest()[:32]
 
 
 def _texts(parts: Sequence[Part]) -> Iterator[str]:

@@ -4,6 +4,8 @@ import re
 import time
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gateway.protocol import reasoning_state, translate, wire
 from gateway.protocol.codec import Memory, Reader
 from gateway.protocol.types import Call, Request
@@ -28,6 +30,10 @@ class ReasoningStore:
     def opening(self) -> str:
         """A digest that is the same for all of the conversation's turns."""
         return translate.opening(self._request)
+
+    def drop_history(self) -> None:
+        """Keep only what `memos_of` needs. Call it after `opening` has been read."""
+        self._request = replace(self._request, messages=())
 
     def recall(self, upstream_format: str) -> Memory:
         """What was kept from the earlier turns of this request's history."""

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
+from gateway.base import fairness
 from gateway.endpoints.base import Built, Conversation, ProxyRequest, ReplyWriter
-from gateway.endpoints.generation.cache_evidence import CacheEvidence
+from gateway.endpoints.generation.cache_evidence import CacheEvidence, PromptDigests
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
 from gateway.endpoints.generation.reply import GenerationReader, StreamWriter, WholeWriter
 from gateway.protocol import fit, paid_features, translate, usage, wire
@@ -30,12 +33,25 @@ class Generation(ProxyRequest):
         self.tier_field = CODECS[wire_format].tier_field
         self._user_id, self._as_array = user_id, as_array
         self._unused, self._reload = [body], reload
-        self.reasoning = ReasoningStore(user_id, request)
+        self.reasoning, self._digests = ReasoningStore(user_id, request), PromptDigests(request)
+
+    def warm_up(self) -> None:
+        self._digests.make()
+        self.reasoning.opening  # noqa: B018
 
     def build(self, to: Destination, request_id: str) -> Built:
+        return fairness.compute(self.size, partial(self._build, to, request_id))
+
+    def drop_body(self) -> None:
+        if self.size > fairness.SMALL_BYTES and self.request.messages:
+            self.reasoning.drop_history()
+            self.request, self._unused, self._reload = replace(self.request, messages=()), [], dict
+
+    def _build(self, to: Destination, request_id: str) -> Built:
         own: Json = {}
         if translate.is_passthrough(self.request, to.format):
             own = self._unused.pop() if self._unused else self._reload()
+        self._unused.clear()
         prepared = self._prepare(own, to, self.reasoning.recall(to.format), request_id)
         reader = partial(
             GenerationReader,
@@ -50,7 +66,8 @@ class Generation(ProxyRequest):
         return Built(GENERATE, prepared.body, reader, prepared.dropped, prepared.passthrough, prepared.unpriced)
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
-        writer = self._format_writer(Reply(request_id.removeprefix("req_"), created, self.request, self._as_array))
+        settings = replace(self.request, messages=())  # a writer outlasts `drop_body`
+        writer = self._format_writer(Reply(request_id.removeprefix("req_"), created, settings, self._as_array))
         return StreamWriter(writer) if self.stream else WholeWriter(writer)
 
     def output_limit(self, target: Target) -> int | None:
@@ -65,7 +82,7 @@ class Generation(ProxyRequest):
         return self.cache_evidence(target.issuer).likely(self.estimate)
 
     def cache_evidence(self, issuer: str) -> CacheEvidence:
-        return CacheEvidence(self.request, lambda: self.conversation(None).name, issuer)
+        return CacheEvidence(self._digests, lambda: self.conversation(None).name, issuer)
 
     def service_tier(self, target: Target) -> str | None:
         """Only a passthrough sends the tier on."""

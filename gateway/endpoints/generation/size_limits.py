@@ -8,7 +8,7 @@ from gateway.protocol import translate
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
 
-MAX_MESSAGES = 50_000
+MAX_MESSAGES = 30_000
 MAX_PARTS = 200_000
 MAX_TOOLS = 5_000
 
