@@ -25,6 +25,7 @@ _CONNECTION_BYTES = 48 * 1024  # what a waiting request takes beside its own byt
 _KEEP_ALIVE_BYTES = 16 * 1024  # gunicorn reads a rest of this size itself, and keeps the connection
 _DISCARD_SECONDS, _DISCARD_IDLE_SECONDS, _DISCARD_BYTES = 120, 5, 256 * 2**20
 _SWITCH_SECONDS = 0.001
+_NO_COPY = socket.MSG_TRUNC if sys.platform == "linux" else 0  # Linux can drop TCP data without handing it over
 _scratch = bytearray(256 * 1024)
 
 
@@ -135,7 +136,7 @@ class _Request(Request):
         with suppress(OSError), tasks.deadline(_DISCARD_SECONDS), _reading(connection, 0):
             connection.shutdown(socket.SHUT_WR)
             connection.settimeout(_DISCARD_IDLE_SECONDS)
-            while left > 0 and (count := connection.recv_into(_scratch)):
+            while left > 0 and (count := connection.recv_into(_scratch, 0, _NO_COPY)):
                 left -= count
                 fairness.pause()
 
