@@ -71,7 +71,7 @@ build_release() {
         "$previous/bin/python" -m pip freeze | grep -iE '^(gunicorn|gevent|greenlet|zope.*)==' >"$work/pins"
     fi
     "$release/bin/python" -m pip install --quiet --disable-pip-version-check --constraint "$work/pins" \
-        "${source}[postgres,stripe]" ||
+        "${source}[aws,mysql,postgres,socks,stripe,vertex]" ||
         die "Nothing was changed. If this release needs a newer gunicorn or gevent, run this again with --restart."
 }
 

@@ -19,10 +19,10 @@ from models import ApiKey, User
 PREFIX = "sk-gw-"
 ADMIN_TOKEN_OPTION = "admin_token"
 _LOOKUP = """
-    SELECT api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id, unlimited,
-        config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits{more}
+    SELECT revoked, api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id,
+        unlimited, config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits{more}
     FROM api_keys JOIN users ON users.id = user_id LEFT JOIN user_groups ON user_groups.id = group_id
-    CROSS JOIN versions WHERE digest = ? AND NOT revoked"""
+    CROSS JOIN versions WHERE digest = ?"""
 
 
 class Caller(Struct, frozen=True):
@@ -51,10 +51,10 @@ def authenticate_and_read(presented: list[str], columns: Sequence[str]) -> tuple
     """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`."""
     refusal, query = None, _LOOKUP.replace("{more}", ", ".join(("", *columns)))
     for key in presented:
-        for key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
+        for revoked, key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
             query, (digest(key),)
         ):
-            if problem := _lapsed(key_on, key_ends):
+            if problem := "was revoked. Make a new one" if revoked else _lapsed(key_on, key_ends):
                 refusal = refusal or GatewayError(401, f"This API key {problem}.")
             elif problem := _lapsed(user_on, user_ends):
                 refusal = refusal or GatewayError(403, f"This account {problem}.")

@@ -134,6 +134,8 @@ def _test_key(candidate: Candidate) -> KeyTest:
     elapsed_ms = int((time.monotonic() - attempt.began) * 1000)
     if error := attempt.error:
         advice: str | None = _ADVICE.get(error.kind, _REFUSED)
+        if error.kind != "rate_limit":
+            key_pool.note_failed_test(candidate.key, error.kind, _problem(error, target.upstream))
     else:
         key_pool.end_cooldown(candidate)
         breakers.close(target)

@@ -21,6 +21,10 @@ _UPSERT = """
     SELECT id, ?, ?, ?, ?, ? FROM provider_keys WHERE id = ?
     ON CONFLICT (key_id, model) DO UPDATE
     SET reason = excluded.reason, detail = excluded.detail, until = excluded.until, firm = excluded.firm"""
+_NOTE_FAILURE = """
+    INSERT INTO key_rests (key_id, model, reason, detail, until, firm)
+    SELECT id, '', ?, ?, 0, FALSE FROM provider_keys WHERE id = ?
+    ON CONFLICT (key_id, model) DO UPDATE SET reason = excluded.reason, detail = excluded.detail"""
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,7 @@ class Candidate:
     target: Target
     key: Key
     cooldown: Cooldown | None
+    has_failed: bool = False  # it was refused or failed its test, and has not worked since
 
     @property
     def name(self) -> str:
@@ -83,7 +88,7 @@ def candidates(targets: Sequence[Target], resting: Cooldowns, conversation: str)
         for key in sorted(keys, key=lambda key: _draw(conversation, str(key.id))) if len(keys) > 1 else keys:
             current = [one for scope in scopes if (one := resting.get((key.id, scope))) and one.until > now]
             strictest = max(current, key=lambda one: (one.from_retry_after, one.until), default=None)
-            found.append(Candidate(target, key, strictest))
+            found.append(Candidate(target, key, strictest, (key.id, "") in resting))
     return found
 
 
@@ -107,13 +112,19 @@ def start_cooldown(candidate: Candidate, error: UpstreamError) -> Cooldown | Non
     row = (scope, cooldown.reason, error.message[:300], cooldown.until, cooldown.from_retry_after, candidate.key.id)
 
     def job() -> None:
-        store.execute("DELETE FROM key_rests WHERE until < ?", (time.time(),))
+        # The row for a whole key outlasts its cooldown, to show the failure until the key works again.
+        store.execute("DELETE FROM key_rests WHERE until < ? AND model <> ''", (time.time(),))
         store.execute(_UPSERT, row)
 
     provider = candidate.target.upstream.name
     log.warning("Key %s of %r cools down for %.0f s: %s", candidate.key.id, provider, wait, error.kind)
     health.save(job)
     return cooldown
+
+
+def note_failed_test(key: Key, kind: str, detail: str) -> None:
+    """Show a key as failed until it works again. That starts no cooldown, since the test may have been at fault."""
+    health.save(lambda: store.execute(_NOTE_FAILURE, (kind, detail, key.id)))
 
 
 def end_cooldown(candidate: Candidate) -> None:
@@ -123,7 +134,7 @@ def end_cooldown(candidate: Candidate) -> None:
 
 def worked(candidate: Candidate) -> None:
     """Note that a key has just served a request."""
-    if candidate.cooldown:
+    if candidate.cooldown or candidate.has_failed:
         end_cooldown(candidate)
 
 

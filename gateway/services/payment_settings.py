@@ -1,6 +1,5 @@
 """Setting up, changing and removing payment processors. `processors.PARSERS` reads the typed values from text."""
 
-import importlib.util
 import re
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from gateway import store
-from gateway.base import inputs
+from gateway.base import extras, inputs
 from gateway.base.errors import InputError, NotFoundError
 from gateway.base.messages import term
 from gateway.billing import money
@@ -66,8 +65,7 @@ def set_epay(actor: Actor, change: EpayChange) -> Processor:
 
 
 def set_stripe(actor: Actor, change: StripeChange) -> Processor:
-    if not importlib.util.find_spec("stripe"):
-        raise InputError(processors.STRIPE_MISSING)
+    extras.require("stripe", "stripe")
     values = _shared_values(change)
     if "key" in values:
         if not (found := re.match(r"[sr]k_(live|test)_", values["key"])):

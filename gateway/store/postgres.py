@@ -10,6 +10,7 @@ import gevent
 import peewee
 from gevent.queue import LifoQueue
 
+from gateway.base import extras
 from gateway.base.errors import InputError
 
 try:
@@ -18,10 +19,7 @@ try:
     from psycopg.pq import TransactionStatus
     from psycopg.types.string import StrDumperUnknown
 except ImportError:
-    raise InputError(
-        'PostgreSQL needs its driver. In the gateway\'s folder, run: pip install ".[postgres]"',
-        code="postgres_driver_missing",
-    ) from None
+    raise InputError(extras.missing("postgres")) from None
 
 LOCK = 0x6761_7465_7761_79  # "gateway"
 READERS = 4

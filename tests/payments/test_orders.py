@@ -117,7 +117,8 @@ def test_an_order_that_cannot_be_checked_does_not_hold_up_the_next(shop, epay, s
 def test_a_customer_has_few_unpaid_orders_and_few_checks(shop, epay, monkeypatch):
     made = [order_service.start(SCRIPT, shop.user, money.parse("1"), "epay") for _ in range(orders.MAX_UNPAID)]
     with pytest.raises(InputError, match="10 unpaid orders"):
-        order_service.start(SCRIPT, shop.user, money.parse("1"), "stripe")
+        order_service.start(SCRIPT, shop.user, money.parse("1"), "epay")
+    assert order_service.start(SCRIPT, shop.user, money.parse("1"), "stripe").link
     assert order_service.start(SCRIPT, users.add("bob").id, money.parse("1"), "epay").link
     for order in made:
         checkout.check_for_customer(order)

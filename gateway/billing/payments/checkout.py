@@ -56,11 +56,23 @@ def check(order: Order) -> Order:
     return orders.find(order.id)
 
 
-def check_for_customer(order: Order) -> Order:
-    """As `check`, but rate-limited, and a failure shows only in the order's history."""
+def can_ask(order: Order) -> bool:
+    """Whether a check would ask the processor anything. EPay reports no refunds, and Stripe knows only its sessions."""
+    return order.state != orders.PAID if order.via == EPAY else bool(order.processor_id)
+
+
+def ask_for_customer(order: Order) -> bool:
+    """As `check`, but rate-limited. False if the processor was not asked or gave no answer, as its history says."""
     if order.state != orders.PAID and not throttle.take(f"order-check:{order.user.id}", _CUSTOMER_CHECKS, 60):
         with contextlib.suppress(ProcessorError):
             check(order)
+            return True
+    return False
+
+
+def check_for_customer(order: Order) -> Order:
+    """The order as it is after `ask_for_customer`."""
+    ask_for_customer(order)
     return orders.find(order.id)
 
 

@@ -13,6 +13,7 @@ from gateway.base import inputs
 from gateway.base.errors import InputError, NotFoundError
 from gateway.base.messages import Message, term
 from gateway.billing import ledger, money
+from gateway.protocol import wire
 from models import Code, User
 
 CREDIT, INVITATION = KINDS = ("credit", "invitation")
@@ -64,11 +65,15 @@ def find(reference: str) -> Code:
     return code
 
 
-def listing(kind: str | None = None, limit: int = 50, offset: int = 0) -> list[CodeRow]:
-    """Newest first."""
+def listing(kind: str | None = None, limit: int = 50, offset: int = 0, search: str = "") -> list[CodeRow]:
+    """Newest first. `search` finds a whole code, its start, or part of its note or of its user's name."""
     query = Code.select(Code, User).join(User, JOIN.LEFT_OUTER).order_by(Code.id.desc()).limit(limit).offset(offset)
     if kind:
         query = query.where(Code.kind == inputs.choice(kind, KINDS, term("kind")))
+    if text := wire.storable(search.strip()):
+        found = (Code.digest == _digest(text)) | Code.note.contains(text) | User.folded.contains(inputs.fold(text))
+        start = _plain(text)
+        query = query.where(found | Code.hint.startswith(start[:_GROUP]) if start else found)
     return [show(code) for code in query]
 
 
@@ -121,6 +126,10 @@ def _state(code: Code) -> str:
 
 
 def _digest(typed: str) -> str:
-    """A code as it is stored. Letter case, spaces, dashes, full-width characters and O for 0 make no difference."""
-    plain = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", typed[:200])).upper().translate(_LOOKALIKES)
-    return hashlib.sha256(plain.encode()).hexdigest()
+    """A code as it is stored."""
+    return hashlib.sha256(_plain(typed).encode()).hexdigest()
+
+
+def _plain(typed: str) -> str:
+    """Letter case, spaces, dashes, full-width characters and O for 0 make no difference."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", typed[:200])).upper().translate(_LOOKALIKES)

@@ -51,6 +51,7 @@ def receive(pairs: Sequence[tuple[str, str]]) -> None:
         raise orders.refuse(order, why)
     if not order or order.via != EPAY:
         raise orders.refuse(order, Message("it names no EPay order", code="epay.no_order"))
+    orders.note_receipt(order, fields["trade_no"])
     if not fields.get("pid") == order.merchant == processor.merchant:
         raise orders.refuse(order, Message("it is for another merchant", code="epay.other_merchant"))
     if fields.get("trade_status") != _PAID:
@@ -129,6 +130,7 @@ def _ask(processor: Processor, order: Order, how: str, trade_no: str | None = No
             order.id, "checked", quoted if said else Message("EPay shows no such order", code="epay.unknown_order")
         )
         return False
+    orders.note_receipt(order, answer.get("trade_no"))
     # Some servers send status 1 for any order that exists, beside a trade_status that tells the truth.
     if not (answer["trade_status"] == _PAID if answer.get("trade_status") else str(answer.get("status")) == "1"):
         orders.note(order.id, "checked", Message("EPay shows it as unpaid", code="epay.unpaid"))

@@ -23,10 +23,10 @@ from gateway.protocol import wire
 from models import Order, User
 
 OPEN, PENDING, PAID, EXPIRED, FAILED = STATES = ("open", "pending", "paid", "expired", "failed")
-MAX_UNPAID = 10  # for each customer, in any CUSTOMER_SECONDS
+MAX_UNPAID, MAX_FAILED = 10, 60  # for each customer at each processor, in any CUSTOMER_SECONDS
 CUSTOMER_SECONDS, OPERATOR_SECONDS = 3600, 23 * 3600  # Stripe allows a session less than a day
 FIRST_POLL_SECONDS = 15
-MAX_HISTORY = 40
+MAX_HISTORY, MAX_RECEIPTS = 40, 5
 NO_PAYMENT_PAGE = Message("no payment page was made", code="order.no_payment_page")
 _BY_OPERATOR = Message("by the operator", code="order.by_operator")
 _BY_CUSTOMER = Message("by the customer", code="order.by_customer")
@@ -73,13 +73,8 @@ class NoticeError(Exception):
 def create(user_id: int, processor: Processor, amount: int, method: str | None, *, by_operator: bool) -> Order:
     def job() -> Order:
         now = time.time()
-        unpaid = (Order.user == user_id) & (Order.state != PAID) & (Order.created_at > now - CUSTOMER_SECONDS)
-        if not by_operator and Order.select().where(unpaid).count() >= MAX_UNPAID:
-            raise InputError(
-                "You have {most} unpaid orders. Pay one of them, or try again in an hour.",
-                code="too_many_orders",
-                most=MAX_UNPAID,
-            )
+        if not by_operator:
+            _check_not_too_many(user_id, processor.name, now)
         details = {"expires_at": now + (OPERATOR_SECONDS if by_operator else CUSTOMER_SECONDS), "history": []}
         _add(details, "created", _BY_OPERATOR if by_operator else _BY_CUSTOMER)
         return Order.create(
@@ -100,6 +95,21 @@ def create(user_id: int, processor: Processor, amount: int, method: str | None, 
     return store.write(job)
 
 
+def _check_not_too_many(user_id: int, via: str, now: float) -> None:
+    """An order that failed cannot be paid, and is seldom the customer's fault, so those are counted apart."""
+    recent = Order.select().where(Order.user == user_id, Order.via == via, Order.created_at > now - CUSTOMER_SECONDS)
+    if recent.where(Order.state.not_in((PAID, FAILED))).count() >= MAX_UNPAID:
+        raise InputError(
+            "You have {most} unpaid orders. Pay one of them, or try again in an hour.",
+            code="too_many_orders",
+            most=MAX_UNPAID,
+        )
+    if recent.where(Order.state == FAILED).count() >= MAX_FAILED:
+        raise InputError(
+            "This way to pay keeps failing. Choose another, or try again in an hour.", code="too_many_failed_orders"
+        )
+
+
 def get(order_id: object) -> Order | None:
     """The order with this id, if there is one. The id may be anything that a stranger sent."""
     usable = isinstance(order_id, str) and order_id.isascii() and order_id.isalnum()
@@ -110,9 +120,27 @@ def find(reference: str, user_id: int | None = None) -> Order:
     """By its id, or by a number on the processor's receipt. With a user, another's order does not exist."""
     typed = wire.storable(reference.strip().lstrip("#"))
     order = get(typed.lower()) or Order.get_or_none((Order.processor_id == typed) | (Order.payment_id == typed))
+    order = order or _with_receipt(typed)
     if order is None or user_id not in (None, order.user.id):
         raise NotFoundError("There is no such order.", code="order_not_found")
     return order
+
+
+def _with_receipt(number: str) -> Order | None:
+    mentions = Order.select().where(Order.details.contains(json.dumps(number)))
+    return next((order for order in mentions if number in json.loads(order.details).get("receipts", ())), None)
+
+
+def note_receipt(order: Order, number: object) -> None:
+    """Keep a number that the processor gave for a payment, so that it finds the order even if nothing is credited."""
+    text = wire.storable(str(number or "")[:100])
+
+    def job() -> None:
+        with _changing(order.id) as (_, details):
+            details["receipts"] = [*details.get("receipts", ()), text][-MAX_RECEIPTS:]
+
+    if text and text not in (order.processor_id, order.payment_id, *json.loads(order.details).get("receipts", ())):
+        store.write(job, durable=False)
 
 
 def listing(user_id: int | None = None, state: str | None = None, limit: int = 50, offset: int = 0) -> list[OrderRow]:

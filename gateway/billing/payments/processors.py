@@ -1,18 +1,20 @@
 """The payment processors that the operator has set up. Their settings are stored encrypted."""
 
 import hmac
+import ipaddress
 import re
 import secrets
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
 
 from gateway import store
-from gateway.base import inputs, outbound, parsing
+from gateway.base import extras, inputs, outbound, parsing
 from gateway.base.errors import InputError, NotFoundError
 from gateway.base.messages import Message, term
 from gateway.billing import money
@@ -24,11 +26,10 @@ EPAY_METHODS = ("alipay", "wxpay")
 # Each has a hundred minor units at Stripe, which is not true of every currency.
 CURRENCIES = ("usd", "eur", "gbp", "cny", "hkd", "sgd", "aud", "cad", "chf", "nzd")
 CENT = money.NANO // 100
-STRIPE_MISSING = Message(
-    'Stripe needs its package. In the gateway\'s folder, run: .venv/bin/pip install ".[stripe]"', code="stripe_missing"
-)
+STRIPE_MISSING = extras.missing("stripe")
 _MAX_ORDER_DOLLARS = 999_999
 _WECHAT = ("wechat", "wechatpay", "weixin", "wx")
+_PRIVATE_DOMAINS = (".localhost", ".local", ".localdomain", ".lan", ".internal", ".home.arpa")
 _PURPOSE = "payment settings"
 
 
@@ -142,6 +143,15 @@ def show_price(minor_units: int) -> str:
 def probe_answer(nonce: str) -> str:
     """What a callback path answers to `?probe=NONCE`. Only a gateway with this installation's secret can."""
     return hmac.new(vault.derive("callback probe"), nonce.encode(errors="replace"), "sha256").hexdigest()
+
+
+def is_public(callback_url: str) -> bool:
+    """False for an address that exists only on this machine or its network, which no processor can reach."""
+    host = (urlsplit(callback_url).hostname or "").rstrip(".")
+    try:
+        return ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." in host and not host.endswith(_PRIVATE_DOMAINS)
 
 
 def probe(callback_url: str) -> str | None:

@@ -71,6 +71,7 @@ def receive(body: bytes, signature: str) -> None:
             if kind in stripe_reversals.EVENTS:
                 stripe_reversals.learn(kind, subject, event.get("created"))
             elif order := orders.get(subject.get("client_reference_id")):
+                orders.note_receipt(order, subject.get("payment_intent"))
                 if mismatch := _mismatch(subject, order):
                     raise orders.refuse(order, mismatch)
                 _apply(subject, order, stripe_reversals.event_name(kind), failed=kind.endswith("failed"))
@@ -97,6 +98,7 @@ def check(processor: Processor, order: Order) -> None:
     else:
         with _api(processor, order) as api:
             session = api.checkout.sessions.retrieve(order.processor_id).to_dict()
+        orders.note_receipt(order, session.get("payment_intent"))
         if why := _mismatch(session, order):
             orders.note(
                 order.id, "mismatch", Message("Stripe shows a session, but {why}", code="stripe.mismatch", why=why)
