@@ -315,7 +315,7 @@ class RequestLog(Counted):
     duration_ms = IntegerField(null=True)
     dropped = TextField(default="[]")
     output_limit = IntegerField(null=True)  # if credit lowered it
-    unpriced = TextField(null=True)  # JSON: the units that were denied for want of a price
+    unpriced = TextField(null=True)  # JSON: the units that were denied for want of a price, and the remedy
     attempts = TextField(default="[]")
 
     class Meta:
@@ -327,13 +327,10 @@ class RequestLog(Counted):
         )
 
 
-class Rollup(Counted):
-    """Running totals of requests. The level says which of the other four key columns are filled in."""
+class Totals(Counted):
+    """Running totals of the requests for one model in a period."""
 
-    level = IntegerField()
-    user_id = IntegerField()
     start = BigIntegerField()
-    key_id = IntegerField()
     model = TextField()
     requests = BigIntegerField()
     errors = BigIntegerField()
@@ -341,10 +338,33 @@ class Rollup(Counted):
     cost = BigIntegerField()
     timed = BigIntegerField()  # requests that had a first token
     first_token_ms = BigIntegerField()
+    own_cost = BigIntegerField(default=0)  # unlimited accounts' share of `cost`
+    own_upstream_cost = BigIntegerField(default=0)
+
+
+class Rollup(Totals):
+    """Totals by customer. The level says which of the other four key columns are filled in."""
+
+    level = IntegerField()
+    user_id = IntegerField()
+    key_id = IntegerField()
 
     class Meta:
         table_name = "rollups"
         primary_key = CompositeKey("level", "user_id", "start", "key_id", "model")
+
+
+class UpstreamTotal(Totals):
+    """An hour's totals at one upstream key. They outlive the key and its provider."""
+
+    provider = TextField()
+    upstream_key = IntegerField()
+    upstream_model = TextField()
+    known_margin = BigIntegerField()  # on metered accounts' requests whose upstream cost is known
+
+    class Meta:
+        table_name = "upstream_totals"
+        primary_key = CompositeKey("start", "provider", "upstream_key", "model", "upstream_model")
 
 
 class Order(Table):

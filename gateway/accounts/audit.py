@@ -38,7 +38,9 @@ def summary(given: Mapping[str, object]) -> str:
     pieces = []
     for name, value in given.items():
         if value not in (None, "", (), []):
-            plain = name in _PLAIN or name.endswith(("_price", "_timeout", "_limit", "_per_minute", "_spend"))
+            plain = name in _PLAIN or name.endswith(
+                ("_price", "_prices", "_timeout", "_limit", "_per_minute", "_spend")
+            )
             pieces.append(f"{name}={_KEY.sub('[key]', _text(value))}" if plain else name)
     return "; ".join(pieces)
 

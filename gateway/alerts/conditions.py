@@ -1,5 +1,6 @@
 """The conditions that raise an alert. These reads may be slow. A message holds no key and no vendor's words."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,10 +8,14 @@ from typing import Any, NamedTuple
 from gateway import store
 from gateway.base.messages import Message, to_stored
 from gateway.billing import ledger, money
-from gateway.usage import request_log
+from gateway.routing import price_warnings
+from gateway.routing.table import RoutingTable
+from gateway.usage import request_log, rollups
 
 KEY, MODEL, BALANCE, LEDGER = "key_set_aside", "model_down", "low_balance", "ledger_mismatch"
+BELOW_COST, UNPRICED = "below_cost", "unpriced"
 FAILURES, FAILURE_SECONDS = 3, 600
+_MAX_LOSSES = 20  # customers choose the names that a prefix serves
 _BRIEF_SECONDS = 60  # a rate limit that passes this soon is routine
 _ACTIVE_SECONDS = 7 * 86_400
 _VERIFY = "Run `gateway ledger verify`."
@@ -40,6 +45,9 @@ _FAILED = f"""
     SELECT {_NAME}, id FROM request_log
     WHERE id > ? AND status = 503 AND route IS NOT NULL ORDER BY id DESC LIMIT 5000"""
 _LAST_SERVED = f"SELECT {_NAME}, MAX(id) FROM request_log WHERE id > ? AND outcome = 'ok' GROUP BY 1"
+_REFUSED = """
+    SELECT id, unpriced FROM request_log WHERE id > ? AND outcome = 'refused' AND unpriced IS NOT NULL
+    ORDER BY id DESC LIMIT 1000"""
 _LOW = """
     SELECT id, name, balance FROM users WHERE enabled AND NOT unlimited AND balance < ?
     AND EXISTS (SELECT 1 FROM credit_transactions WHERE user_id = users.id AND created_at > ?) ORDER BY id"""
@@ -54,7 +62,20 @@ class Condition(NamedTuple):
 
 
 def current(now: float, low_balance: int) -> list[Condition]:
-    return [*_keys(now), *_models_without_key(now), *_failing_models(now), *_balances(now, low_balance)]
+    serving = [*_keys(now), *_models_without_key(now), *_failing_models(now)]
+    return [*serving, *_losses(now), *_unpriced(now), *_balances(now, low_balance)]
+
+
+def in_prices() -> list[Condition]:
+    """The models whose prices lie below their cost. This works out the prices of every target."""
+    table = RoutingTable()
+    return [
+        _below_cost(name, upstream.name, message)
+        for upstream in table.upstreams.values()
+        for name, target in table.served_by(upstream)
+        if upstream.active and table.mappings[name]["enabled"] and target.prices
+        if (message := price_warnings.below_cost(name, upstream.name, target.prices))
+    ]
 
 
 def in_ledger() -> list[Condition]:
@@ -110,6 +131,38 @@ def _failing_models(now: float) -> Iterator[Condition]:
 def _model_down(name: str, why: str) -> Condition:
     message = Message("The model {name} has no working target: {why}.", code="alert.model_down", name=name, why=why)
     return _condition(MODEL, name.casefold(), name, message)
+
+
+def _losses(now: float) -> Iterator[Condition]:
+    """Models for which customers paid less than the vendor charged, in this hour and the last."""
+    for name, provider, loss in rollups.losses(now - rollups.HOUR)[:_MAX_LOSSES]:
+        message = Message(
+            "Recent requests for {name} cost {loss} dollars more at {provider} than customers were charged.",
+            code="alert.sold_at_a_loss",
+            name=name[:100],
+            provider=provider,
+            loss=money.show(loss),
+        )
+        yield _below_cost(name[:100], provider, message)
+
+
+def _below_cost(name: str, provider: str, message: Message) -> Condition:
+    return _condition(BELOW_COST, f"{provider}:{name.casefold()}", name, message)
+
+
+def _unpriced(now: float) -> Iterator[Condition]:
+    """Refusals for want of a price. Customers name the units, so there is one alert for each model or provider."""
+    for request_id, stored in store.rows(_REFUSED, (request_log.id_at(now - FAILURE_SECONDS),)):
+        denied = json.loads(stored)
+        name = denied["subject"]
+        message = Message(
+            "A request was refused because {name} has no price for {units}.",
+            code="alert.unpriced",
+            hint=f"`gateway log show {request_id}` has the command that would allow it.",
+            name=name,
+            units=", ".join(denied["units"])[:100],
+        )
+        yield _condition(UNPRICED, name, name, message)
 
 
 def _balances(now: float, low_balance: int) -> Iterator[Condition]:

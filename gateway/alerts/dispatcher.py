@@ -23,6 +23,7 @@ VERIFY_SECONDS = 6 * 3600
 MAX_RETRY_SECONDS = 600
 # A condition alerts again only after it has been absent this long. A bad key starts a cooldown every few minutes.
 QUIET_SECONDS = {conditions.KEY: 6 * 3600, conditions.MODEL: 3600, conditions.BALANCE: 0, conditions.LEDGER: 0}
+QUIET_SECONDS |= dict.fromkeys((conditions.BELOW_COST, conditions.UNPRICED), 24 * 3600)
 _TIMER, _STATE = "alerts_timer", "alerts_state"
 # One of these moves with any change that could bring an alert.
 _TIMER_AND_MARKS = f"""
@@ -56,6 +57,8 @@ class State(Struct):
     alerts: dict[str, Alert] = {}
     in_ledger: list[Condition] = []
     verified_at: float = 0
+    in_prices: list[Condition] = []
+    priced_config: int = 0  # the configuration's version when `in_prices` was found
     delivered_at: float | None = None
     error: str | None = None
     stored_error: dict[str, Any] | None = None
@@ -123,7 +126,10 @@ def _round(now: float, config: int) -> float:
     state = _state()
     if now - state.verified_at >= VERIFY_SECONDS:
         state.in_ledger, state.verified_at = tasks.offload(conditions.in_ledger), now
-    _merge(state, state.in_ledger + tasks.offload(lambda: conditions.current(now, hook.low_balance)), now)
+    if config != state.priced_config:
+        state.in_prices, state.priced_config = tasks.offload(conditions.in_prices), config
+    current = tasks.offload(lambda: conditions.current(now, hook.low_balance))
+    _merge(state, state.in_ledger + state.in_prices + current, now)
     # A change of settings may have mended the webhook.
     if state.waiting() and (now >= state.retry_at or config != state.failed_config):
         _save(state)  # if the worker dies now, the alerts go again under the same ids

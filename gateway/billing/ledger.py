@@ -44,6 +44,8 @@ class Charge(Struct, frozen=True):
     upstream_cost: int = 0
     basis: tuple[tuple[str, str | int], ...] = ()  # why the prices are not the model's usual ones
     minimum: int = 0  # the least that is charged, because the vendor said that it costs so much
+    own_use: bool = False  # by an unlimited account, so it is not revenue
+    cost_is_known: bool = False  # otherwise `upstream_cost` is only the list price
 
     @property
     def cost(self) -> int:

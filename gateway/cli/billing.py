@@ -13,6 +13,7 @@ from gateway.services import credit as credit_service
 from gateway.services import log_retention
 from gateway.services.actors import COMMAND_LINE
 from gateway.usage import reports, rollups
+from gateway.usage.report_rows import BillLine
 
 # So that `-5` reaches the amount's own check, and is not taken for an option.
 AMOUNTS = {"ignore_unknown_options": True}
@@ -79,17 +80,27 @@ def verify(as_json: bool) -> None:
 @common.as_json
 def list_entries(user: str | None, as_json: bool, **given: Any) -> None:
     """List entries, newest first."""
-    columns = ("id", "created_at", "user", "kind", "amount", "model", "note", "reference")
-    common.print_rows(reports.entries(users.find(user).id if user else None, **given), as_json, columns)
+    columns = ("id", "created_at", "user", "kind", "amount", "model", "note", "reference", "bill")
+    rows = reports.entries(users.find(user).id if user else None, **given)
+    with_bills = [{**row, "bill": [*map(_line, row["bill"])]} for row in rows]
+    common.print_rows(rows if as_json else with_bills, as_json, columns)
 
 
 @click.command(cls=Command)
-@click.option("--by", multiple=True, metavar="|".join(rollups.GROUPS), help="May be repeated. By default, user,model.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="|".join((*rollups.GROUPS, *rollups.UPSTREAM_GROUPS)),
+    help="May be repeated. By default, user,model.",
+)
 @_filters
+@click.option("--provider")
+@click.option("--upstream-key", type=common.ROW_ID, metavar="ID", help="As `gateway provider show` lists it.")
 @common.as_json
 def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Total requests, tokens, charges and upstream cost."""
-    groups = " ".join(by).replace(",", " ").split() or ["user", "model"]
+    """Total requests, tokens, charges, upstream cost and margin."""
+    of_upstream = given["provider"] or given["upstream_key"] is not None
+    groups = " ".join(by).replace(",", " ").split() or ["upstream_key" if of_upstream else "user", "model"]
     rows = rollups.totals(groups, **_filtered(**given))
     used = [name for name in (rows[0] if rows else ()) if any(row.get(name) for row in rows)]  # the table is wide
     common.print_rows(rows, as_json, used)
@@ -139,6 +150,10 @@ def show_request(request_id: str, as_json: bool) -> None:
 def prune(days: float) -> None:
     """Delete older requests, and print how many. Their charges, bills and usage totals stay."""
     click.echo(log_retention.prune(COMMAND_LINE, days))
+
+
+def _line(line: BillLine) -> str:
+    return f"{line['count']} {'second' if line['bucket'] == 'minute' else line['bucket']} = {line['amount']}"
 
 
 def _filtered(user: str | None, key: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:

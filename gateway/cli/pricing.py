@@ -8,8 +8,8 @@ from gateway.accounts import users
 from gateway.base import parsing
 from gateway.base.errors import NotFoundError
 from gateway.billing import groups, money
-from gateway.billing.pricing import price_config, prices
-from gateway.cli import common
+from gateway.billing.pricing import prices
+from gateway.cli import common, price_tables
 from gateway.cli.billing import AMOUNTS
 from gateway.cli.common import Group
 from gateway.routing import mappings, price_list
@@ -27,17 +27,17 @@ def price() -> None:
 @click.option("--user", help="The models that this user may use, at this user's prices.")
 @common.as_json
 def list_prices(user: str | None, as_json: bool) -> None:
-    """List each model's prices, in dollars per million tokens."""
+    """List every price that can apply. Tokens and characters are priced by the million."""
     rows = price_list.price_list(users.find(user).id if user else None)
-    columns = ("model", *price_config.NAMES, "long_context", "service_tiers")
-    common.print_rows(
-        rows if as_json else [_price_line(row["model"], row["prices"] or {}) for row in rows], as_json, columns
-    )
+    lines = [{"model": row["model"], **line} for row in rows for line in _lines(row)]
+    common.print_rows(rows if as_json else lines, as_json, ("model", *price_tables.COLUMNS, "for"))
 
 
-def _price_line(model: str, offer: dict[str, Any]) -> dict[str, Any]:
-    long_context = [f"above {tier['above']:,}" for tier in offer.get("tiers", ())]
-    return offer | {"model": model, "long_context": long_context, "service_tiers": list(offer.get("service_tiers", ()))}
+def _lines(row: price_list.PriceListRow) -> list[dict[str, Any]]:
+    if not row["prices"]:
+        return [{"for": "no price"}]
+    others = (line for sheet in row["other_prices"] for line in price_tables.rows(sheet, "another target"))
+    return [*price_tables.rows(row["prices"]), *others]
 
 
 @price.command("show")
@@ -45,7 +45,7 @@ def _price_line(model: str, offer: dict[str, Any]) -> dict[str, Any]:
 @click.option("--user", help="At this user's prices.")
 @common.as_json
 def show_price(model: str, user: str | None, as_json: bool) -> None:
-    """Show all of a model's prices: for long prompts, for service tiers, and at its other targets."""
+    """Show all of a model's prices: for long prompts, for service tiers, by the hour, and at its other targets."""
     name = mappings.find(model).name
     offered = price_list.price_list(users.find(user).id if user else None)
     row = next((row for row in offered if row["model"] == name), None)
@@ -55,13 +55,7 @@ def show_price(model: str, user: str | None, as_json: bool) -> None:
     if as_json:
         common.print_json(row)
         return
-    lines = [
-        {**tier, "for": target + service + (f", above {tier['above']:,}" if "above" in tier else "")}
-        for target, sheet in (("", row["prices"]), *(("another target, ", other) for other in row["other_prices"]))
-        for service, priced in (("standard", sheet), *sheet.get("service_tiers", {}).items())
-        for tier in (priced, *priced.get("tiers", ()))
-    ]
-    common.print_rows(lines, False, ("for", *price_config.NAMES))
+    common.print_rows(_lines(row), False, ("for", *price_tables.COLUMNS))
 
 
 @price.command(context_settings=AMOUNTS)

@@ -7,8 +7,9 @@ import click
 from gateway.cli import common, price_options
 from gateway.cli.common import ROW_ID, Group
 from gateway.relay import probe
-from gateway.routing import describe, wildcards
+from gateway.routing import describe, price_warnings, wildcards
 from gateway.routing.providers import as_upstream, find
+from gateway.routing.table import RoutingTable
 from gateway.services import models, option_parsing, providers
 from gateway.services.actors import COMMAND_LINE
 from gateway.services.providers import ProviderChange
@@ -160,7 +161,8 @@ def _report(done: str, name: str) -> None:
     if row.catalog_entry:
         common.note(f"Its catalog entry is {row.catalog_entry} ({row.catalog_why}).")
     upstream = as_upstream(row)
-    for warning in describe.format_warnings(upstream) + describe.provider_warnings(upstream):
+    of_prices = price_warnings.for_provider(row.id, RoutingTable())
+    for warning in describe.format_warnings(upstream) + describe.provider_warnings(upstream) + of_prices:
         common.warn(warning)
 
 

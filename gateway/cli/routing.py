@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import common
+from gateway.cli import common, price_tables
 from gateway.cli.common import Command, Group
 from gateway.routing import describe
 from gateway.routing.catalog import refresh
@@ -23,6 +23,8 @@ def route(model: str, as_json: bool) -> None:
     if not as_json:
         del found["profile"]
         found |= {f"{what} decided by": rule for what, rule in found.pop("decided_by").items()}
+        priced = [target for target in (found, *found["fallbacks"]) if target["prices"]]
+        found["prices"] = [row for target in priced for row in price_tables.rows(target["prices"], target["provider"])]
         shown = ("provider", "model", "format", "url", "active", "priority", "weight")
         found["fallbacks"] = [{name: target[name] for name in shown} for target in found.pop("fallbacks")]
     common.print_record(found, as_json)

@@ -11,6 +11,7 @@ from flask import Flask, current_app, g, request, url_for
 from markupsafe import Markup
 
 from gateway.billing import money
+from gateway.billing.pricing import units
 from gateway.console import labels, language, pages
 from gateway.services import site_settings
 
@@ -33,6 +34,9 @@ def install(site: Flask) -> None:
         },
         language=language.chosen,
         word=labels.word,
+        unit_name=labels.unit_name,
+        unit_price=labels.unit_price,
+        is_unit=units.is_unit,
         labelled=labels.labelled,
         once=lambda: secrets.token_hex(12),
     )

@@ -1,6 +1,9 @@
 """Translated labels for the names that the database and the reports use."""
 
+from flask_babel import gettext
 from flask_babel import lazy_gettext as _
+
+from gateway.billing.pricing import units
 
 _WORDS = {
     # What is charged for
@@ -11,6 +14,17 @@ _WORDS = {
     "output": _("Output"),
     "search": _("Web search"),
     "searches": _("Web search"),
+    "input_audio": _("Audio input"),
+    "input_image": _("Image input"),
+    "output_audio": _("Audio output"),
+    "output_image": _("Image output"),
+    "reasoning": _("Reasoning"),
+    "character": _("Characters"),
+    "request": _("Request fee"),
+    "image": _("Image"),
+    "minute": _("Audio length"),
+    "tool": _("Tool call"),
+    "surcharge": _("Surcharge"),
     # How a request ended
     "ok": _("OK"),
     "failed": _("Failed"),
@@ -103,6 +117,19 @@ _WORDS = {
 
 def word(name: str | None) -> str:
     return str(_WORDS.get(name or "", name or ""))
+
+
+def unit_name(unit: str) -> str:
+    """A unit's label, with a tool's type or an image's size and quality after it."""
+    kind, _dot, detail = unit.partition(".")
+    return f"{word(kind)} {detail}".strip()
+
+
+def unit_price(unit: str, price: str) -> str:
+    """A formatted price with what it pays for, unless that is the usual million."""
+    if unit == "minute":
+        return gettext("%(price)s a minute", price=price)
+    return gettext("%(price)s each", price=price) if units.per(unit) == 1 else price
 
 
 def labelled(names: tuple[str, ...]) -> list[tuple[str, str]]:

@@ -24,6 +24,7 @@ def report(user_id: int | None, default: str = "30d") -> dict[str, Any]:
 
     return {
         "period": period,
+        "since": series[0]["time"],
         "total": totals()[0],
         "by_model": totals("model"),
         "by_user": totals("user") if user_id is None else [],
@@ -55,7 +56,7 @@ def _charts(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     return {
         _("Requests"): requests,
         _("Revenue and upstream cost"): chart(
-            "dollars", ("cost", _("Revenue"), "good"), ("upstream_cost", _("Upstream cost"), "warn")
+            "dollars", ("revenue", _("Revenue"), "good"), ("upstream_cost", _("Upstream cost"), "warn")
         ),
         _("Errors"): chart("count", ("errors", _("Failed"), "bad"), ("refused", _("Refused"), "warn")),
         _("Time to first token"): chart("ms", ("first_token_ms", _("Mean"), "accent")),

@@ -37,6 +37,8 @@ def charge(
         upstream_cost,
         tuple((name, value) for name, value in basis.items() if value),
         minimum,
+        own_use=caller.unlimited,
+        cost_is_known=measured.vendor_cost is not None or standard.upstream is not None,
     )
 
 

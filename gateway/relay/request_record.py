@@ -8,6 +8,7 @@ from gateway.protocol import wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
+from gateway.relay import unpriced
 from gateway.relay.attempts import Attempt
 from gateway.routing.table import Route
 from gateway.routing.targets import Target
@@ -90,8 +91,18 @@ class RequestRecord:
             dropped=wire.to_text(self.dropped()),
             attempts=wire.to_text(self._attempts),
             output_limit=self.lowered_limit,
-            unpriced=wire.to_text(self.unpriced_units()) if self.unpriced else None,
+            unpriced=self._stored_unpriced(),
         )
+
+    def _stored_unpriced(self) -> str | None:
+        if not (self.unpriced and self.route):
+            return None
+        units = self.unpriced_units()
+        subject, remedy = (
+            unpriced.priced_on(self.route, self.target)[1],
+            unpriced.command(self.route, self.target, units),
+        )
+        return wire.to_text({"units": units, "subject": subject, "remedy": remedy})
 
 
 def _translatable(text: str) -> Json | None:

@@ -24,14 +24,21 @@ class _Logged:
     commands: set[str] = field(default_factory=set)
 
 
-def command(model: str, provider: str, units: Sequence[str], by_prefix: bool) -> str:
-    """The command that prices these units. A name that is routed by prefix has only its provider's prices."""
-    subject = ["provider", "set", provider] if by_prefix else ["model", "set", model]
-    return shlex.join(["gateway", *subject, *(word for unit in units for word in _option(unit))])
+def priced_on(route: Route, target: Target | None) -> tuple[str, str]:
+    """The model that takes a route's prices, or the provider, whose prices are all that a name routed by prefix has."""
+    if route.tier == "prefix":
+        return "provider", (target or route.targets[0]).upstream.name
+    return "model", route.name
+
+
+def command(route: Route, target: Target | None, units: Sequence[str]) -> str:
+    """The command that prices these units."""
+    kind, name = priced_on(route, target)
+    return shlex.join(["gateway", kind, "set", name, *(word for unit in units for word in _option(unit))])
 
 
 def report(route: Route, target: Target, units: Sequence[str]) -> None:
-    remedy = command(route.name, target.upstream.name, units, route.tier == "prefix")
+    remedy = command(route, target, units)
     period, logged = int(time.monotonic() // _REPEAT_SECONDS), local.instance(_Logged)
     if logged.period != period:
         logged.period, logged.commands = period, set()

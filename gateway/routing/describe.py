@@ -17,7 +17,7 @@ from gateway.base.parsing import timestamp
 from gateway.billing.pricing import prices
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
-from gateway.routing import providers, targets
+from gateway.routing import price_warnings, providers, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
 from gateway.routing.table import Route, RoutingTable
@@ -128,7 +128,7 @@ def route(name: str, table: RoutingTable) -> RouteRecord:
 
 
 def warnings(name: str, table: RoutingTable) -> list[Message]:
-    """What would stop a model from serving."""
+    """What would stop a model from serving, or lose money."""
     try:
         found = table.route(name, table.kind_of(name))
     except GatewayError:
@@ -142,7 +142,7 @@ def warnings(name: str, table: RoutingTable) -> list[Message]:
                 name=name,
             )
         )
-    return notes
+    return notes + price_warnings.for_route(name, found)
 
 
 def format_warnings(upstream: Upstream) -> list[Message]:
@@ -238,14 +238,6 @@ def _target_warnings(name: str, found: Route, target: Target) -> list[Message]:
                 hint="Set --input-price and --output-price." if found.kind == "chat" else "Set --input-price.",
                 name=name,
                 provider=upstream.name,
-            )
-        )
-    elif found.web_search and target.prices.search is None:
-        notes.append(
-            Message(
-                "{name} has no --search-price, so only unlimited accounts get web search.",
-                code="target_has_no_search_price",
-                name=name,
             )
         )
     listed = targets.find_listing(upstream, target.model, loosely=True)

@@ -37,7 +37,20 @@ class UsageCounts(TypedDict):
     upstream_cost: NotRequired[str]  # not for customers
 
 
-class EntryRow(UsageCounts):
+class BillLine(TypedDict):
+    bucket: str  # the unit
+    count: int  # of seconds, where the unit is a minute
+    price: str
+    amount: str
+
+
+class Bill(TypedDict):
+    prices: dict[str, Any] | None  # as applied, with any tier or multiplier that they came from
+    bill: list[BillLine]
+    rounding: str  # what brings the lines up to a whole nano-dollar
+
+
+class EntryRow(UsageCounts, Bill):
     """An entry of the ledger."""
 
     id: int
@@ -50,7 +63,6 @@ class EntryRow(UsageCounts):
     estimated: bool
     key_id: int | None
     model: str | None
-    prices: dict[str, Any] | None
     request_id: str | None
 
 
@@ -88,19 +100,14 @@ class RequestRow(UsageCounts):
     duration_ms: int | None
     dropped: list[Any]
     attempts: list[AttemptRow]
+    output_limit: int | None  # if credit lowered it
+    may_be_cut: bool  # by that limit
+    unpriced: NotRequired[list[str]]  # the units that were denied for want of a price; not for customers
+    remedy: NotRequired[str | None]  # the command that would allow them
 
 
-class BillLine(TypedDict):
-    bucket: str
-    count: int
-    price: str
-    amount: str
-
-
-class RequestWithBill(RequestRow):
+class RequestWithBill(RequestRow, Bill):
     pruned: bool
-    prices: dict[str, Any] | None
-    bill: list[BillLine]
 
 
 class TotalsRow(UsageCounts):
@@ -111,10 +118,16 @@ class TotalsRow(UsageCounts):
     model: NotRequired[str]
     day: NotRequired[str]
     hour: NotRequired[str]
+    provider: NotRequired[str]
+    upstream_key: NotRequired[int]
+    upstream_model: NotRequired[str]
     requests: int
     errors: int
     refused: int
     cost: str
+    revenue: NotRequired[str]  # `cost` without unlimited accounts' own use. This and the next two are not for customers
+    own_upstream_cost: NotRequired[str]  # the part of `upstream_cost` that was their own use
+    margin: NotRequired[str]  # revenue less the rest of the upstream cost
     first_token_ms: int | None
     cache_hit_rate: float | None
 

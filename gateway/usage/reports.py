@@ -2,8 +2,6 @@
 
 import json
 import time
-from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any, cast
 
 from peewee import JOIN, fn
@@ -16,15 +14,16 @@ from gateway.base.parsing import timestamp
 from gateway.billing import limits, money
 from gateway.billing.ledger import COUNTS, OPENING_NOTE
 from gateway.billing.payments import codes
-from gateway.billing.pricing.prices import MILLION, NAMES
+from gateway.billing.pricing.prices import MILLION
 from gateway.protocol import wire
-from gateway.usage import request_log
-from gateway.usage.report_rows import AccountRow, BillLine, EntryRow, KeyRow, RequestRow, RequestWithBill
+from gateway.usage import request_log, stored_bills
+from gateway.usage.report_rows import AccountRow, EntryRow, KeyRow, RequestRow, RequestWithBill
 from models import ApiKey, CreditTransaction, Group, Hold, RequestLog, User
 
 OUTCOMES = ("ok", "failed", "cancelled", "refused")
-_OPERATORS_ONLY = ("upstream_cost", "provider", "upstream_format")
+_OPERATORS_ONLY = ("upstream_cost", "provider", "upstream_format", "unpriced", "remedy")
 _PUBLIC_IN_ATTEMPT = ("model", "ms", "status", "kind")
+_NEAR_LIMIT = 0.9  # vendors stop a little short of a limit, and some leave reasoning out of their count
 
 Row = dict[str, Any]  # as the database gives it
 
@@ -130,20 +129,8 @@ def request(request_id: str, user_id: int | None = None, *, for_customer: bool =
     if not logged and not charges:
         raise NotFoundError("No request has that id.", code="request_not_found")
     row = logged[0] if logged else _from_charge(request_id, charges[0])
-    prices = json.loads(charges[0]["prices"]) if charges else None
-    bill = _lines(charges[0], prices) if prices else []
-    return {**_request(row, for_customer), "pruned": not logged, "prices": prices, "bill": bill}
-
-
-def _lines(charge: Row, prices: Mapping[str, str]) -> list[BillLine]:
-    """A bill's lines. Each is exact. The charge is their sum, rounded up to a nano-dollar."""
-    lines: list[BillLine] = []
-    for bucket, name in zip(COUNTS, NAMES, strict=True):
-        if count := charge[bucket]:
-            price = prices.get(name, "0")
-            amount = count * Decimal(price) / (1 if name == "search" else MILLION)
-            lines.append({"bucket": bucket, "count": count, "price": price, "amount": f"{amount.normalize():f}"})
-    return lines
+    bill = stored_bills.of_entry(charges[0] if charges else None)
+    return {**_request(row, for_customer), "pruned": not logged, **bill}
 
 
 def _equal(*pairs: tuple[Any, Any]) -> list[Any]:
@@ -178,9 +165,10 @@ def _entry(row: Row, for_customer: bool) -> EntryRow:
         "upstream_cost": money.show(row["upstream_cost"]),
         "created_at": timestamp(row["created_at"]),
         "note": _note(row),
-        "prices": json.loads(row["prices"]) if row["prices"] else None,
+        **stored_bills.of_entry(row),
         "request_id": row["reference"].removeprefix("request:") if row["kind"] == "usage" else None,
     }
+    del shown["lines"]
     return cast(EntryRow, _public(shown) if for_customer else shown)
 
 
@@ -194,7 +182,11 @@ def _note(entry: Row) -> str | None:
 def _request(row: Row, for_customer: bool) -> RequestRow:
     row["user"] = row.pop("user_name")
     error_message = json.loads(row.pop("error_message", None) or "null")
+    unpriced, limit = json.loads(row["unpriced"] or "{}"), row["output_limit"]
     shown: Row = row | {
+        "may_be_cut": limit is not None and row["output"] >= _NEAR_LIMIT * limit,
+        "unpriced": unpriced.get("units", []),
+        "remedy": unpriced.get("remedy"),
         "error": as_message(row["error"], error_message),
         "created_at": timestamp(row["created_at"]),
         "cost": money.show(row["cost"]),

@@ -1,5 +1,6 @@
 """The request log: who asked for what, what served it, and how it ended. Never a prompt or an answer."""
 
+import json
 import secrets
 import time
 
@@ -38,7 +39,7 @@ class Entry(Struct, frozen=True):
     billed_model: str = ""
     error_message: str | None = None  # JSON: the code and parameters of `error`
     output_limit: int | None = None
-    unpriced: str | None = None
+    unpriced: str | None = None  # JSON: the `units` denied, the `subject` that lacks their price, and the `remedy`
 
 
 _COLUMNS = (*Entry.__struct_fields__, "estimated", "cost", "upstream_cost", *COUNTS)
@@ -61,10 +62,10 @@ def record(entry: Entry, charge: Charge | None = None, *, replace: bool = False)
     if replace:
         columns = ", ".join(Entry.__struct_fields__)
         for old in store.rows(f"DELETE FROM request_log WHERE id = ? RETURNING {columns}", (entry.id,)):
-            _add_up(Entry(*old), _billed(None), -1)
+            _add_up(Entry(*old), None, _billed(None), -1)
     billed = _billed(charge)
     if store.execute(_INSERT, (*astuple(entry), bool(charge and charge.estimated), *billed)):
-        _add_up(entry, billed, 1)
+        _add_up(entry, charge, billed, 1)
 
 
 def prune(days: float) -> int:
@@ -86,8 +87,15 @@ def _billed(charge: Charge | None) -> tuple[int, ...]:
     return (*costs, *counts_of(usage))
 
 
-def _add_up(entry: Entry, billed: tuple[int, ...], sign: int) -> None:
+def _add_up(entry: Entry, charge: Charge | None, billed: tuple[int, ...], sign: int) -> None:
     first_token = entry.first_token_ms
     counts = (1, entry.outcome == "failed", entry.outcome == "refused", first_token is not None, first_token or 0)
     sums = [sign * value for value in (*counts, *billed)]
-    rollups.add(entry.user_id, entry.key_id, entry.billed_model, entry.created_at, sums)
+    own_use = bool(charge and charge.own_use)
+    rollups.add(entry.user_id, entry.key_id, entry.billed_model, entry.created_at, sums, own_use=own_use)
+    if entry.provider:
+        attempts = json.loads(entry.attempts)
+        key = attempts[-1].get("key", 0) if attempts else 0
+        served = (entry.provider, key, entry.billed_model, entry.served_model or "")
+        cost_is_known = bool(charge and charge.cost_is_known)
+        rollups.add_upstream(served, entry.created_at, sums, own_use=own_use, cost_is_known=cost_is_known)

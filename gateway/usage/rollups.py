@@ -1,4 +1,7 @@
-"""Running totals, written with each settlement, so that no report reads the log or the ledger."""
+"""Running totals, written with each settlement, so that no report reads the log or the ledger.
+
+One table has them by customer, and another by the provider and upstream key that a request ended at.
+"""
 
 import time
 from collections.abc import Sequence
@@ -16,8 +19,11 @@ from gateway.usage.report_rows import SeriesPoint, TotalsRow
 
 HOUR = 3600
 GROUPS = ("user", "key", "model", "day", "hour")
+UPSTREAM_GROUPS = ("provider", "upstream_key", "upstream_model")  # not for customers
 SUMS = ("requests", "errors", "refused", "timed", "first_token_ms", "cost", "upstream_cost", *COUNTS)
 MAX_POINTS = 2000
+_STORED = (*SUMS, "own_cost", "own_upstream_cost")  # the last two are unlimited accounts' share
+_COST, _UPSTREAM_COST = SUMS.index("cost"), SUMS.index("upstream_cost")
 # What each level tells apart, smallest level first. A level's place here is stored, so new ones go at the end.
 _LEVELS = (
     {"model", "day"},
@@ -28,6 +34,7 @@ _LEVELS = (
     {"user", "key", "model", "day", "hour"},
 )
 _COLUMNS = {"user": "user_id", "key": "key_id", "model": "model", "day": f"start / {DAY} * {DAY}", "hour": "start"}
+_COLUMNS |= {name: name for name in UPSTREAM_GROUPS}
 _KEY = "level, user_id, start, key_id, model"
 
 
@@ -35,20 +42,48 @@ def _row(level: int, kept: set[str]) -> str:
     start = "hour" if "hour" in kept else "day" if "day" in kept else "0"
     user, key = (f"{name}_id" if name in kept else "0" for name in ("user", "key"))
     model = "model" if "model" in kept else "''"
-    return f"SELECT {level}, {user}, {start}, {key}, {model}, {', '.join(SUMS)} FROM new"
+    return f"SELECT {level}, {user}, {start}, {key}, {model}, {', '.join(_STORED)} FROM new"
+
+
+def _adding(table: str, key: str, names: Sequence[str]) -> str:
+    sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names)
+    return f"ON CONFLICT ({key}) DO UPDATE SET {sums}"
 
 
 _ADD = f"""
-    WITH new (user_id, key_id, model, day, hour, {", ".join(SUMS)}) AS (VALUES ({", ".join("?" * (5 + len(SUMS)))}))
-    INSERT INTO rollups ({_KEY}, {", ".join(SUMS)})
-    {" UNION ALL ".join(_row(*level) for level in enumerate(_LEVELS))} WHERE TRUE
-    ON CONFLICT ({_KEY}) DO UPDATE SET {", ".join(f"{name} = rollups.{name} + excluded.{name}" for name in SUMS)}"""
+    WITH new (user_id, key_id, model, day, hour, {", ".join(_STORED)})
+    AS (VALUES ({", ".join("?" * (5 + len(_STORED)))}))
+    INSERT INTO rollups ({_KEY}, {", ".join(_STORED)})
+    {" UNION ALL ".join(_row(*level) for level in enumerate(_LEVELS))} WHERE TRUE {_adding("rollups", _KEY, _STORED)}"""
+_UPSTREAM_KEY = "start, provider, upstream_key, model, upstream_model"
+_UPSTREAM_SUMS = (*_STORED, "known_margin")
+_ADD_UPSTREAM = f"""
+    INSERT INTO upstream_totals ({_UPSTREAM_KEY}, {", ".join(_UPSTREAM_SUMS)})
+    VALUES ({", ".join("?" * (5 + len(_UPSTREAM_SUMS)))}) {_adding("upstream_totals", _UPSTREAM_KEY, _UPSTREAM_SUMS)}"""
 
 
-def add(user_id: int, key_id: int, model: str, moment: float, sums: Sequence[int]) -> None:
+def add(user_id: int, key_id: int, model: str, moment: float, sums: Sequence[int], *, own_use: bool = False) -> None:
     """Add one request to the totals of every level. Call inside a write."""
-    second = int(moment)
-    store.execute(_ADD, (user_id, key_id, model, second // DAY * DAY, second // HOUR * HOUR, *sums))
+    day, hour = int(moment) // DAY * DAY, int(moment) // HOUR * HOUR
+    store.execute(_ADD, (user_id, key_id, model, day, hour, *_with_own(sums, own_use)))
+
+
+def add_upstream(
+    served: tuple[str, int, str, str], moment: float, sums: Sequence[int], *, own_use: bool, cost_is_known: bool
+) -> None:
+    """Add one request to the totals of its provider, upstream key, model and upstream model. Call inside a write."""
+    margin = sums[_COST] - sums[_UPSTREAM_COST] if cost_is_known and not own_use else 0
+    store.execute(_ADD_UPSTREAM, (int(moment) // HOUR * HOUR, *served, *_with_own(sums, own_use), margin))
+
+
+def losses(since: float) -> list[tuple[str, str, int]]:
+    """Each model and provider that has cost more than customers paid, and by how much. Unknown costs do not count."""
+    found = store.rows(
+        """SELECT model, provider, SUM(known_margin) FROM upstream_totals WHERE start >= ?
+           GROUP BY model, provider HAVING SUM(known_margin) < 0 ORDER BY 3""",
+        (int(since) // HOUR * HOUR,),
+    )
+    return [(model, provider, -int(margin)) for model, provider, margin in found]
 
 
 def totals(
@@ -59,26 +94,27 @@ def totals(
     *,
     key_id: int | None = None,
     model: str | None = None,
+    provider: str | None = None,
+    upstream_key: int | None = None,
     top: int | None = None,
     for_customer: bool = False,
 ) -> list[TotalsRow]:
     """One row for each group, in order, or the `top` ones by cost. Days are UTC; a period widens to whole hours."""
-    by = tuple(dict.fromkeys(inputs.choice(name, GROUPS, term("grouping")) for name in by))
+    offered = GROUPS if for_customer else (*GROUPS, *UPSTREAM_GROUPS)
+    by = tuple(dict.fromkeys(inputs.choice(name.replace("-", "_"), offered, term("grouping")) for name in by))
     start = None if since is None else int(since) // HOUR * HOUR
-    chosen = {"user": user_id, "key": key_id, "model": wire.storable((model or "").strip()) or None}
+    chosen = {"user": user_id, "key": key_id, "model": _text(model)}
+    chosen |= {} if for_customer else {"provider": _provider(provider), "upstream_key": upstream_key}
     filters: dict[str, Any] = {f"{_COLUMNS[name]} = ?": value for name, value in chosen.items()}
     filters |= {"start >= ?": start, "start < ?": until and int(until)}
     needed = {*by, *(name for name, value in chosen.items() if value is not None)}
     needed |= {"hour" if edge % DAY else "day" for edge in (start, until) if edge is not None}
-    level = next(level for level, kept in enumerate(_LEVELS) if needed <= kept)
-    if "user" not in _LEVELS[level]:
-        filters["user_id = ?"] = 0
     filters = {test: value for test, value in filters.items() if value is not None}
     groups = ", ".join(_COLUMNS[name] for name in by)
     order = f"SUM(cost) DESC, SUM(requests) DESC, {groups} LIMIT {int(top)}" if top else groups
     found = store.rows(
-        f"""SELECT {", ".join(f"COALESCE(SUM({name}), 0)" for name in SUMS)}{f", {groups}" if by else ""} FROM rollups
-            WHERE {" AND ".join((f"level = {level}", *filters))}
+        f"""SELECT {", ".join(f"COALESCE(SUM({name}), 0)" for name in _STORED)}{f", {groups}" if by else ""}
+            FROM {" AND ".join((_source(needed), *filters))}
             {f"GROUP BY {groups} HAVING SUM(requests) > 0 ORDER BY {order}" if by else ""}""",
         tuple(filters.values()),
     )
@@ -90,8 +126,8 @@ def totals(
     return [
         cast(
             TotalsRow,
-            {name: _label(name, value, names) for name, value in zip(by, row[len(SUMS) :], strict=True)}
-            | _figures(row[: len(SUMS)], for_customer),
+            {name: _label(name, value, names) for name, value in zip(by, row[len(_STORED) :], strict=True)}
+            | _figures(row[: len(_STORED)], for_customer),
         )
         for row in found
     ]
@@ -105,7 +141,7 @@ def series(step: str, points: int, user_id: int | None = None, *, for_customer: 
     seconds = DAY if step == "day" else HOUR
     first = (int(time.time()) // seconds - points + 1) * seconds
     found = {row.get(step): row for row in totals((step,), user_id, first, for_customer=for_customer)}
-    quiet = _figures([0] * len(SUMS), for_customer)
+    quiet = _figures([0] * len(_STORED), for_customer)
     return [
         cast(SeriesPoint, {"time": start, step: (label := _label(step, start, {})), **found.get(label, quiet)})
         for start in range(first, first + points * seconds, seconds)
@@ -118,6 +154,35 @@ def remove_user(user_id: int) -> None:
     store.execute(f"DELETE FROM rollups WHERE level IN ({levels}) AND user_id = ?", (user_id,))
 
 
+def _with_own(sums: Sequence[int], own_use: bool) -> tuple[int, ...]:
+    return (*sums, sums[_COST], sums[_UPSTREAM_COST]) if own_use else (*sums, 0, 0)
+
+
+def _source(needed: set[str]) -> str:
+    """The table, and the test for its smallest level that tells these things apart."""
+    if needed.isdisjoint(UPSTREAM_GROUPS):
+        level = next(level for level, kept in enumerate(_LEVELS) if needed <= kept)
+        return f"rollups WHERE level = {level}" + ("" if "user" in _LEVELS[level] else " AND user_id = 0")
+    if not needed.isdisjoint(("user", "key")):
+        raise InputError(
+            "Usage by provider or upstream key cannot also be by user or key.",
+            code="usage_by_provider_and_user",
+            hint="The request log has both.",
+        )
+    return "upstream_totals WHERE TRUE"
+
+
+def _text(typed: str | None) -> str | None:
+    return wire.storable((typed or "").strip()) or None
+
+
+def _provider(typed: str | None) -> str | None:
+    """A provider's name as it is spelt. One that was removed still has its totals."""
+    name = _text(typed)
+    found = store.rows("SELECT name FROM providers WHERE folded = ?", (inputs.fold(name),)) if name else []
+    return found[0][0] if found else name
+
+
 def _label(group: str, value: Any, user_names: dict[int, str]) -> Any:
     if group in ("day", "hour"):
         return parsing.timestamp(value)[: 10 if group == "day" else None]
@@ -125,12 +190,19 @@ def _label(group: str, value: Any, user_names: dict[int, str]) -> Any:
 
 
 def _figures(row: Sequence[Any], for_customer: bool) -> dict[str, Any]:
-    sums = dict(zip(SUMS, map(int, row), strict=True))
+    sums = dict(zip(_STORED, map(int, row), strict=True))
     prompt = sums["input"] + sums["cache_read"] + sums["cache_write"] + sums["cache_write_long"]
+    revenue = sums["cost"] - sums["own_cost"]
+    for_operator = {
+        "revenue": revenue,
+        "upstream_cost": sums["upstream_cost"],
+        "own_upstream_cost": sums["own_upstream_cost"],
+        "margin": revenue - sums["upstream_cost"] + sums["own_upstream_cost"],
+    }
     return {
         **{name: sums[name] for name in ("requests", "errors", "refused", *COUNTS)},
         "cost": money.show(sums["cost"]),
-        **({} if for_customer else {"upstream_cost": money.show(sums["upstream_cost"])}),
+        **({} if for_customer else {name: money.show(amount) for name, amount in for_operator.items()}),
         "first_token_ms": sums["first_token_ms"] // sums["timed"] if sums["timed"] else None,
         "cache_hit_rate": round(sums["cache_read"] / prompt, 4) if prompt else None,
     }

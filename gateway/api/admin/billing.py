@@ -39,7 +39,8 @@ def verify() -> Response:
 
 @routes.get("/usage")
 def usage() -> Response:
-    given = common.with_user_id(arguments.with_period(arguments.query({"by": arguments.names, **_FILTERS})))
+    asked = arguments.query({"by": arguments.names, **_FILTERS, "provider": text, "upstream_key": common.row_id})
+    given = common.with_user_id(arguments.with_period(asked))
     return common.listed(lambda: rollups.totals(**given))
 
 

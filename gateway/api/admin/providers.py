@@ -11,7 +11,7 @@ from gateway.base import inputs
 from gateway.protocol import fields
 from gateway.protocol.wire import Json
 from gateway.relay import probe
-from gateway.routing import describe, wildcards
+from gateway.routing import describe, price_warnings, table, wildcards
 from gateway.routing.catalog import refresh
 from gateway.routing.providers import as_upstream, find
 from gateway.services import catalog, models, providers
@@ -108,8 +108,11 @@ def refresh_catalog() -> Response:
 
 
 def _provider(name: str, status: int = 200) -> Response:
+    routing = table.latest()
+
     def read() -> Json:
         row = find(name)
-        return {**describe.provider(row), "warnings": describe.provider_warnings(as_upstream(row))}
+        warnings = describe.provider_warnings(as_upstream(row)) + price_warnings.for_provider(row.id, routing)
+        return {**describe.provider(row), "warnings": warnings}
 
     return common.shown(read, status)

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.api import arguments
 from gateway.api.arguments import Reader, figure, switch, text
-from gateway.billing.pricing import price_config
+from gateway.billing.pricing import price_config, time_prices
 from gateway.billing.pricing.price_config import RULES, PriceChange
 from gateway.protocol import fields
 from gateway.protocol.errors import invalid
@@ -67,9 +67,12 @@ def _price_setting(prices: Json, name: str) -> object:
         return {
             price_config.tier_size(figure(tier, "above")): price_config.unit_prices(_figures(tier)) for tier in tiers
         }
+    if name == "time_prices" and isinstance(value, list):
+        periods = [{"hours": None, "multiplier": None} | period for period, _ in fields.objects(prices, name)]
+        return time_prices.parse(";".join(f"{text(one, 'hours')}={figure(one, 'multiplier')}" for one in periods))
     if name == "service_tiers" and isinstance(value, dict):
         return price_config.multipliers(_figures(value))
-    if name == "upstream_cost" and isinstance(value, dict):
+    if name in ("upstream_cost", "other_prices") and isinstance(value, dict):
         return price_config.unit_prices(_figures(value))
     return price_config.parse_setting(name, figure(prices, name))
 

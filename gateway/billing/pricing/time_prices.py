@@ -32,6 +32,12 @@ def multiplier_at(periods: tuple[Period, ...], moment: float) -> int | None:
     return None
 
 
+def edges(periods: tuple[Period, ...]) -> set[int]:
+    """Moments among which every multiplier of these periods, and every gap between them, occurs."""
+    minutes = {0, *(minute for period in periods for minute in (period.start, period.end))}
+    return {60 * (day * _DAY + minute) for day in range(7) for minute in minutes}
+
+
 def parse(text: str) -> tuple[Period, ...]:
     lines = [line.strip() for line in re.split(r"[;\n]", re.sub("[–—~]", "-", inputs.plain(text))) if line.strip()]
     if not 0 < len(lines) <= MAX_PERIODS:
@@ -60,8 +66,8 @@ def _period(line: str) -> Period:
         raise _unreadable()
     days: set[int] = set()
     for span in (found[1].strip() or "mon-sun").split(","):
-        first, _, last = span.partition("-")
-        days |= {(_day(first) + step) % 7 for step in range((_day(last or first) - _day(first)) % 7 + 1)}
+        first, dash, last = span.partition("-")
+        days |= {(_day(first) + step) % 7 for step in range((_day(last if dash else first) - _day(first)) % 7 + 1)}
     return Period(tuple(sorted(days)), start, end, money.parse_factor(found[6], term("multiplier")))
 
 

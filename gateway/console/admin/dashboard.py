@@ -1,7 +1,6 @@
 """The operator's first page."""
 
 import time
-from decimal import Decimal
 
 from flask import Blueprint
 
@@ -10,9 +9,11 @@ from gateway.accounts import login
 from gateway.billing.payments import checkout
 from gateway.console import pages, usage
 from gateway.routing import price_list
+from gateway.usage import rollups
 from models import Code, KeyRest, Provider, ProviderKey, User
 
 routes = Blueprint("dashboard", __name__)
+_MAX_UPSTREAM_KEYS = 200
 
 
 @routes.get("")
@@ -28,7 +29,8 @@ def index() -> str:
     return pages.render(
         "admin/dashboard.html",
         report=report,
-        margin=str(Decimal(report["total"]["cost"]) - Decimal(report["total"]["upstream_cost"])),
+        by_upstream=rollups.totals(("provider", "upstream_key"), since=report["since"], top=_MAX_UPSTREAM_KEYS),
+        key_hints={key.id: key.hint for key in ProviderKey.select(ProviderKey.id, ProviderKey.hint)},
         steps=steps,
         resting=list(resting.distinct()),
         unpriced=sum(not model["prices"] for model in offered),

@@ -14,7 +14,7 @@ from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import FORMATS
-from gateway.routing import describe, flags, targets
+from gateway.routing import describe, flags, price_warnings, targets
 from gateway.routing.table import RoutingTable
 from gateway.services import models, option_parsing
 from gateway.services.models import TargetChange
@@ -111,7 +111,8 @@ def explain(name: str, table: RoutingTable) -> dict[str, Any]:
         route = describe.route(name, table)
     except GatewayError as error:
         return {"problem": error.message}
-    return {**route, "targets": [route, *route["fallbacks"]]}
+    warnings = price_warnings.for_route(name.strip(), table.route(name.strip(), table.kind_of(name.strip())))
+    return {**route, "targets": [route, *route["fallbacks"]], "warnings": warnings}
 
 
 def _as_form(target: describe.TargetRecord) -> dict[str, Any]:

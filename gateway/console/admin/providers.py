@@ -17,7 +17,7 @@ from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
 from gateway.protocol.types import FORMATS
 from gateway.relay import probe
-from gateway.routing import describe, presets
+from gateway.routing import describe, presets, price_warnings
 from gateway.routing.catalog import models_dev
 from gateway.services import models, option_parsing, providers
 from models import Provider
@@ -73,6 +73,7 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
         flags=forms.flag_lines(json.loads(row.flags)),
         models=[table.mappings[name] for name in dict.fromkeys(found[0] for found in table.served_by(upstream))],
         prices=price_config.as_typed(json.loads(row.prices)),
+        warnings=price_warnings.for_provider(row.id, table),
         tested=tested,
         offered=None if listed is None else offered,
         formats=FORMATS,

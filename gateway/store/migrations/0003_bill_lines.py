@@ -10,4 +10,4 @@ def up(migrator: Any, db: Database) -> None:
     db.execute_sql("ALTER TABLE request_log ADD COLUMN output_limit INTEGER")
     db.execute_sql("ALTER TABLE request_log ADD COLUMN unpriced TEXT")
     # The stored catalog prices lack audio and reasoning, so the next check of the catalog writes them again.
-    db.execute_sql("DELETE FROM settings WHERE name = 'catalog_applied'")
+    db.execute_sql("UPDATE settings SET value = '0' WHERE name = 'catalog_applied'")
