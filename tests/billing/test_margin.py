@@ -1,13 +1,14 @@
 """The operator sees what each vendor cost and what customers paid, and is told of losses."""
 
 import json
+import runpy
 import time
 
 import pytest
 import requests
 
 from gateway import alerts
-from gateway.store import schema
+from gateway.store import connections, schema
 from tests.support import CHAT, RESPONSES, Error, Turn, Usage, post
 from tests.support.processors import Webhook
 
@@ -69,8 +70,8 @@ def test_the_migration_rebuilds_the_totals_from_the_log(start_gateway, vendor):
     site.sql("DROP TABLE upstream_totals")
     for column in ("own_cost", "own_upstream_cost"):
         site.sql(f"ALTER TABLE rollups DROP COLUMN {column}")
-    site.sql(f"DELETE FROM {schema.HISTORY} WHERE name = '0004_upstream_totals'")
-    site.run("usage")
+    site.open()
+    runpy.run_path(str(schema.MIGRATIONS / "0004_upstream_totals.py"))["up"](None, connections.current())
     assert [sorted(site.sql(f"SELECT * FROM {table}")) for table in TABLES] == before
 
 
