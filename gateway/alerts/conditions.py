@@ -13,7 +13,7 @@ from gateway.routing.table import RoutingTable
 from gateway.usage import request_log, rollups
 
 KEY, MODEL, BALANCE, LEDGER = "key_set_aside", "model_down", "low_balance", "ledger_mismatch"
-BELOW_COST, UNPRICED = "below_cost", "unpriced"
+BREAKER, BELOW_COST, UNPRICED = "breaker_open", "below_cost", "unpriced"
 FAILURES, FAILURE_SECONDS = 3, 600
 _MAX_LOSSES = 20  # customers choose the names that a prefix serves
 _BRIEF_SECONDS = 60  # a rate limit that passes this soon is routine
@@ -39,6 +39,15 @@ _WITHOUT_KEY = f"""
         WHERE mapping_id = mappings.id AND providers.enabled AND provider_keys.enabled AND NOT EXISTS (
             SELECT 1 FROM key_rests WHERE key_id = provider_keys.id
             AND model IN ('', COALESCE(upstream_model, mappings.name)) AND {_IN_COOLDOWN}))"""
+# One account's failures with a name that no model lists may come from a typo.
+_BREAKERS = """
+    SELECT providers.id, providers.name, host, model, account_id FROM breakers
+    JOIN providers ON providers.id = breakers.provider_id
+    WHERE providers.enabled AND retry_at > 0 AND expires_at > ? AND (account_id IS NULL OR EXISTS (
+        SELECT 1 FROM mapping_targets AS targets JOIN mappings ON mappings.id = mapping_id
+        WHERE targets.provider_id = providers.id AND breakers.model IN (
+            COALESCE(upstream_model, mappings.name), COALESCE(upstream_model, mappings.name) || ' for ' || kind)))
+    ORDER BY breakers.id"""
 # Any name that a client makes up may lead to the default model.
 _NAME = "CASE WHEN route = 'default' THEN '(default)' ELSE model END"
 _FAILED = f"""
@@ -62,7 +71,7 @@ class Condition(NamedTuple):
 
 
 def current(now: float, low_balance: int) -> list[Condition]:
-    serving = [*_keys(now), *_models_without_key(now), *_failing_models(now)]
+    serving = [*_keys(now), *_breakers(now), *_models_without_key(now), *_failing_models(now)]
     return [*serving, *_losses(now), *_unpriced(now), *_balances(now, low_balance)]
 
 
@@ -109,6 +118,18 @@ def _keys(now: float) -> Iterator[Condition]:
             why=_REASONS.get(reason, reason),
         )
         yield _condition(KEY, f"{key_id}:{reason}", provider, message)
+
+
+def _breakers(now: float) -> Iterator[Condition]:
+    for provider_id, provider, host, model, account_id in store.rows(_BREAKERS, (now,)):
+        message = Message(
+            "The provider {provider} keeps failing{scope}, so its circuit breaker is open{whose}.",
+            code="alert.breaker_open",
+            provider=provider,
+            scope=Message(" for {model}", code="alert.for_model", model=model[:100]) if model else "",
+            whose=Message(" for the one account that met the failures", code="alert.one_account") if account_id else "",
+        )
+        yield _condition(BREAKER, f"{provider_id}:{host or model}", provider, message)
 
 
 def _models_without_key(now: float) -> Iterator[Condition]:

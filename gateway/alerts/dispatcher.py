@@ -22,8 +22,15 @@ IDLE_SECONDS, LEASE_SECONDS = 600, 300
 VERIFY_SECONDS = 6 * 3600
 MAX_RETRY_SECONDS = 600
 # A condition alerts again only after it has been absent this long. A bad key starts a cooldown every few minutes.
-QUIET_SECONDS = {conditions.KEY: 6 * 3600, conditions.MODEL: 3600, conditions.BALANCE: 0, conditions.LEDGER: 0}
-QUIET_SECONDS |= dict.fromkeys((conditions.BELOW_COST, conditions.UNPRICED), 24 * 3600)
+QUIET_SECONDS = {
+    conditions.KEY: 6 * 3600,
+    conditions.BREAKER: 3600,
+    conditions.MODEL: 3600,
+    conditions.BALANCE: 0,
+    conditions.LEDGER: 0,
+    conditions.BELOW_COST: 24 * 3600,
+    conditions.UNPRICED: 24 * 3600,
+}
 _TIMER, _STATE = "alerts_timer", "alerts_state"
 # One of these moves with any change that could bring an alert.
 _TIMER_AND_MARKS = f"""

@@ -26,6 +26,7 @@ _settings = common.combine(
     click.option("--proxy", metavar="URL", help="An HTTP proxy for its calls."),
     click.option("--connect-timeout", type=float, metavar="SECONDS"),
     click.option("--idle-timeout", type=float, metavar="SECONDS", help="The longest silence from the upstream."),
+    click.option("--first-byte-timeout", type=float, metavar="SECONDS", help="The longest wait for a reply to begin."),
     click.option("--catalog-entry", "catalog_pin", metavar="ID", help="Pin a catalog entry; empty to match again."),
     common.flag_option,
     price_options.options,

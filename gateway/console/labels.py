@@ -61,6 +61,7 @@ _WORDS = {
     "bad_request": _("Request refused"),
     "overflow": _("Prompt too long"),
     "too_large": _("Request too large"),
+    "declined": _("Declined by this provider"),
     "stale_state": _("Earlier reasoning refused"),
     # Limits
     "requests_per_minute": _("Requests a minute"),

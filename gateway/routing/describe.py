@@ -17,7 +17,7 @@ from gateway.base.parsing import timestamp
 from gateway.billing.pricing import prices
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
-from gateway.routing import price_warnings, providers, targets
+from gateway.routing import breakers, price_warnings, providers, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
 from gateway.routing.table import Route, RoutingTable
@@ -42,6 +42,7 @@ class ResolvedTarget(TypedDict):
     catalog_entry: str | None
     decided_by: targets.Reasons
     profile: dict[str, Any]
+    breakers: list[breakers.BreakerRecord]  # the open ones
 
 
 class RouteRecord(ResolvedTarget):
@@ -99,6 +100,7 @@ class ProviderRecord(TypedDict):
     stream_usage: str
     connect_timeout: float | None
     idle_timeout: float | None
+    first_byte_timeout: float | None
     headers: list[str]  # their names only
     proxy: str | None  # without its password
     prices: PriceConfig
@@ -107,6 +109,7 @@ class ProviderRecord(TypedDict):
     catalog_why: str | None
     catalog_pin: str | None
     keys: list[KeyRecord]
+    breakers: list[breakers.BreakerRecord]  # the open ones
 
 
 class RuleRecord(TypedDict):
@@ -199,6 +202,7 @@ def provider(row: Provider) -> ProviderRecord:
         "stream_usage": row.stream_usage,
         "connect_timeout": row.connect_timeout,
         "idle_timeout": row.idle_timeout,
+        "first_byte_timeout": row.first_byte_timeout,
         "headers": sorted(private["headers"]),
         "proxy": private["proxy"] and private["proxy"].rpartition("@")[2],
         "prices": json.loads(row.prices),
@@ -207,6 +211,7 @@ def provider(row: Provider) -> ProviderRecord:
         "catalog_why": matching.reason(row),
         "catalog_pin": row.catalog_pin,
         "keys": _keys(row),
+        "breakers": breakers.open_at(row.id),
     }
 
 
@@ -324,4 +329,5 @@ def _resolved(target: Target) -> ResolvedTarget:
         "catalog_entry": target.upstream.catalog_entry,
         "decided_by": target.why,
         "profile": asdict(target.profile),
+        "breakers": breakers.open_for(target),
     }

@@ -87,7 +87,7 @@ PROVIDER: dict[str, Reader] = {
     **dict.fromkeys(("proxy", "catalog_pin"), optional_text),
     **dict.fromkeys(("urls", "headers"), _texts_by_name),
     "flags": _flags,
-    **dict.fromkeys(("connect_timeout", "idle_timeout"), _seconds),
+    **dict.fromkeys(("connect_timeout", "idle_timeout", "first_byte_timeout"), _seconds),
     "enabled": switch,
     "keys": fields.strings,
     "prices": _prices,

@@ -94,6 +94,7 @@ def update(provider_id: int) -> None:
         stream_usage=field("stream_usage"),
         connect_timeout=forms.decimal("connect_timeout", term("timeout")),
         idle_timeout=forms.decimal("idle_timeout", term("timeout")),
+        first_byte_timeout=forms.decimal("first_byte_timeout", term("timeout")),
         headers=pages.lines("headers"),
         proxy=field("proxy").strip() or ("" if ticked("no_proxy") else None),
         prices=forms.typed_prices(),
