@@ -8,7 +8,7 @@ from flask import Blueprint, Request, Response, request
 
 from gateway.accounts import keys
 from gateway.accounts.keys import Caller
-from gateway.api import bodies, replies, request_parsing
+from gateway.api import bodies, replies, request_parsing, uploads
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness
 from gateway.endpoints import ENDPOINTS
@@ -65,7 +65,10 @@ def websocket() -> Response:
 @routes.post("/v1/models/<path:name>")
 @routes.post("/v1beta/models/<path:name>")
 def unknown_method(name: str) -> Response:
-    raise GatewayError(404, "The method must be generateContent, streamGenerateContent or countTokens.")
+    raise GatewayError(
+        404,
+        "The method must be generateContent, streamGenerateContent, countTokens, embedContent or batchEmbedContents.",
+    )
 
 
 def _authenticate(http: Request, small: int) -> tuple[Caller, list[Any]]:
@@ -85,8 +88,9 @@ def _parse(
     if figures:
         early_refusal.check(caller, figures)
     arguments = http.args.to_dict() | in_path if http.query_string else in_path
-    body = bodies.read(http, reservation)
-    given = ClientRequest(caller.user_id, body, http.environ.get("CONTENT_TYPE", ""), arguments)
+    form = uploads.read(http, reservation) if endpoint.takes_form and http.mimetype == "multipart/form-data" else None
+    body = b"" if form else bodies.read(http, reservation)
+    given = ClientRequest(caller.user_id, body, http.environ.get("CONTENT_TYPE", ""), arguments, form)
 
     def parse() -> ProxyRequest:
         parsed = endpoint.parse(given)

@@ -74,6 +74,7 @@ class HoldRequest(Struct, frozen=True, kw_only=True):
     prices: Prices
     scopes: tuple[Scope, ...] = ()
     uncapped: bool = False  # nothing limits the output unless the hold does
+    can_lower: bool = True  # otherwise all of the output must be covered, as an image's must
     fees: int = 0  # beside the tokens
     unknown_cost: int = 0  # what else it may cost. Unless that much is free, it waits to run alone
     margin: int = 0  # more to hold if it is free
@@ -120,7 +121,7 @@ def affordable_limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
     """The output limit to hold for. Raises NoCreditError if there is no room for even a short answer."""
     if not budgets:
         return need.asked
-    least = min(MIN_ROOM, need.asked)
+    least = _least(need)
     if (limit := _limit(need, budgets)) >= least:
         return limit
     cached = need.probably_cached()
@@ -210,7 +211,13 @@ def _limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
     room, asked = _room(need, free), _asked(need, budgets)
     if room < 2 * asked and not any(budget.held for budget in budgets):
         room = _room(need, free, need.probably_cached())
-    return asked if need.uncapped and room >= asked else min(asked, room, max(room // 2, MIN_SHARE))
+    takes_all = need.uncapped or not need.can_lower
+    return asked if takes_all and room >= asked else min(asked, room, max(room // 2, MIN_SHARE))
+
+
+def _least(need: HoldRequest) -> int:
+    """The lowest output limit with which the request may run."""
+    return min(MIN_ROOM, need.asked) if need.can_lower else need.asked
 
 
 def _asked(need: HoldRequest, budgets: Sequence[Budget]) -> int:
@@ -223,10 +230,10 @@ def _gains_by_waiting(need: HoldRequest, budgets: Sequence[Budget]) -> bool:
     if not any(budget.held for budget in budgets):
         return False
     limit = _limit(need, budgets)
-    if limit >= min(_asked(need, budgets), MIN_SHARE):
+    if limit >= max(min(_asked(need, budgets), MIN_SHARE), _least(need)):
         return _cost(need, limit) + need.unknown_cost > _free(budgets)
     alone = _limit(need, [replace(budget, held=0) for budget in budgets])
-    return alone > limit and alone >= min(need.asked, MIN_ROOM)
+    return alone > limit and alone >= _least(need)
 
 
 def _amount(need: HoldRequest, limit: int, budgets: Sequence[Budget]) -> int:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from gateway.endpoints.forms import Form
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
@@ -31,6 +32,7 @@ class ClientRequest(Struct, frozen=True):
     body: bytes
     content_type: str = ""
     arguments: Mapping[str, str] = {}  # from the URL's path and query
+    form: Form | None = None  # in place of the body, for an upload
 
 
 class Measured(Struct, frozen=True):
@@ -127,6 +129,7 @@ class ProxyRequest(ABC):
     # The writer makes something else of the answer, so it sees only a complete one, which is charged either way.
     buffer_reply = False
     tier_field = "service_tier"
+    can_lower_limit = True  # the upstream can be told to write less when credit is short
 
     @abstractmethod
     def build(self, to: Destination, request_id: str) -> Built:
@@ -149,6 +152,10 @@ class ProxyRequest(ABC):
         """The priced units besides text that this upstream may charge for, each with its most, if that is known."""
         return {}
 
+    def most_usage(self) -> Usage | None:
+        """The most that the call can use, if its estimate is only a guess."""
+        return None
+
     def probably_cached(self, target: Target) -> int:
         """How many of the prompt's tokens a hold may take to be in the vendor's cache."""
         return 0
@@ -168,3 +175,4 @@ class Endpoint(Struct, frozen=True):
     paths: tuple[str, ...]  # in Flask's syntax
     format: str  # in which its errors are written
     parse: Callable[[ClientRequest], ProxyRequest]
+    takes_form: bool = False  # a multipart form, as well as JSON

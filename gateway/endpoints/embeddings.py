@@ -1,15 +1,39 @@
 """Embeddings: a vector for each input."""
 
-from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
+from gateway.endpoints import gemini_embeddings
+from gateway.endpoints.base import Built, ClientRequest, Endpoint, ProxyRequest, ReplyReader, ReplyWriter
 from gateway.endpoints.input_only import InputOnlyRequest, model_of, required, tokens_in
 from gateway.protocol import translate
-from gateway.protocol.types import CHAT
+from gateway.protocol.destination import Destination
+from gateway.protocol.types import CHAT, GEMINI, Usage
+
+
+class _Embedding(InputOnlyRequest):
+    def build(self, to: Destination, request_id: str) -> Built:
+        if to.format == GEMINI:
+            return gemini_embeddings.for_gemini(self._body, to, self.estimate)
+        return super().build(to, request_id)
+
+    def writer(self, request_id: str, created: int) -> ReplyWriter:
+        return _Writer(super().writer(request_id, created), self.model, str(self._body.get("encoding_format")))
+
+
+class _Writer(ReplyWriter[ReplyReader]):
+    """Writes what either format's upstream answered."""
+
+    def __init__(self, passthrough: ReplyWriter, model: str, encoding: str) -> None:
+        self._passthrough, self._model, self._encoding = passthrough, model, encoding
+
+    def finish(self, reader: ReplyReader, usage: Usage) -> bytes:
+        if isinstance(reader, gemini_embeddings.VectorReader):
+            return gemini_embeddings.as_openai(reader, self._model, usage, self._encoding)
+        return self._passthrough.finish(reader, usage)
 
 
 def parse(request: ClientRequest) -> ProxyRequest:
     body = translate.load(request.body)
     model = model_of(body)
-    return InputOnlyRequest("embedding", "embeddings", body, model, tokens_in(required(body, "input", (str, list))))
+    return _Embedding("embedding", "embeddings", body, model, tokens_in(required(body, "input", (str, list))))
 
 
 def sample(upstream_format: str) -> ProxyRequest:

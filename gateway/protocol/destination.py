@@ -1,5 +1,7 @@
 """The upstream that a request is being prepared for."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from gateway.protocol.profiles import Profile
@@ -18,4 +20,5 @@ class Destination(Struct, frozen=True, kw_only=True):
     ask_usage: bool | None = True  # whether to ask a Chat stream for usage; None leaves `stream_options` as sent
     drop_reasoning: bool = False  # the upstream refused the reasoning state, so send none
     priced: frozenset[str] | None = None  # the units that have a price here; None lets the request order anything
+    prices: Mapping[str, int] = {}  # by unit, for a call whose unit depends on which ones have a price
     other_models: bool = True  # False when the caller's models are limited, so that no tool may run another

@@ -62,6 +62,13 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     auto_cache: bool = True  # whether to add breakpoints when the client set none
     openai_hints: bool = False  # whether it takes prompt_cache_key and verbosity
 
+    completions_route: Literal["completions", "fim/completions", "/beta/completions"] = "completions"
+    completions_usage_option: bool = True  # whether that route takes `stream_options`
+    images_route: Literal["", "images"] = ""  # one route for generating and editing, in place of OpenAI's two
+    image_response_format: bool = True  # whether it takes `response_format`
+    image_fields: Literal["openai", "batch"] = "openai"  # "batch" is batch_size and image_size, for n and size
+    verbose_transcripts: bool = False  # whether only verbose_json tells the length of a sound
+
     paid_fields: tuple[str, ...] = ()  # more fields that cost money at this host, each priced as `tool.FIELD`
     model_fields: tuple[str, ...] = ()  # more fields that choose a model
     default_tier: bool = False  # whether a metered request that names no service tier asks for "default"

@@ -97,6 +97,8 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     ),
     ((CHAT,), r"kimi-k(2\.7|[3-9])", {"thinks": "always"}),
     ((CHAT,), r"(mistral|ministral|magistral|codestral|devstral|pixtral)-", {"call_ids": "nine"}),
+    (_OPENAI, r"(chat)?gpt-image", {"image_response_format": False}),
+    (_OPENAI, r"(distil-|faster-)?whisper(?!-1$)", {"verbose_transcripts": True}),
 )
 
 _DIALECT = {"limit_field": "max_tokens", "developer_role": False, "cache_marks": False}
@@ -121,6 +123,7 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
     ),
     "deepseek": (
         ((ANTHROPIC,), "", _NOT_CLAUDE),
+        (_OPENAI, "", {"completions_route": "/beta/completions"}),
         (
             (CHAT,),
             "",
@@ -157,7 +160,7 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
     ),
     "xiaomi": (((CHAT,), "", _SWITCHED),),
     "alibaba": (((CHAT,), "", _QWEN_STYLE), ((CHAT,), r"qwen3\.[5-9]", {"thinks": "by_default"})),
-    "siliconflow": (((CHAT,), "", {**_QWEN_STYLE, "min_budget": 128, "max_budget": 32768}),),
+    "siliconflow": (((CHAT,), "", {**_QWEN_STYLE, "min_budget": 128, "max_budget": 32768, "image_fields": "batch"}),),
     "openrouter": (
         (
             (CHAT,),
@@ -172,8 +175,12 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
         ),
         ((CHAT,), r"claude-", {"cache_marks": True}),
         ((*_OPENAI, ANTHROPIC), "", {"model_fields": ["preset", "route"]}),
+        (_OPENAI, "", {"images_route": "images", "verbose_transcripts": False}),
     ),
-    "mistral": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_ids": "nine", "efforts": ["none", "high"]}),),
+    "mistral": (
+        ((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_ids": "nine", "efforts": ["none", "high"]}),
+        ((CHAT,), "", {"completions_route": "fim/completions", "completions_usage_option": False}),
+    ),
     "groq": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "efforts": _LOW_HIGH}),),
     "xai": (((CHAT,), "", {**_DIALECT, "late_system": True}),),
 }

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gateway.accounts.keys import Caller
 from gateway.base.messages import Message, from_stored, to_stored
 from gateway.billing import limits
+from gateway.billing.pricing import units
 from gateway.endpoints.base import ProxyRequest
 from gateway.protocol.errors import GatewayError, UnpricedError, unavailable
 from gateway.relay import metering, upstream_errors
@@ -67,8 +68,7 @@ def _usable(caller: Caller, route: Route) -> list[Target]:
             code="model_not_priced",
             model=model,
         )
-        units = ("input", "output") if route.kind == "chat" else ("input",)
-        raise UnpricedError(message, units, status=402, code="model_not_priced")
+        raise UnpricedError(message, units.needed_for(route.kind), status=402, code="model_not_priced")
     return priced
 
 

@@ -156,6 +156,7 @@ class AttemptRunner:
             ask_usage=self._asks_usage(target),
             drop_reasoning=target in self._without_reasoning,
             priced=priced,
+            prices=prices.by_unit(target.prices) if target.prices and target.kind != "chat" else {},
             other_models=all(scope.limits.models is None for scope in scopes_of(caller)),
         )
 

@@ -85,6 +85,7 @@ class RequestCredit:
             prices=bills.with_highest_output(usual, ordered),
             scopes=admission.scopes_of(caller),
             uncapped=asked is None,
+            can_lower=request.can_lower_limit,
             fees=fees + audio_surcharge,
             unknown_cost=self._unknown_cost(target, usual, ordered),
             margin=estimate.prompt * write_surcharge // MILLION,
@@ -93,6 +94,8 @@ class RequestCredit:
 
     def _unknown_cost(self, target: Target, usual: Prices, ordered: Mapping[str, int | None]) -> int:
         """The most that further tool calls, and input of unknown size, are likely to add."""
+        if most_usage := self._request.most_usage():
+            return bills.cost(most_usage, usual)
         estimate = self._request.estimate
         calls = {unit: most or TOOL_CALLS for unit, most in ordered.items() if units.is_tool(unit)}
         if not (calls or estimate.unknown_size):

@@ -13,7 +13,7 @@ from gateway.accounts.keys import Caller
 from gateway.base import tasks
 from gateway.billing import holds, limits, money, rate_limits
 from gateway.billing.limits import Budget, Scope
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import prices, units
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol.errors import GatewayError
 from gateway.relay import admission
@@ -99,7 +99,9 @@ def _offers(routing: RoutingTable, unlimited: bool) -> list[tuple[str, Prices]]:
 
 def _fee(offer: Prices) -> int:
     """The least that a request costs beside its tokens."""
-    return offer.of("request") or 0
+    by_unit = () if offer.input or offer.output else offer.units  # a model that is priced only by image, say
+    least = min((price // units.per(unit) for unit, price in by_unit if unit != "request"), default=0)
+    return (offer.of("request") or 0) + least
 
 
 def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, Prices | None]]:

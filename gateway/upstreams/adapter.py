@@ -1,7 +1,7 @@
 """What an upstream adapter must provide. An adapter is one way to reach a host, such as a plain API or a cloud."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from gateway.protocol.wire import Json
 from gateway.upstreams.framing import EventsOrDocument, Framing
 
 # The operations whose path depends on the wire format. Any other operation is named by its path, as "embeddings" is.
-GENERATE, COUNT_TOKENS = "generate", "count_tokens"
+GENERATE, COUNT_TOKENS, EMBED = "generate", "count_tokens", "embed"
 
 
 class Host(Protocol):
@@ -26,11 +26,36 @@ class Host(Protocol):
     def timeouts(self) -> tuple[float, float]: ...
 
 
+class FilePart(Protocol):
+    """A file that is read piece by piece, as often as need be."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[bytes]: ...
+
+
+class SpooledBody:
+    """A request body whose files stay on the disk until they are sent."""
+
+    def __init__(self, parts: Sequence[bytes | FilePart]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def __iter__(self) -> Iterator[bytes]:
+        for part in self._parts:
+            yield from (part,) if isinstance(part, bytes) else part
+
+    def without_files(self) -> bytes:
+        return b"".join(part for part in self._parts if isinstance(part, bytes))
+
+
 class EncodedBody(Struct, frozen=True):
     """A request body that is not JSON, such as a form with a file."""
 
     content_type: str
-    data: bytes
+    data: bytes | SpooledBody
 
 
 class UpstreamCall(Struct, frozen=True, kw_only=True):
@@ -51,7 +76,7 @@ class HttpRequest(Struct, frozen=True):
 
     url: str
     headers: dict[str, str]
-    body: bytes | None
+    body: bytes | SpooledBody | None
 
     def __repr__(self) -> str:
         return "HttpRequest(...)"  # the headers hold a key

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.upstreams.adapter import COUNT_TOKENS, GENERATE
+from gateway.upstreams.adapter import COUNT_TOKENS, EMBED, GENERATE
 
 
 class Convention(Struct, frozen=True, kw_only=True):
@@ -36,7 +36,11 @@ CONVENTIONS = {
         next_page=_AFTER_ID,
     ),
     GEMINI: Convention(
-        paths={GENERATE: "/models/{model}:generateContent", COUNT_TOKENS: "/models/{model}:countTokens"},
+        paths={
+            GENERATE: "/models/{model}:generateContent",
+            COUNT_TOKENS: "/models/{model}:countTokens",
+            EMBED: "/models/{model}:batchEmbedContents",
+        },
         stream_paths={GENERATE: "/models/{model}:streamGenerateContent?alt=sse"},
         key_header="x-goog-api-key",
         next_page=("nextPageToken", "nextPageToken", "pageToken"),

@@ -19,6 +19,8 @@ class Direct(Adapter):
             # A name that is routed by prefix is the customer's text, so it must not be able to leave this path.
             name = call.model.removeprefix("models/")
             path = path.format(model=quote(name, safe="" if ".." in name else "/:@"))
+        if call.operation.startswith("/"):  # beside the root's version, as DeepSeek's /beta is
+            return urls.join(urls.without_version(call.root), call.operation, call.query)
         path, _, query = (path or f"/{call.operation}").partition("?")
         return urls.join(call.root, path, query or call.query)
 

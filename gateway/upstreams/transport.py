@@ -21,7 +21,7 @@ from urllib3.exceptions import ConnectTimeoutError, ProtocolError, ProxyError
 from gateway.base.messages import Message
 from gateway.protocol import failures, wire
 from gateway.protocol.failures import SilenceError, UpstreamError
-from gateway.upstreams.adapter import Host
+from gateway.upstreams.adapter import Host, SpooledBody
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _READ_BYTES = 16_384
@@ -100,15 +100,13 @@ def _tls() -> ssl.SSLContext:
 
 
 def send(
-    host: Host, url: str, headers: dict[str, str], body: bytes | None, idle_seconds: float | None = None
+    host: Host, url: str, headers: dict[str, str], body: bytes | SpooledBody | None, idle_seconds: float | None = None
 ) -> requests.Response:
     """Send a request and return its successful reply, which the caller must close. Else raises UpstreamError."""
     request = requests.PreparedRequest()
-    request.method, request.url, request.body = "GET" if body is None else "POST", url, body
+    request.method, request.url = "GET" if body is None else "POST", url
+    request.body = _writes(body)  # type: ignore[assignment]
     request.headers = CaseInsensitiveDict(headers if body is None else {**headers, "content-length": str(len(body))})
-    if body and len(body) > _WRITE_BYTES:
-        pieces = [memoryview(body)[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES)]
-        request.body = pieces  # type: ignore[assignment]
     connect, idle = host.timeouts
     try:
         timeout = (connect, min(idle, idle_seconds or idle))
@@ -118,7 +116,7 @@ def send(
     if 200 <= response.status_code < 300:
         return response
     with response:
-        raise _refusal(response, body or b"")
+        raise _refusal(response, body.without_files() if isinstance(body, SpooledBody) else body or b"")
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
@@ -135,7 +133,9 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
         raise _failure(error) from None
 
 
-def fetch(host: Host, url: str, headers: dict[str, str], body: bytes | None, idle_seconds: float) -> bytes:
+def fetch(
+    host: Host, url: str, headers: dict[str, str], body: bytes | SpooledBody | None, idle_seconds: float
+) -> bytes:
     with send(host, url, headers, body, idle_seconds) as response:
         return b"".join(chunks(response))
 
@@ -148,6 +148,12 @@ def redact(text: str, host: Host, keys: Iterable[str]) -> str:
         clean = clean.replace(secret, "[key]")
     clean = wire.storable(re.sub(r"\b(sk-[\w*.-]{12,}|AIza[\w*-]{12,}|[\w-]{2,40}\*{3,}[\w-]+)", "[key]", clean))
     return text if clean == text else clean  # an unchanged Message keeps its code
+
+
+def _writes(body: bytes | SpooledBody | None) -> bytes | Iterable[bytes | memoryview] | None:
+    if isinstance(body, bytes) and len(body) > _WRITE_BYTES:
+        return [memoryview(body)[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES)]
+    return body
 
 
 def _refusal(response: requests.Response, sent: bytes) -> UpstreamError:

@@ -64,6 +64,10 @@ def root(url: str, wire_format: str, *, exact: bool = False) -> str:
     return parts._replace(path=path, query=query).geturl()
 
 
+def without_version(base: str) -> str:
+    return re.sub(r"/v\d+(?=$|\?)", "", base)
+
+
 def join(base: str, path: str, query: str = "") -> str:
     """A root with a path and a query added. A query in the root, such as Azure's api-version, is kept."""
     start, _, given = base.partition("?")

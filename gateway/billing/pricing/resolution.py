@@ -9,10 +9,9 @@ from gateway.billing import money
 from gateway.billing.pricing import time_prices, vendor_prices
 from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig, of_units, times, units_of
 from gateway.billing.pricing.prices import SAME_TIER, Prices, by_unit, scale, with_units
-from gateway.billing.pricing.units import MILLION, TOKEN_BUCKETS, TOKEN_DETAILS
+from gateway.billing.pricing.units import MEDIA, MILLION, TOKEN_BUCKETS, TOKEN_DETAILS
 
 _TOKENS = (*TOKEN_BUCKETS, *TOKEN_DETAILS)
-_MEDIA = ("image", "minute", "character")
 Factors = Mapping[str, Fraction]
 
 
@@ -25,20 +24,29 @@ def for_model(
     needs_output: bool,
     model: str = "",
     vendor: str = "",
+    kind: str = "",
 ) -> Prices | None:
     """The prices that customers pay at a target, with those of its service tiers and the upstream's cost.
 
     `policy` is the site's multiplier of catalog prices, which a markup on the model or its provider replaces.
     """
     listed = vendor_prices.complete(facts.get("prices", {}), model, vendor)
+    media = MEDIA.get(kind, ())
+    # The catalog has only token prices. It gives a model that is sold by image or by time an output price of 0.
+    if media and not Fraction(units_of(listed).get("output", 0)):
+        listed = {}
+    needs_output |= bool(media)
+    own_unit = any(unit.startswith(media) for unit in units_of(own))  # which replaces the catalog's token prices
     percent = own.get("markup") or fallback.get("markup")
     markup = policy if percent is None else 1 + Fraction(percent) / 100
-    charged = resolve(own, _marked_up(listed, markup), fallback, needs_output=needs_output)
+    charged = resolve(
+        own, {} if own_unit else _marked_up(listed, markup), fallback, needs_output=needs_output, media=media
+    )
     if charged is None:
         return None
-    is_catalogs = bool(listed) and own.keys().isdisjoint(("input", "output"))
+    is_catalogs = bool(listed) and not own_unit and own.keys().isdisjoint(("input", "output"))
     own_cost = own.get("upstream_cost", {})
-    cost = resolve(own_cost, listed, fallback.get("upstream_cost", {}), needs_output=needs_output)
+    cost = resolve(own_cost, listed, fallback.get("upstream_cost", {}), needs_output=needs_output, media=media)
     modes = {name: _factors(mode, listed) for name, mode in facts.get("modes", {}).items() if mode and listed}
     in_fallback, in_own = (
         {name: dict.fromkeys(_TOKENS, Fraction(factor)) for name, factor in config.get("service_tiers", {}).items()}
@@ -61,17 +69,28 @@ def for_model(
 
 
 def resolve(
-    own: PriceConfig, catalog: PriceConfig, fallback: PriceConfig, *, needs_output: bool = True
+    own: PriceConfig,
+    catalog: PriceConfig,
+    fallback: PriceConfig,
+    *,
+    needs_output: bool = True,
+    media: tuple[str, ...] = (),
 ) -> Prices | None:
-    """Each price is the model's own, else the catalog's, else the provider's. None if a request could go unpaid."""
+    """Each price is the model's own, else the catalog's, else the provider's. None if a request could go unpaid.
+
+    A price in one of the `media` units can stand in for token prices.
+    """
     mine = units_of(own)
     prices = _beside(mine, units_of(catalog))
-    uses_fallback = "input" not in prices and not _pays_for_a_call(mine, needs_output)
+    uses_fallback = "input" not in prices and not _pays_for_a_call(mine, media)
     # The provider's token prices and tiers belong with its input price, not with another.
+    if media:  # nor are they prices of images or sound
+        fallback = of_units({unit: price for unit, price in units_of(fallback).items() if unit.startswith(media)})
     others = {unit: price for unit, price in units_of(fallback).items() if unit == "output" or _is_extra(unit)}
     prices = (units_of(fallback) if uses_fallback else others) | prices
-    has_tokens = "input" in prices and ("output" in prices or not needs_output)
-    if not (has_tokens or _pays_for_a_call(prices, needs_output)):
+    outputs = ("output", "output_image", "output_audio") if media else ("output",)
+    has_tokens = "input" in prices and (not needs_output or any(unit in prices for unit in outputs))
+    if not (has_tokens or _pays_for_a_call(prices, media)):
         return None
     base = _build(prices)
     if long_context := own.get("long_context") or (fallback.get("long_context") if uses_fallback else None):
@@ -101,9 +120,9 @@ def _beside(own: dict[str, str], listed: dict[str, str]) -> dict[str, str]:
     return {unit: price for unit, price in listed.items() if applies(unit)} | own
 
 
-def _pays_for_a_call(prices: Mapping[str, str], is_generation: bool) -> bool:
+def _pays_for_a_call(prices: Mapping[str, str], media: tuple[str, ...]) -> bool:
     """Whether a price in another unit can stand in for token prices."""
-    return any(unit == "request" or (not is_generation and unit.startswith(_MEDIA)) for unit in prices)
+    return any(unit == "request" or unit.startswith(media) for unit in prices)
 
 
 def _is_extra(unit: str) -> bool:

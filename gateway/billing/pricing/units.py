@@ -22,6 +22,13 @@ _PER = dict.fromkeys((*TOKEN_BUCKETS, *TOKEN_DETAILS, "character"), MILLION) | {
 # An image's size and quality, in that order. Either may be left out.
 _IMAGE = re.compile(r"image(\.(\d{1,5}x\d{1,5}|\d{1,4}k?))?(\.[a-z]{1,20})?")
 _TOOL = re.compile(r"tool\.[\w:$.-]{1,80}", re.ASCII)
+# For each kind of model that makes or reads media, the units that can stand in for its token prices.
+MEDIA = {"image": ("image",), "speech": ("character", "minute"), "transcription": ("minute",)}
+
+
+def needed_for(kind: str) -> tuple[str, ...]:
+    """The simplest prices with which a model of this kind can be sold."""
+    return ("input", "output") if kind == "chat" else MEDIA.get(kind, ("input",))[:1]
 
 
 def per(unit: str) -> int:

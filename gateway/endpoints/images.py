@@ -1,0 +1,163 @@
+"""Generating and editing images, from an upstream of OpenAI's kind or from a Gemini image model."""
+
+import base64
+import re
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from gateway.billing.pricing import units
+from gateway.endpoints import forms, gemini_media
+from gateway.endpoints.base import Built, ClientRequest, Endpoint, ProxyRequest, ReplyWriter
+from gateway.endpoints.forms import Upload
+from gateway.endpoints.image_replies import GeminiImageReader, ImageReader, Ordered, StreamWriter, WholeWriter, unit_of
+from gateway.endpoints.input_only import model_of
+from gateway.endpoints.json_replies import forwarded
+from gateway.protocol import fields, paid_features, stored_objects, translate, usage
+from gateway.protocol.codec import Dropped
+from gateway.protocol.destination import Destination
+from gateway.protocol.errors import invalid
+from gateway.protocol.types import CHAT, GEMINI
+from gateway.protocol.usage import Estimate
+from gateway.protocol.wire import Json
+from gateway.routing.targets import Target
+from gateway.upstreams.adapter import GENERATE
+
+MAX_IMAGES, MAX_INPUT_IMAGES, MAX_PROMPT = 10, 16, 32_000
+# The most output tokens of an image of up to 1536 by 1024, by quality. Vendors have no table for their newest models.
+_TOKENS = {"low": 600, "medium": 2000, "xhigh": 16_000, "max": 16_000}
+_OTHER_TOKENS, _USUAL_PIXELS, _PARTIAL_TOKENS = 6500, 1536 * 1024, 100
+_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"RIFF": "image/webp", b"GIF8": "image/gif"}
+_GEMINI_TAKES = {"model", "prompt", "n", "size", "stream", "images", "user"}
+# Other hosts' names for the number and the size of images, on which the hold and the price depend.
+_OTHER_NAMES = ("batch_size", "num_images", "num_outputs", "image_size", "width", "height", "resolution")
+
+
+class _ImageRequest(ProxyRequest):
+    kind = "image"
+    can_lower_limit = False
+
+    def __init__(self, request: ClientRequest, *, edit: bool) -> None:
+        self._body = body = request.form.values() if request.form else translate.load(request.body)
+        self._edit, self._files = edit, tuple(map(_checked, request.form.files)) if request.form else ()
+        for name in ("n", "partial_images"):
+            forms.whole_number(body, name)
+        stored_objects.refuse_fields(body, ("previous_request_id",))
+        stored_objects.refuse_in_inputs({name: value for name, value in body.items() if name != "prompt"})
+        self.model, self.stream = model_of(body), forms.is_true(body.get("stream"))
+        self._prompt = fields.need(body, "prompt", str)
+        if not 0 < len(self._prompt.strip()) <= MAX_PROMPT:
+            raise invalid("prompt", f"must have 1 to {MAX_PROMPT:,} characters")
+        self.choices = fields.integer(body, "n", 1, MAX_IMAGES) or 1
+        self._partials = fields.integer(body, "partial_images", 0, 3) or 0
+        self._size, self._quality = (
+            fields.string(body, name).strip().lower() or "auto" for name in ("size", "quality")
+        )
+        if not re.fullmatch(r"auto|\d{1,5}[x*]\d{1,5}|\d{1,4}k?", self._size, re.ASCII):
+            raise invalid("size", "must be auto, or a width and a height such as 1024x1024")
+        if not re.fullmatch("[a-z]{1,20}", self._quality):
+            raise invalid("quality", "must be a word such as low, medium, high or auto")
+        self._size = self._size.replace("*", "x")
+        given = sum(file.field != "mask" for file in self._files) + len(self._links())
+        if edit and not 0 < given <= MAX_INPUT_IMAGES:
+            raise invalid("image", f"1 to {MAX_INPUT_IMAGES} images are required, as files or under `images`")
+        self.estimate = Estimate(usage.text_tokens(self._prompt) + given * usage.IMAGE_TOKENS, 0)
+
+    def output_limit(self, target: Target) -> int:
+        edges = self._size.split("x")
+        pixels = int(edges[0]) * int(edges[1]) if len(edges) == 2 else 0
+        tokens = _TOKENS.get(self._quality, _OTHER_TOKENS) * min(max(pixels / _USUAL_PIXELS, 1), 6)
+        return min(int(tokens) + self._partials * _PARTIAL_TOKENS, target.profile.output_limit or fields.MAX_TOKENS)
+
+    def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
+        """Where the vendor is left to choose the size or the quality, it may choose the dearest."""
+        fitting = [unit for unit in to.prices if unit.startswith("image") and self._may_be(unit)]
+        exact = self._priced_unit(to) if "auto" not in (self._size, self._quality) else None
+        unit = exact or max(fitting, key=to.prices.__getitem__, default=None)
+        return {unit: self.choices} if unit else {}
+
+    def build(self, to: Destination, request_id: str) -> Built:
+        by_tokens = to.prices.get("output") or "output_image" in to.prices
+        by_image = any(unit.startswith("image") for unit in to.prices)
+        if to.priced is not None and by_image and not (by_tokens or self._priced_unit(to)):
+            what = f"an image of size {self._size} and quality {self._quality}"
+            raise paid_features.unpriced(what, [unit_of(self._size, self._quality)], "size")
+        tokens = _TOKENS.get(self._quality, _OTHER_TOKENS) * 2 // 3  # a typical image's, for an estimate
+        ordered = Ordered(self.estimate, self._size, self._quality, to.prices, 0 if by_image else tokens)
+        dropped: Dropped = {}
+        if to.format == GEMINI:
+            return Built(GENERATE, self._for_gemini(to, dropped), partial(GeminiImageReader, ordered), dropped)
+        body, screened = forwarded(self._body, to, dropped)
+        self._fit(body, to, dropped)
+        route = to.profile.images_route or ("images/edits" if self._edit else "images/generations")
+        sent = forms.encode(body, self._files) if self._files else body
+        reader = partial(ImageReader, ordered)
+        return Built(route, sent, reader, dropped, passthrough=True, unpriced=screened.unpriced)
+
+    def drop_body(self) -> None:
+        self._body, self._files = {}, ()
+
+    def writer(self, request_id: str, created: int) -> ReplyWriter:
+        events = "image_edit" if self._edit else "image_generation"
+        return StreamWriter(created, events) if self.stream else WholeWriter(created)
+
+    def _fit(self, body: Json, to: Destination, dropped: Dropped) -> None:
+        if to.priced is not None:
+            if any(name.startswith("svg") for name in body) or str(body.get("output_format")).strip().lower() == "svg":
+                raise invalid("output_format", "svg runs another model, which is not allowed here")
+            dropped.update((name, None) for name in _OTHER_NAMES if body.pop(name, None) is not None)
+        if forms.is_true(body.get("store")):
+            body["store"], dropped["store"] = False, None
+        if not to.profile.image_response_format and body.pop("response_format", "b64_json") != "b64_json":
+            dropped["response_format"] = None
+        if to.profile.image_fields == "batch":
+            body |= {new: body.pop(old) for old, new in (("n", "batch_size"), ("size", "image_size")) if old in body}
+
+    def _for_gemini(self, to: Destination, dropped: Dropped) -> Json:
+        if self.choices > 1:
+            raise invalid("n", f"{to.model} makes one image at a time")
+        if self._body.get("mask") or any(file.field == "mask" for file in self._files):
+            raise invalid("mask", f"{to.model} takes no mask. Say in the prompt which part to change")
+        given = (name for name, value in self._body.items() if value not in (None, "auto", "b64_json"))
+        dropped.update((name, None) for name in given if name not in _GEMINI_TAKES)
+        images = [(file.content_type, base64.b64encode(file.read()).decode()) for file in self._files]
+        for link in self._links():
+            if not (media := fields.linked_media(link, "image/png", "images")).data:
+                raise invalid("images", f"{to.model} takes an image only as a file or a data URL")
+            images.append((media.mime, media.data))
+        return gemini_media.image_request(self._prompt, images, self._size)
+
+    def _links(self) -> list[str]:
+        images = fields.objects(self._body, "images")
+        return [fields.need(image, "image_url", str, where) for image, where in images]
+
+    def _priced_unit(self, to: Destination) -> str | None:
+        fallbacks = units.image_fallbacks(unit_of(self._size, self._quality))
+        return next((unit for unit in fallbacks if unit in to.prices), None)
+
+    def _may_be(self, unit: str) -> bool:
+        asked = {True: self._size, False: self._quality}
+        return all(asked[detail[0].isdigit()] in ("auto", detail) for detail in unit.split(".")[1:])
+
+
+def _checked(file: Upload) -> Upload:
+    """An uploaded image, under the type that its bytes have."""
+    if file.field not in ("image", "image[]", "mask"):
+        raise invalid(file.field[:100], "is not a field for a file. Send images as image, image[] or mask")
+    start = file.read(0, 4)
+    mime = next((mime for signature, mime in _SIGNATURES.items() if start.startswith(signature)), None)
+    if mime is None:
+        raise invalid(file.field, "must be a PNG, JPEG, WebP or GIF file")
+    return replace(file, content_type=mime)
+
+
+def sample(upstream_format: str) -> ProxyRequest:
+    """The smallest call that tests a key. It costs an image."""
+    return _ImageRequest(ClientRequest(0, b'{"model": "test", "prompt": "A dot."}'), edit=False)
+
+
+ENDPOINTS = (
+    Endpoint(("/v1/images/generations",), CHAT, partial(_ImageRequest, edit=False)),
+    Endpoint(("/v1/images/edits",), CHAT, partial(_ImageRequest, edit=True), takes_form=True),
+)
