@@ -18,9 +18,12 @@ NAMES = tuple(
         *("DATA_DIR", "DATABASE_URL", "SECRET_KEY", "WORKERS", "LOG_LEVEL"),
         *("BIND", "PROXY_BIND", "CALLBACK_BIND", "METRICS_BIND", "PUBLIC_URL", "CATALOG_URL", "CLOUDFLARED_URL"),
         *("PING_SECONDS", "HOLD_SECONDS", "CLIENT_SECONDS", "STATUS_SECONDS", "BODY_BUDGET_MB", "CREDIT_WAIT_SECONDS"),
+        "CORS_ORIGINS",
     )
 )
 BODY_BUDGET_MB = 128
+ANY_ORIGIN = "*"
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://(\*|(\*\.)?[a-z0-9_.-]+|\[[0-9a-f:]+\])(:([0-9]+|\*))?")
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
@@ -42,6 +45,7 @@ class Settings:
     secret_key: str = field(repr=False)
     body_budget_mb: int = BODY_BUDGET_MB
     credit_wait_seconds: float = 20
+    cors_origins: tuple[str, ...] = (ANY_ORIGIN,)
 
 
 def load(environ: Mapping[str, str] = os.environ) -> Settings:
@@ -92,6 +96,7 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
         database_url=database_url(get("DATABASE_URL")),
         secret_key=get("SECRET_KEY"),
         body_budget_mb=int(budget[1]),
+        cors_origins=_origins(get("CORS_ORIGINS", ANY_ORIGIN)),
     )
 
 
@@ -107,6 +112,18 @@ def database_url(text: str) -> str:
             code="bad_database_setting",
         )
     return f"postgresql://{rest}"
+
+
+def _origins(text: str) -> tuple[str, ...]:
+    """Origins as a browser writes them: in lower case, with no slash at the end and no default port."""
+    origins = [typed.rstrip("/") for typed in re.findall(r"[^\s,;]+", inputs.plain(text)) if typed != "none"]
+    if not all(origin == ANY_ORIGIN or _ORIGIN.fullmatch(origin) for origin in origins):
+        raise InputError(
+            "GATEWAY_CORS_ORIGINS must list origins such as https://chat.example.com or https://*.example.com, "
+            "or be * or none.",
+            code="bad_origins_setting",
+        )
+    return tuple(origin.removesuffix(":443" if origin.startswith("https:") else ":80") for origin in origins)
 
 
 def _is_address(bind: str) -> bool:

@@ -12,7 +12,8 @@ from typing import Any
 from flask import Flask
 
 from gateway import alerts, console, settings, store
-from gateway.api import account, admin, discovery, health, payment_callbacks, proxy, replies
+from gateway.api import account, admin, balance, cors, discovery, health, payment_callbacks, proxy, replies
+from gateway.api.cors import Wsgi
 from gateway.base import logs, tasks
 from gateway.billing import payments
 from gateway.endpoints import ENDPOINTS
@@ -25,13 +26,12 @@ from gateway.store import connections, memos, opening, vault
 from gateway.usage import monitoring, request_log
 
 # Base URLs are pasted with a version or without, and each client then adds its own or does not.
-_API_ROOTS = "|".join(dict.fromkeys(path.split("/")[2] for endpoint in ENDPOINTS for path in endpoint.paths))
+_API_ROOTS = "|".join({path.split("/")[2] for endpoint in ENDPOINTS for path in endpoint.paths} | {*balance.ROOTS})
 _API_PATH = re.compile(rf"(?:/+(v1(?:beta|alpha)?))*/+((?:{_API_ROOTS})(?:/.*)?)")
 # All that these listeners serve.
 _ONLY = {CALLBACK: ("/pay/",), METRICS: ("/metrics", "/healthz", "/readyz")}
 
 log = logging.getLogger(__name__)
-Wsgi = Callable[[dict[str, Any], Callable[..., Any]], Iterable[bytes]]
 
 
 def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Flask:
@@ -50,11 +50,11 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    for area in (proxy, discovery, account, admin, payment_callbacks, health):
+    for area in (proxy, discovery, account, balance, admin, payment_callbacks, health):
         app.register_blueprint(area.routes)
     console.install(app, chosen)
     app.register_error_handler(Exception, replies.error)
-    app.wsgi_app = _middleware(app.wsgi_app, chosen)  # type: ignore[method-assign, assignment]
+    app.wsgi_app = _middleware(cors.allow(app.wsgi_app, chosen.cors_origins), chosen)  # type: ignore[method-assign, assignment]
     if timed_jobs:
         _start_timed_jobs(chosen)
         gc.freeze()  # or the collector would search all the loaded code again every few long conversations

@@ -1,6 +1,7 @@
 """Fixtures for all tests. tests/support explains the tools behind them."""
 
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,7 @@ settings.load_profile("repeatable")
 
 # A developer's proxy must not come between the tests and their own servers.
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1,localhost," + os.environ.get("no_proxy", "")
+_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def pytest_addoption(parser):
@@ -89,3 +91,26 @@ def start_gateway(tmp_path_factory):
     yield start
     for running in gateways:
         running.kill()
+
+
+@pytest.fixture
+def new_page():
+    """Opens pages, each with cookies of its own. The test fails if a script or the content policy complains."""
+    from playwright.sync_api import expect, sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    complaints = []
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
+
+        def open_page(**options):
+            page = browser.new_context(**options).new_page()
+            page.on("pageerror", lambda error: complaints.append(error.message))
+            page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
+            return page
+
+        yield open_page
+        browser.close()
+    assert not complaints

@@ -42,19 +42,25 @@ def digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
-def authenticate(presented: list[str]) -> Caller:
+def authenticate(presented: list[str], *, may_be_expired: bool = False) -> Caller:
     """The caller that a request's keys identify. Each is tried, since some clients send a stale one too."""
-    return authenticate_and_read(presented, ())[0]
+    return authenticate_and_read(presented, (), may_be_expired=may_be_expired)[0]
 
 
-def authenticate_and_read(presented: list[str], columns: Sequence[str]) -> tuple[Caller, list[Any]]:
+def authenticate_and_read(
+    presented: list[str], columns: Sequence[str], *, may_be_expired: bool = False
+) -> tuple[Caller, list[Any]]:
     """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`."""
     refusal, query = None, _LOOKUP.replace("{more}", ", ".join(("", *columns)))
     for key in presented:
         for revoked, key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
             query, (digest(key),)
         ):
-            if problem := "was revoked. Make a new one" if revoked else _lapsed(key_on, key_ends):
+            if (
+                problem := "was revoked. Make a new one"
+                if revoked
+                else _lapsed(key_on, None if may_be_expired else key_ends)
+            ):
                 refusal = refusal or GatewayError(401, f"This API key {problem}.")
             elif problem := _lapsed(user_on, user_ends):
                 refusal = refusal or GatewayError(403, f"This account {problem}.")

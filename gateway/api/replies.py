@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException
 from werkzeug.wsgi import ClosingIterator
 
 from gateway import store
-from gateway.api import codex, request_parsing
+from gateway.api import codex, rate_headers, request_parsing
 from gateway.base import fairness
 from gateway.base.errors import InputError, NotFoundError
 from gateway.base.tracebacks import drop_frames
@@ -78,9 +78,7 @@ def of_exchange(exchange: Exchange, record: RequestRecord) -> Response:
     try:
         first = next(frames)
     except GatewayError as problem:
-        response = error(problem)
-        response.headers.extend(_gateway_headers(record))
-        return response
+        return of_failure(problem, record)
     headers = _gateway_headers(record)
     if exchange.is_one_piece and len(first) <= _WRITE_BYTES:
         next(frames, None)
@@ -89,6 +87,13 @@ def of_exchange(exchange: Exchange, record: RequestRecord) -> Response:
     # The exchange is closed even if the server never starts on the body.
     body = ClosingIterator(_writes(first, frames), frames.close)
     return _Served(body, [("Content-Type", media_type), *headers, *STREAMING])
+
+
+def of_failure(problem: GatewayError, record: RequestRecord) -> Response:
+    """The reply to a call to a model that was refused, or failed before its first bytes."""
+    response = error(problem)
+    response.headers.extend(_gateway_headers(record))
+    return response
 
 
 class _Served(Response):
@@ -116,7 +121,7 @@ def _writes(first: bytes, rest: Generator[bytes, None, None]) -> Iterator[bytes]
 
 def _gateway_headers(record: RequestRecord) -> list[tuple[str, str]]:
     """What served the request, what was changed on the way and, if it is settled by now, what it cost."""
-    headers = []
+    headers = rate_headers.of(record.caller)
     if record.route:
         headers.append(("X-Gateway-Route", record.route.tier))
     if record.target:

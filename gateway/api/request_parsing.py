@@ -30,6 +30,7 @@ def presented_keys(request: Request) -> list[str]:
     found = [
         bearer[6:] if bearer[:6].lower() == "bearer" else bearer,
         environ.get("HTTP_X_API_KEY", ""),
+        environ.get("HTTP_API_KEY", ""),
         environ.get("HTTP_X_GOOG_API_KEY", ""),
         request.args.get("key", "") if request.query_string else "",
     ]

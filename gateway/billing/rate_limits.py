@@ -31,9 +31,33 @@ class Taken(Struct, frozen=True):
     tokens: int
 
 
+class Room(Struct, frozen=True):
+    """How much of one limit is free."""
+
+    limit: int
+    remaining: int
+    reset_seconds: float  # until all of it is
+
+
+def room(scopes: Iterable[Scope], now: float) -> dict[str, Room]:
+    """For "requests" and for "tokens", the limit that has the least left. It only reads."""
+    found: dict[str, Room] = {}
+    for scope in _rated(scopes):
+        recent, limits = store.rows(_RECENT, (_row_name(scope), *_window(now))), scope.limits
+        for column, what, most in (
+            (1, "requests", limits.requests_per_minute),
+            (2, "tokens", limits.tokens_per_minute),
+        ):
+            if most:
+                remaining = max(most - sum(row[column] for row in recent), 0)
+                if what not in found or remaining < found[what].remaining:
+                    found[what] = Room(most, remaining, next((row[0] - now for row in recent if row[column]), 0))
+    return found
+
+
 def take(scopes: tuple[Scope, ...], tokens: int, now: float) -> Taken | None:
     """Count a request and its estimated prompt. Raises GatewayError if a limit has no room for them."""
-    rated = [scope for scope in scopes if scope.limits.requests_per_minute or scope.limits.tokens_per_minute]
+    rated = _rated(scopes)
     check(rated, tokens, now)
     for scope in rated:
         store.execute(f"DELETE FROM rates WHERE owner = ? AND NOT ({_IN_WINDOW})", (_row_name(scope), *_window(now)))
@@ -63,6 +87,10 @@ def correct(taken: Taken, usage: Usage) -> None:
 def owner_of(scope: Scope) -> Message:
     """What a message calls the holder of a limit."""
     return term("key") if scope.kind == "key" else term("account")
+
+
+def _rated(scopes: Iterable[Scope]) -> list[Scope]:
+    return [scope for scope in scopes if scope.limits.requests_per_minute or scope.limits.tokens_per_minute]
 
 
 def _window(now: float) -> tuple[float, float]:

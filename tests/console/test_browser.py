@@ -1,7 +1,6 @@
 """From the first start to an itemised bill, in Chromium, with no terminal."""
 
 import re
-import shutil
 
 import pytest
 
@@ -10,31 +9,7 @@ from tests.support import CHAT, MESSAGES, Raw, Turn, Usage, post
 from tests.support.processors import Epay
 
 pytestmark = pytest.mark.heavy
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 _OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
-
-
-@pytest.fixture
-def new_page():
-    """Opens pages, each with cookies of its own. The test fails if a script or the content policy complains."""
-    from playwright.sync_api import expect, sync_playwright
-
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    complaints = []
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
-
-        def open_page(**options):
-            page = browser.new_context(**options).new_page()
-            page.on("pageerror", lambda error: complaints.append(error.message))
-            page.on("console", lambda line: "Content Security" in line.text and complaints.append(line.text))
-            return page
-
-        yield open_page
-        browser.close()
-    assert not complaints
 
 
 def _press(page, name, role="button"):
