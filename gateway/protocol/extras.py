@@ -46,7 +46,7 @@ def is_search(tool: Json) -> bool:
 
 @lru_cache(maxsize=1024)
 def _squashed(name: str) -> str:
-    return name.strip().lower().replace("_", "").replace("-", "")
+    return name.strip().casefold().replace("_", "").replace("-", "")
 
 
 def field_key(name: str) -> str:
@@ -61,6 +61,9 @@ _ROLES = {
         "search": tables.SEARCH_OPTIONS,
         "paid": tables.PAID_OPTIONS,
         "model": tables.MODEL_OPTIONS,
+        "host": tables.HOST_OPTIONS,
+        "gateway_host": tables.GATEWAY_HOST_OPTIONS,
+        "metered": tables.METERED_FIELDS,
         "tier": tables.TIER_OPTIONS,
         "modality": tables.MODALITY_OPTIONS,
         "format": ("response_format",),
@@ -83,6 +86,10 @@ def find(wire_format: str, body: Json, profile: Profile | None = None) -> list[F
                 found += _in_fields(wire_format, item, "input.", roles)
             elif "tools" in item and item.get("type") != "mcp_list_tools":
                 found += _in_tools(wire_format, item, "tools")
+    elif wire_format == CHAT:
+        for message in _objects(body.get("messages")):
+            if "tools" in message:  # as Kimi takes them
+                found += _in_tools(wire_format, message, "tools")
     elif wire_format == ANTHROPIC:
         found += _in_blocks(_objects(body.get("messages")))
     _refuse_too_many(found)
@@ -95,6 +102,8 @@ def _in_fields(wire_format: str, holder: Json, where: str, roles: dict[str, str]
     for key, value in holder.items():
         role = roles.get(field_key(key))
         if role is None or value is None or (key == "model" and not where):
+            continue
+        if role == "metered" and where + key in tables.OWN_FIELDS[wire_format]:
             continue
         if role == "tools":
             yield from _in_tools(wire_format, holder, key)
@@ -109,7 +118,10 @@ def _options(wire_format: str, role: str, holder: Json, key: str, name: str) -> 
     value, base = holder[key], base_name(key)
     if role == "tier":
         if (tier := str(value).strip().lower()[:40]) not in tables.STANDARD_TIERS:
-            yield Extra(name, f"tier.{tier}")
+            is_sold = tier in tables.DEARER_TIERS or name in tables.OWN_FIELDS[wire_format]
+            yield Extra(name, f"tier.{tier}") if is_sold else Extra(name, never_sold=True)
+    elif role == "metered":
+        yield Extra(name, never_sold=True)
     elif role in ("modality", "format"):
         kinds = value if type(value) is list else [value]
         if role == "format":  # Gemini's has a key for each modality
@@ -120,6 +132,10 @@ def _options(wire_format: str, role: str, holder: Json, key: str, name: str) -> 
         return
     elif role == "model":
         yield Extra(name, runs_model=True, never_sold=True)
+    elif role in ("host", "gateway_host"):
+        if role == "host" or field_key(name.removesuffix(key)).endswith("gateway."):
+            is_promise = any(_object(holder, key).get(s) not in (None, False, "allow") for s in tables.PRIVACY_SETTINGS)
+            yield Extra(name, "tool.provider", most=1, essential=is_promise, untraced=True)
     elif name == "web_search_options":  # Chat's way to declare the search tool
         yield Extra("tools.web_search", SEARCH, tool="web_search", untraced=True)
     elif role == "search":
@@ -133,6 +149,10 @@ def _options(wire_format: str, role: str, holder: Json, key: str, name: str) -> 
 
 
 def _is_off(name: str, value: Any) -> bool:
+    if name == "provider" and type(value) is dict:
+        return all(
+            key in tables.FREE_HOST_SETTINGS or (key, given) == ("sort", "price") for key, given in value.items()
+        )
     if type(value) is dict:
         return value.get("mode") == "off" if name == "search_parameters" else value == {"enable": False}
     if name == "plugins" and type(value) is list:

@@ -28,6 +28,7 @@ SAMPLING_RANGES = {
     "seed": (-(2**63), 2**64),
 }
 _TYPE_NAMES = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+_MAX_SETTING_BYTES = 4_000  # an unknown field that is larger is taken for content
 _MAX_UNREAD_BYTES = 40_000  # so that base64 inside an unknown block cannot swell an estimate
 
 
@@ -58,6 +59,10 @@ class Notes:
                 for name, value in obj.items()
                 if name not in known and value not in (None, [], {})
             )
+            if not prefix:
+                # Some hosts put a field of their own, such as `documents`, into the prompt.
+                sizes = (len(wire.dumps(value)) for name, value in obj.items() if name not in known)
+                self.unread_bytes += sum(size for size in sizes if size > _MAX_SETTING_BYTES)
 
     def block(self, param: str, what: str, content: Any = None) -> None:
         """Record something that cannot be left out without changing the meaning, so a translation is refused."""

@@ -47,7 +47,9 @@ def screen(asked: Request, fitted: Request, body: Json | None, to: Destination, 
 
 def screen_options(body: Json, to: Destination, dropped: Dropped) -> Screened:
     """The same for a body that is not a conversation, such as a request for embeddings."""
-    return _screen(extras.find(CHAT, body, to.profile), to, dropped, None, True)
+    # Text completions hold credit for `best_of` themselves.
+    found = [(extra, remove) for extra, remove in extras.find(CHAT, body, to.profile) if extra.name != "best_of"]
+    return _screen(found, to, dropped, None, True)
 
 
 def set_default_tier(body: Json, to: Destination) -> None:

@@ -34,7 +34,10 @@ SAME_TOOL = {"mcp_servers": "mcp", "mcp_toolset": "mcp"}
 TRACED_AT_GEMINI = {"code_execution", "google_maps"}
 
 # Objects whose fields some hosts read as if they stood at the top of the body.
-NESTED_OPTIONS = ("extra_body", "google", "generation_config", "provider_options", "gateway", "venice_parameters")
+NESTED_OPTIONS = (
+    *("extra_body", "google", "generation_config", "provider_options", "gateway", "venice_parameters"),
+    "additional_model_request_fields",
+)
 SEARCH_OPTIONS = (
     *("web_search_options", "enable_search", "search_parameters", "web_search", "enable_web_search"),
     *("enable_enhancement", "google_search", "google_search_retrieval"),
@@ -45,12 +48,46 @@ PAID_OPTIONS = (
 )
 # Leaving these out would break a promise to the client: where its data goes, or what screens it.
 ESSENTIAL_OPTIONS = {"inference_geo", "model_armor_config"}
-MODEL_OPTIONS = ("model", "models", "fallbacks", "routing_config", "model_config", "model_selection_config")
+MODEL_OPTIONS = (
+    *("model", "models", "fallbacks", "routing_config", "model_config", "model_selection_config"),
+    # LiteLLM's
+    *("context_window_fallbacks", "content_policy_fallbacks", "custom_llm_provider", "deployment_id", "user_config"),
+    *("api_base", "base_url"),
+)
+# A router's hosts sell one model at different prices, so choosing among them is priced as `tool.provider`.
+HOST_OPTIONS = ("provider",)  # OpenRouter's
+GATEWAY_HOST_OPTIONS = ("order", "only", "sort", "byok")  # Vercel's, inside `gateway`
+FREE_HOST_SETTINGS = {"allow_fallbacks", "max_price"}
+PRIVACY_SETTINGS = {"zdr", "data_collection"}  # promises, like ESSENTIAL_OPTIONS
+# A hold and a bill rest on the prompt, the output limit, the number of answers and the stream's usage. Some hosts also
+# take these under other names, in other places or in another letter case, which would override what the gateway read.
+METERED_FIELDS = (
+    *("messages", "input", "contents", "stream", "stream_options"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"),
+    *("n", "n_cmpl", "best_of", "candidate_count", "num_return_sequences"),
+)
+_IN_EVERY_FORMAT = {"messages", "input", "contents", "stream", "stream_options", "service_tier"}
+# Where the gateway reads those fields, and the service tier.
+OWN_FIELDS = {
+    CHAT: {*_IN_EVERY_FORMAT, "max_tokens", "max_completion_tokens", "n"},
+    RESPONSES: {*_IN_EVERY_FORMAT, "max_output_tokens"},
+    ANTHROPIC: {*_IN_EVERY_FORMAT, "max_tokens"},
+    GEMINI: {
+        *(*_IN_EVERY_FORMAT, "serviceTier"),
+        *(
+            f"{config}.{name}"
+            for config in ("generationConfig", "generation_config")
+            for name in ("maxOutputTokens", "max_output_tokens", "candidateCount", "candidate_count")
+        ),
+    },
+}
 TIER_OPTIONS = ("service_tier", "speed")
 MODALITY_OPTIONS = ("modalities", "response_modalities")
 # Values with which an option orders nothing.
 FREE_VALUES = {"", "off", "false", "global"}
 FREE_PLUGINS = {"response-healing", "context-compression"}
+# Only these are sold when they are named outside the format's own field, since a host may ignore them there.
+DEARER_TIERS = {"priority", "fast", "ultrafast"}
 STANDARD_TIERS = {
     *("", "auto", "default", "standard", "standard_only", "on_demand", "unspecified"),
     *("service_tier_unspecified", "service_tier_standard"),

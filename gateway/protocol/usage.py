@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 from msgspec import Struct
@@ -17,6 +17,9 @@ IMAGE_TOKENS = 1_600
 MAX_DOCUMENT_TOKENS = 50_000
 _MESSAGE_TOKENS = 4
 _SPEECH_CHARACTERS = 2_560  # of base64 for each token: 25 tokens a second, at 24,000 samples of two bytes
+_SHORT_CACHE = ("", "default", "5m")
+_CACHE_OPTIONS = {"cache_control", "prompt_cache_options"}  # for a whole request; their lifetime is not decoded
+_PLAINLY_MORE = 50  # tokens of output that no host can have counted as one or none
 _OF_PROMPT = ("read", "written", "input_audio", "input_image")
 
 
@@ -39,6 +42,7 @@ class Estimate(Struct, frozen=True):
     seen_before: int  # the tokens up to the last assistant turn, which the vendor has probably cached
     unknown_size: bool = False  # the prompt holds something, such as a linked file, whose tokens cannot be estimated
     audio: int = 0  # how many of the tokens are audio
+    long_cache: bool = False  # it may be written to the cache for a long time, which costs more
 
 
 def count(value: Any, high: int = MAX_COUNT) -> int | None:
@@ -136,9 +140,13 @@ def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Blo
     if incredible or not reported.prompt_known:
         fresh = estimate.prompt - estimate.seen_before
         usage = replace(usage, input=fresh, cache_read=estimate.seen_before, input_audio=min(estimate.audio, fresh))
-    if not (final and reported.output_known):
-        usage = _with_received(usage, list(received))
-    return usage, reported.clamped or not (final and reported.prompt_known and reported.output_known)
+    output_known = final and reported.output_known
+    if not output_known or usage.output <= 1:
+        # Some hosts never update the 0 or 1 with which a stream's counter begins.
+        raised = _with_received(usage, list(received))
+        if not output_known or raised.output > _PLAINLY_MORE:
+            usage, output_known = raised, False
+    return usage, reported.clamped or not (reported.prompt_known and output_known)
 
 
 def _with_received(usage: Usage, blocks: list[Block]) -> Usage:
@@ -164,7 +172,13 @@ def estimate_prompt(request: Request) -> Estimate:
             seen_before = total
     media = media_in(request)
     audio = sum(_part_tokens(one) for one in media if one.kind == "audio")
-    return Estimate(max(total, 1), seen_before, not all(map(_is_bounded, media)), audio)
+    return Estimate(max(total, 1), seen_before, not all(map(_is_bounded, media)), audio, _has_long_cache(request))
+
+
+def _has_long_cache(request: Request) -> bool:
+    marked = chain(request.tools, *(message.parts for message in request.messages))
+    is_marked = any(getattr(part, "cache", "") not in _SHORT_CACHE for part in marked)
+    return is_marked or not _CACHE_OPTIONS.isdisjoint(request.dropped)
 
 
 def media_in(request: Request) -> list[Media]:

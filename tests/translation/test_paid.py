@@ -79,6 +79,12 @@ OPTIONAL = [
     (CHAT, asking(CHAT, {"type": "openrouter:fusion"}), "fusion", "tool.openrouter:fusion"),
     (CHAT, asking(CHAT, {"type": "builtin_function", "function": {"name": "$web_search"}}), "builtin", "search"),
     (CHAT, asking(CHAT, plugins=[{"id": "web"}]), "plugins", "tool.plugins"),
+    (CHAT, asking(CHAT, provider={"order": ["dear-host"]}), "dear-host", "tool.provider"),
+    (RESPONSES, asking(RESPONSES, provider={"sort": "throughput"}), "throughput", "tool.provider"),
+    (MESSAGES, asking(MESSAGES, provider={"ignore": ["cheap-host"]}), "cheap-host", "tool.provider"),
+    (CHAT, asking(CHAT, providerOptions={"gateway": {"only": ["dear-host"]}}), "dear-host", "tool.provider"),
+    (CHAT, write(CHAT, {"role": "user", "content": "Hi", "tools": [NEW]}, tools=["read"]), "teleport", "tool.teleport"),
+    (CHAT, asking(CHAT, enable_ſearch=True), "earch", "search"),  # Go reads a long s as an s
     (CHAT, asking(CHAT, enable_search=True), "enable_search", "search"),
     (CHAT, asking(CHAT, enableSearch=True), "enableSearch", "search"),
     (CHAT, asking(CHAT, search_parameters={}), "search_parameters", "search"),
@@ -115,6 +121,8 @@ def test_a_paid_feature_is_left_out_and_named_until_it_has_a_price(format, body,
         (MESSAGES, MESSAGES, asking(MESSAGES, service_tier="priority"), "tier.priority"),
         (CHAT, CHAT, asking(CHAT, extra_body={"serviceTier": " Priority"}), "tier.priority"),
         (GEMINI, GEMINI, asking(GEMINI, generation_config={"service_tier": "PRIORITY"}), "tier.priority"),
+        (CHAT, CHAT, asking(CHAT, additionalModelRequestFields={"service_tier": "ultrafast"}), "tier.ultrafast"),
+        (CHAT, CHAT, asking(CHAT, provider={"data_collection": "deny"}), "tool.provider"),
         (CHAT, CHAT, asking(CHAT, search_parameters={"mode": "on"}), "search"),
         (CHAT, CHAT, asking(CHAT, modalities=["text", "audio"]), "output_audio"),
         (CHAT, GEMINI, asking(CHAT, modalities=["image"]), "output_image"),
@@ -138,6 +146,8 @@ def test_what_cannot_be_left_out_is_refused_until_it_has_a_price(client, upstrea
         (RESPONSES, asking(RESPONSES, {"type": "shell"}, {"type": "shell", "environment": {"type": "local"}})),
         (MESSAGES, asking(MESSAGES, {"type": "bash_20990101", "name": "bash"}, inference_geo="global")),
         (CHAT, asking(CHAT, enable_search=False, plugins=[], search_parameters={"mode": "off"}, novelty=1)),
+        (CHAT, asking(CHAT, provider={"sort": "price", "allow_fallbacks": False}, order="any", max_tokens=9, n=2)),
+        (GEMINI, asking(GEMINI, generation_config={"max_output_tokens": 9, "candidateCount": 2}, serviceTier="flex")),
         (CHAT, asking(CHAT, prediction={"type": "content", "content": "a"}, service_tier="flex")),
     ],
 )
@@ -184,6 +194,36 @@ def test_the_operator_can_list_more_fields():
 def test_a_second_tier_that_differs_is_left_out():
     body = asking(CHAT, service_tier="flex", extra_body={"service_tier": "priority"})
     assert prepare(CHAT, body, metered(CHAT, "tier.priority")).body["extra_body"] == {}
+
+
+@pytest.mark.parametrize(
+    ("format", "fields", "name"),
+    [
+        (CHAT, {"n_predict": -1}, "n_predict"),
+        (CHAT, {"best_of": 20}, "best_of"),
+        (CHAT, {"Max_Tokens": 10**6}, "Max_Tokens"),
+        (CHAT, {"Stream_Options": {"include_usage": False}}, "Stream_Options"),
+        (CHAT, {"MESSAGES": [{"role": "user", "content": "Hi"}]}, "MESSAGES"),
+        (CHAT, {"extra_body": {"n": 100}}, "extra_body.n"),
+        (CHAT, {"custom_llm_provider": "dear-host"}, "custom_llm_provider"),
+        (RESPONSES, {"max_tokens": 10**6}, "max_tokens"),
+        (MESSAGES, {"n": 8}, "n"),
+        (GEMINI, {"GenerationConfig": {"maxOutputTokens": 10**6}}, "GenerationConfig.maxOutputTokens"),
+    ],
+)
+def test_a_field_that_would_override_what_was_held_for_is_only_for_unlimited_accounts(format, fields, name):
+    key = f'"{name.rpartition(".")[2]}"'
+    closed = prepare(format, asking(format, **fields), metered(format))
+    assert (list(closed.dropped), key in json.dumps(closed.body)) == ([name], False)
+    assert key in json.dumps(prepare(format, asking(format, **fields), destination(format)).body)
+
+
+def test_a_large_unknown_field_counts_as_part_of_the_prompt():
+    def tokens(**fields):
+        return usage.estimate_prompt(translate.parse(CHAT, {"model": "m", **asking(CHAT, **fields)})).prompt
+
+    assert tokens(metadata={"team": "red"}) == tokens()
+    assert tokens(documents=["word " * 80_000]) == pytest.approx(100_000, rel=0.01)
 
 
 def test_a_search_in_the_models_name_needs_a_price():
@@ -321,4 +361,4 @@ def test_every_tool_type_of_the_sdks_is_classed(format):
 def test_every_request_field_of_the_sdks_is_classed(format):
     for name in in_the_sdk(format)[1]:
         on_the_wire = "outputConfig" if name == "generation_output_config" else name
-        assert class_of(format, {on_the_wire: "something"}) == listed(FIELDS[format]).get(name), name
+        assert class_of(format, {on_the_wire: "fast"}) == listed(FIELDS[format]).get(name), name
