@@ -147,7 +147,9 @@ def check_usage(result, entry, client, recording):
     assert entry["outcome"] == "ok"
     for_tokens = Decimal(entry["cost"]) - entry["searches"] * SEARCH_PRICE
     assert for_tokens >= cost(billed) if entry["cache_write_long"] else for_tokens == cost(billed)
-    if expected is None:
+    if expected is None and "prompt_blocked" in recording["tags"]:
+        assert entry["cost"] == "0"
+    elif expected is None:
         assert entry["estimated"]
     elif "usage_inconsistent" in flags:
         # A count that is too large to be part of its total was left out of it.
