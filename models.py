@@ -116,6 +116,7 @@ class Provider(Table):
     private = TextField(null=True)  # encrypted JSON: extra headers and the proxy
     prices = TextField(default="{}")  # JSON, the fallback for its models
     flags = TextField(default="{}")  # JSON profile flags
+    body = TextField(null=True)  # a JSON merge patch for each request
     catalog_pin = TextField(null=True)
     catalog_entry = TextField(null=True)
     catalog_why = TextField(null=True)
@@ -193,6 +194,8 @@ class MappingTarget(Table):
     mapping = ForeignKeyField(Mapping, on_delete="CASCADE")
     provider = ForeignKeyField(Provider)
     upstream_model = TextField(null=True)
+    like_model = TextField(null=True)  # the catalog's model that a deployment stands for
+    body = TextField(null=True)  # a JSON merge patch, applied after the provider's
     format = TextField(null=True)
     priority = IntegerField(default=1)
     weight = IntegerField(default=1)
@@ -226,9 +229,51 @@ class CatalogRoute(Table):
     endpoint = TextField(null=True)
     host_matched = BooleanField()
     facts = TextField()  # JSON: limits, flags, reasoning options and prices
+    entry = TextField(null=True)
+    entry_rank = IntegerField(default=0)  # 0 for the entry that fits the provider best
 
     class Meta:
         table_name = "catalog_routes"
+
+
+class CatalogName(Table):
+    """What the catalog says of a model wherever it is hosted."""
+
+    id = AutoField()
+    name = TextField()  # in the form in which hosts' spellings agree
+    model = TextField()
+    kind = TextField()
+    format = TextField()
+    facts = TextField()  # JSON, from its maker's entry
+    entry = TextField(null=True)  # its maker's, if that is known
+
+    class Meta:
+        table_name = "catalog_names"
+
+
+class ChatFallback(Table):
+    """A model that a provider is sent as Chat, although the catalog suggests another format."""
+
+    id = AutoField()
+    provider = ForeignKeyField(Provider, on_delete="CASCADE")
+    model = TextField()  # folded
+    guessed = TextField(null=True)  # the format that had no route; none if an upgrade kept Chat
+
+    class Meta:
+        table_name = "chat_fallbacks"
+        indexes = ((("provider", "model"), True),)
+
+
+class KeptPrice(Table):
+    """A catalog price that was in force before an upgrade, and that the catalog would no longer give this provider."""
+
+    id = AutoField()
+    provider = ForeignKeyField(Provider, on_delete="CASCADE")
+    model = TextField()
+    prices = TextField()  # JSON
+
+    class Meta:
+        table_name = "kept_prices"
 
 
 class Hold(Table):

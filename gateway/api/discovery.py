@@ -1,17 +1,21 @@
 """The model list, and the liveness check."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache, partial
 
 from flask import Blueprint, Response, request
 
 from gateway.accounts.keys import Caller
 from gateway.api import replies, request_parsing
+from gateway.base import tasks
 from gateway.billing import limits
-from gateway.protocol import fields
+from gateway.protocol import fields, wire
 from gateway.protocol.translate import CODECS
 from gateway.protocol.types import ModelCard
 from gateway.routing import price_list, table
+from gateway.routing.table import RoutingTable
 
 routes = Blueprint("discovery", __name__)
 
@@ -25,8 +29,9 @@ def health() -> Response:
 @routes.get("/v1beta/models")
 def models() -> Response:
     caller = request_parsing.caller(request)
-    cards = price_list.cards(table.current(caller.config_version), _scopes(caller))
-    return replies.json(CODECS[request_parsing.format_of(request)].model_list(cards))
+    allowed = tuple(scope.limits.models for scope in _scopes(caller) if scope.limits.models is not None)
+    body = _lists_of(table.current(caller.config_version))(request_parsing.format_of(request), allowed)
+    return Response(body, content_type="application/json")
 
 
 @routes.get("/v1/models/<path:name>")
@@ -37,11 +42,24 @@ def model(name: str) -> Response:
     routing, name = table.current(caller.config_version), fields.model_name(name)
     route = routing.route(name, routing.kind_of(name))
     limits.check_model(_scopes(caller), name, route.name)
-    card = next((card for card in routing.cards() if card.name == name), None)
+    card = price_list.card_of(routing, name)
     if card is None:
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
         card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
     return replies.json(CODECS[request_parsing.format_of(request)].model_entry(card))
+
+
+@lru_cache(maxsize=2)
+def _lists_of(routing: RoutingTable) -> Callable[[str, tuple[tuple[str, ...], ...]], bytes]:
+    """A table's model lists, by format and by the lists of allowed models. Each is encoded once: it can be long."""
+
+    @lru_cache(maxsize=32)
+    def encoded(wire_format: str, allowed: tuple[tuple[str, ...], ...]) -> bytes:
+        scopes = tuple(limits.Scope("key", 0, limits.Limits(models=names)) for names in allowed)
+        cards = partial(price_list.cards, routing, scopes)
+        return tasks.offload(lambda: wire.dumps(CODECS[wire_format].model_list(cards())))
+
+    return encoded
 
 
 def _scopes(caller: Caller) -> tuple[limits.Scope, ...]:

@@ -65,6 +65,7 @@ COUNT = Count()
 ROW_ID = click.IntRange(0, 2**31 - 1)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 switch = click.option("--enable/--disable", "enabled", default=None, help="Switch it on or off.")
+body_option = click.option("--body", metavar="JSON", help="A merge patch for the upstream's body.")
 flag_option = click.option("--flag", "flags", multiple=True, metavar="NAME=VALUE", help="Override a profile flag.")
 
 

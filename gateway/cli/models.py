@@ -7,23 +7,25 @@ import click
 
 from gateway.cli import common, price_options
 from gateway.cli.common import COUNT, ROW_ID, Group
-from gateway.routing import describe, mappings
+from gateway.routing import describe, kinds, mappings
 from gateway.services import models, option_parsing
 from gateway.services.actors import COMMAND_LINE
 from gateway.services.models import ModelChange, TargetChange
 
 _target_settings = common.combine(
     click.option("--upstream-model", metavar="ID", help="The provider's name for it, if that differs."),
+    click.option("--like", metavar="MODEL", help="The catalog's model that a deployment stands for."),
     price_options.format_option,
     click.option("--priority", type=int, help="Lower is tried first."),
     click.option("--weight", type=int, help="Its share among targets of one priority."),
     click.option("--context-window", type=COUNT, help="In tokens; 0 clears it."),
     click.option("--output-limit", type=COUNT, help="In tokens; 0 clears it."),
+    common.body_option,
     common.flag_option,
     price_options.options,
 )
 _model_settings = common.combine(
-    click.option("--kind", metavar="chat|embedding|rerank", help="By default, from the catalog or the name."),
+    click.option("--kind", metavar="|".join(kinds.KINDS), help="By default, from the catalog or the name."),
     click.option("--default/--no-default", default=None, help="Serve the names that nothing else does."),
     click.option("--web-search/--no-web-search", default=None, help="Offer the vendor's search on every request."),
     common.switch,

@@ -10,7 +10,7 @@ from gateway.relay import probe
 from gateway.routing import describe, price_warnings, wildcards
 from gateway.routing.providers import as_upstream, find
 from gateway.routing.table import RoutingTable
-from gateway.services import models, option_parsing, providers
+from gateway.services import model_import, option_parsing, providers
 from gateway.services.actors import COMMAND_LINE
 from gateway.services.providers import ProviderChange
 
@@ -23,11 +23,12 @@ _settings = common.combine(
     click.option(
         "--header", "headers", multiple=True, metavar="'NAME: VALUE'", help="Sent on every call; {key} is the key."
     ),
-    click.option("--proxy", metavar="URL", help="An HTTP proxy for its calls."),
+    click.option("--proxy", metavar="URL", help="An HTTP or SOCKS proxy for its calls."),
     click.option("--connect-timeout", type=float, metavar="SECONDS"),
     click.option("--idle-timeout", type=float, metavar="SECONDS", help="The longest silence from the upstream."),
     click.option("--first-byte-timeout", type=float, metavar="SECONDS", help="The longest wait for a reply to begin."),
     click.option("--catalog-entry", "catalog_pin", metavar="ID", help="Pin a catalog entry; empty to match again."),
+    common.body_option,
     common.flag_option,
     price_options.options,
 )
@@ -40,7 +41,9 @@ def provider() -> None:
 
 @provider.command()
 @click.argument("name")
-@click.option("--key", "keys", multiple=True, required=True, help="May be repeated; - reads standard input.")
+@click.option(
+    "--key", "keys", multiple=True, help="May be repeated; - reads standard input. A local server needs none."
+)
 @_settings
 def add(name: str, **given: Any) -> None:
     """Add a provider. A known NAME brings its URL and name prefixes. Prices here are its models' fallback."""
@@ -51,6 +54,8 @@ def add(name: str, **given: Any) -> None:
 @click.argument("name")
 @click.option("--rename")
 @click.option("--key", "keys", multiple=True, help="Replaces all of its keys.")
+@click.option("--forget-formats", is_flag=True, help="Guess again for the models that fell back to Chat.")
+@click.option("--forget-prices", is_flag=True, help="Drop the prices that an upgrade kept.")
 @common.switch
 @_settings
 def set_(name: str, **given: Any) -> None:
@@ -103,12 +108,15 @@ def test(name: str, model: str | None, as_json: bool) -> None:
 @click.option("--all", "everything", is_flag=True, help="Add every model.")
 @common.as_json
 def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool) -> None:
-    """List the upstream's models, or add those chosen. A MODEL may hold *."""
+    """List the upstream's models, or add those chosen. A MODEL may hold *. One that exists gains a target."""
     listed = probe.list_models(name)
     if chosen or everything:
         wanted = wildcards.select(listed, ",".join(chosen or "*").split(","))
-        listed = models.import_listed(COMMAND_LINE, name, wanted)
-        common.note(f"Added {len(listed)} of {len(wanted)}; any others exist already, or are of a kind not served.")
+        results = model_import.import_models(COMMAND_LINE, name, wanted)
+        listed = model_import.served(results)
+        for result in results:
+            common.note(f"{result['model']}: {result['detail']}")
+        common.note(f"Added {len(listed)} of {len(wanted)}.")
         common.warn_of_models(listed)
     else:
         common.note("To add some: gateway provider import NAME MODEL..., or --all")
@@ -160,7 +168,7 @@ def _report(done: str, name: str) -> None:
     row = find(name)
     common.note(f"{done} {row.name} at {row.base_url}.")
     if row.catalog_entry:
-        common.note(f"Its catalog entry is {row.catalog_entry} ({row.catalog_why}).")
+        common.note(f"Its closest catalog entry is {row.catalog_entry} ({row.catalog_why}).")
     upstream = as_upstream(row)
     of_prices = price_warnings.for_provider(row.id, RoutingTable())
     for warning in describe.format_warnings(upstream) + describe.provider_warnings(upstream) + of_prices:

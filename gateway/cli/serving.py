@@ -115,7 +115,8 @@ def _ask_until_added(given: dict[str, Any]) -> None:
             answers["provider"] = presets.at_host(answers["base_url"]) or "default"
         if not (answers["base_url"] or presets.named(answers["provider"])):
             answers["base_url"] = _ask("Base URL")
-        answers["keys"] = given["keys"] or [click.prompt("Its API key", hide_input=True, err=True)]
+        if not (given["keys"] or presets.is_local(answers["provider"])):
+            answers["keys"] = [click.prompt("Its API key", hide_input=True, err=True)]
         suggestion = first_start.suggested_model(answers["provider"], answers["base_url"])
         answers["model"] = given["model"] or _ask("Model", suggestion.model if suggestion else None)
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gateway.billing.pricing import price_config
 from gateway.routing import flags
-from gateway.services import first_start, models, option_parsing, providers, routing_rules
+from gateway.services import first_start, model_import, models, option_parsing, providers, routing_rules
 from gateway.services.actors import SCRIPT
 from models import Mapping, Provider
 
@@ -59,7 +59,6 @@ remove_provider = partial(providers.remove, SCRIPT)
 add_keys = partial(providers.add_keys, SCRIPT)
 enable_key = partial(providers.enable_key, SCRIPT)
 remove_key = partial(providers.remove_key, SCRIPT)
-add_listed = partial(models.import_listed, SCRIPT)
 remove_model = partial(models.remove, SCRIPT)
 alias = partial(models.set_alias, SCRIPT)
 remove_target = partial(models.remove_target, SCRIPT)
@@ -81,6 +80,10 @@ def add_model(name: str, target: TargetOptions, options: ModelOptions) -> Mappin
 
 def add_many(models: Sequence[tuple[str, TargetOptions, ModelOptions]]) -> list[Mapping]:
     return _add_many([(name, _target(target), _model(options)) for name, target, options in models])
+
+
+def add_listed(provider: str, ids: Sequence[str]) -> list[str]:
+    return model_import.served(model_import.import_models(SCRIPT, provider, ids))
 
 
 def update_model(name: str, target: TargetOptions, options: ModelOptions) -> Mapping:

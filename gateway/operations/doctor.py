@@ -156,4 +156,11 @@ def _models(table: RoutingTable) -> Iterator[CheckResult]:
         if upstream.active and inputs.fold(upstream.name) in by_prefix
         for note in describe.provider_warnings(upstream)
     ]
+    notes += [
+        warn(
+            "models", note, "Set their prices with `gateway model set`, or run `gateway provider set --forget-prices`."
+        )
+        for upstream in table.upstreams.values()
+        for note in describe.kept_price_warnings(upstream)
+    ]
     yield from notes or [ok("models", "None lacks a price.")]

@@ -1,21 +1,23 @@
 """One try at one upstream with one key. Every call to a model is assembled and sent here."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from threading import Event
+
+from msgspec.structs import replace
 
 from gateway.base import tasks
 from gateway.base.messages import Message
 from gateway.base.tracebacks import drop_frames
 from gateway.endpoints.base import MALFORMED, Built, ProxyRequest
-from gateway.protocol import failures
+from gateway.protocol import body_patch, failures
 from gateway.protocol.destination import Destination
 from gateway.protocol.failures import SilenceError, UpstreamError
+from gateway.protocol.wire import Json
 from gateway.routing.key_pool import Candidate
-from gateway.routing.targets import Target
 from gateway.upstreams import transport
-from gateway.upstreams.adapter import HttpRequest, UpstreamCall
+from gateway.upstreams.adapter import COUNT_TOKENS, HttpRequest, UpstreamCall
 from gateway.upstreams.stream import UpstreamStream
 
 # Usage follows the stop reason at once. An upstream that then stays connected must not hold the reply back.
@@ -82,9 +84,11 @@ def silence(seconds: float) -> SilenceError:
     return SilenceError("server", why)
 
 
-def destination(target: Target) -> Destination:
-    """A target as translation sees it, with no restriction on what it may be asked."""
-    return Destination(format=target.format, model=target.model, issuer=target.issuer, profile=target.profile)
+def patched(built: Built, patches: Sequence[Json], credit_limit: int | None = None) -> Built:
+    """A request with the operator's merge patches applied. A token count takes other fields, and a form has none."""
+    if not patches or built.operation == COUNT_TOKENS or not isinstance(built.body, dict):
+        return built
+    return replace(built, body=body_patch.apply(built.body, patches, credit_limit))
 
 
 def assemble(built: Built, candidate: Candidate, stream: bool, client_headers: Mapping[str, str] | None) -> HttpRequest:
@@ -110,7 +114,7 @@ def start(
     wake: Event,
 ) -> Attempt:
     """Send the request in the background. `wake` is set whenever more of the reply has come."""
-    built = request.build(to, request_id)
+    built = patched(request.build(to, request_id), candidate.target.body_patches, to.credit_limit)
     http = assemble(built, candidate, request.stream, client_headers)
     send = partial(transport.send, candidate.target.upstream, http.url, http.headers, http.body)
     return Attempt(candidate, to, built, UpstreamStream(send, wake))
@@ -121,7 +125,7 @@ def run_once(
 ) -> Attempt:
     """Make one attempt and wait for its end, with no hold, failover or log entry."""
     wake = tasks.event()
-    attempt = start(request, candidate, destination(candidate.target), "test", client_headers, wake)
+    attempt = start(request, candidate, candidate.target.destination(), "test", client_headers, wake)
     attempt.wait(wake, seconds)
     if not (attempt.complete or attempt.error):
         attempt.error = silence(seconds)

@@ -10,6 +10,7 @@ from gateway.billing import holds
 from gateway.billing.pricing import bills, prices, units
 from gateway.billing.pricing.prices import MILLION, Prices
 from gateway.endpoints.base import ProxyRequest
+from gateway.protocol import body_patch
 from gateway.protocol.destination import Destination
 from gateway.protocol.types import Usage
 from gateway.relay import admission, metering
@@ -67,7 +68,7 @@ class RequestCredit:
     def _need(self, target: Target, to: Destination) -> holds.HoldRequest:
         request, caller, estimate = self._request, self._caller, self._request.estimate
         ordered, usual = request.units_ordered(to), self._prices(target, estimate.prompt)
-        asked = request.output_limit(target)
+        asked = body_patch.output_limit(target.body_patches, request.output_limit(target))
         # Each tool that is offered may well be called, so the credit must cover that much.
         certain = tuple((unit, 1 if units.is_tool(unit) else most or 1) for unit, most in ordered.items())
         fees = bills.cost(Usage(units=certain), usual) if certain or usual.units else 0

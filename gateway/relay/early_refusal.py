@@ -108,6 +108,7 @@ def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, Prices | None]]:
     """Those of every model, and of every name in the catalog that a pattern or a prefix rule may lead to."""
     patterns = [name for name in routing.mappings if "*" in name] + [f"{rule.prefix}*" for rule in PrefixRule.select()]
     listed = {name for host in routing.upstreams.values() for name in (*host.listings, *host.short_names)}
+    listed |= {made.model for made in routing.makers.values()}
     matched = [name for name in listed if any(wildcards.matches(pattern, name) for pattern in patterns)]
     for name in (*routing.mappings, *patterns, *matched):
         with suppress(GatewayError):

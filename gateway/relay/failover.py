@@ -7,7 +7,7 @@ from collections.abc import Callable
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import SilenceError, UpstreamError
 from gateway.relay.upstream_errors import for_client, no_provider, rate_limited
-from gateway.routing import key_pool
+from gateway.routing import guesses, key_pool
 from gateway.routing.breakers import Breakers
 from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import Target
@@ -61,6 +61,11 @@ class Failover:
     def failed(self, candidate: Candidate, error: UpstreamError, seconds: float) -> None:
         """Take account of a failure that took so long to come. Raises if any other key would fail in the same way."""
         target = candidate.target
+        if target.fallback and guesses.lacks_route(error):
+            self._breakers.release()
+            left = (candidate, *self._left)
+            self._left = [key_pool.in_fallback_format(one) if one.target is target else one for one in left]
+            return
         self._breakers.failed(target, error)
         if error.kind in ("bad_request", "stale_state"):
             raise for_client(self._last("overflow") or error, self._model)

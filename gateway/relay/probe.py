@@ -11,7 +11,8 @@ from gateway.endpoints.base import MALFORMED
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.types import CHAT
 from gateway.relay import attempts, failover, upstream_errors
-from gateway.routing import breakers, key_pool, providers, targets
+from gateway.routing import breakers, guesses, key_pool, kinds, providers, targets
+from gateway.routing.catalog import facts
 from gateway.routing.key_pool import Candidate
 from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Target, Upstream
@@ -112,7 +113,7 @@ def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> Targe
         hint = "\nTo make a call without that list, name a model with --model."
         raise InputError("{why}", code="no_model_to_test", hint=hint, why=error.message) from None
     kind = _kind(upstream, model)
-    if kind not in targets.KINDS:
+    if kind not in kinds.KINDS:
         raise InputError(
             "{model} is a model for {kind}, which the gateway does not serve.",
             code="test_kind_not_served",
@@ -124,13 +125,15 @@ def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> Targe
 
 
 def _kind(upstream: Upstream, model: str) -> str:
-    listing = targets.find_listing(upstream, model, loosely=True)
-    return targets.guess_kind(listing.kind if listing else None, model)
+    listing = facts.known(upstream, model, loosely=True)
+    return kinds.guess_kind(listing.kind if listing else None, model)
 
 
 def _test_key(candidate: Candidate) -> KeyTest:
     target = candidate.target
     attempt = attempts.run_once(BY_KIND[target.kind].sample(target.format), candidate, WAIT_SECONDS)
+    if attempt.error and target.fallback and guesses.lacks_route(attempt.error):
+        return _test_key(key_pool.in_fallback_format(candidate))
     elapsed_ms = int((time.monotonic() - attempt.began) * 1000)
     if error := attempt.error:
         advice: str | None = _ADVICE.get(error.kind, _REFUSED)
@@ -139,6 +142,7 @@ def _test_key(candidate: Candidate) -> KeyTest:
     else:
         key_pool.end_cooldown(candidate)
         breakers.close(target)
+        key_pool.worked(candidate)
         advice = _NO_USAGE if attempt.reader.measure().estimated else None
     return KeyTest(
         key=candidate.key.id,

@@ -17,13 +17,14 @@ from gateway.base.parsing import timestamp
 from gateway.billing.pricing import prices
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
+from gateway.protocol.wire import Json
 from gateway.routing import breakers, price_warnings, providers, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
 from gateway.routing.table import Route, RoutingTable
 from gateway.routing.targets import Target, Upstream
 from gateway.upstreams import urls
-from models import KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
+from models import ChatFallback, KeptPrice, KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
 
 
 class ResolvedTarget(TypedDict):
@@ -39,7 +40,8 @@ class ResolvedTarget(TypedDict):
     prices: dict[str, Any] | None
     context_window: int | None
     output_limit: int | None
-    catalog_entry: str | None
+    catalog_entry: str | None  # that describes the model
+    price_entry: str | None  # that its catalog price comes from
     decided_by: targets.Reasons
     profile: dict[str, Any]
     breakers: list[breakers.BreakerRecord]  # the open ones
@@ -48,6 +50,7 @@ class ResolvedTarget(TypedDict):
 class RouteRecord(ResolvedTarget):
     tier: str
     name: str
+    kind: str
     why: str
     fallbacks: list[ResolvedTarget]
 
@@ -58,6 +61,8 @@ class TargetRecord(TypedDict):
     id: int
     provider: str
     upstream_model: str
+    like: str | None
+    body: Json | None
     format: str
     priority: int
     weight: int
@@ -108,6 +113,9 @@ class ProviderRecord(TypedDict):
     catalog_entry: str | None
     catalog_why: str | None
     catalog_pin: str | None
+    body: Json | None
+    chat_fallbacks: list[str]  # the models that go as Chat in place of a guessed format
+    kept_prices: list[str]  # the models whose price is from before an upgrade
     keys: list[KeyRecord]
     breakers: list[breakers.BreakerRecord]  # the open ones
 
@@ -127,7 +135,14 @@ def route(name: str, table: RoutingTable) -> RouteRecord:
     found = table.route(name.strip(), table.kind_of(name.strip()))
     usable_first = sorted(found.targets, key=lambda target: not (target.upstream.active and target.root))
     first, *fallbacks = map(_resolved, usable_first)
-    return {"tier": found.tier, "name": found.name, "why": found.why, **first, "fallbacks": fallbacks}
+    return {
+        "tier": found.tier,
+        "name": found.name,
+        "kind": found.kind,
+        "why": found.why,
+        **first,
+        "fallbacks": fallbacks,
+    }
 
 
 def warnings(name: str, table: RoutingTable) -> list[Message]:
@@ -169,7 +184,9 @@ def format_warnings(upstream: Upstream) -> list[Message]:
 def provider_warnings(upstream: Upstream) -> list[Message]:
     """Warn when neither the provider nor the catalog has a price for models without their own."""
     has_fallback = {"input", "output"} <= upstream.prices.keys()
-    if has_fallback or any(listed.details()["prices"] for listed in upstream.listings.values()):
+    if has_fallback or any(
+        listed.details().get("prices") for listed in (upstream.listings or upstream.makers).values()
+    ):
         return []
     return [
         Message(
@@ -177,6 +194,21 @@ def provider_warnings(upstream: Upstream) -> list[Message]:
             "model of it that has no price of its own.",
             code="provider_has_no_prices",
             provider=upstream.name,
+        )
+    ]
+
+
+def kept_price_warnings(upstream: Upstream) -> list[Message]:
+    """Name the models whose price an upgrade kept, since the catalog no longer brings it up to date."""
+    if not upstream.kept_prices:
+        return []
+    return [
+        Message(
+            "At {provider}, these keep the price that they had before the upgrade, which is neither the provider's "
+            "own in the catalog nor their maker's: {models}.",
+            code="prices_kept",
+            provider=upstream.name,
+            models=", ".join(sorted(upstream.kept_prices)),
         )
     ]
 
@@ -210,6 +242,9 @@ def provider(row: Provider) -> ProviderRecord:
         "catalog_entry": row.catalog_entry,
         "catalog_why": matching.reason(row),
         "catalog_pin": row.catalog_pin,
+        "body": json.loads(row.body or "null"),
+        "chat_fallbacks": sorted(found.model for found in ChatFallback.select().where(ChatFallback.provider == row)),
+        "kept_prices": sorted(found.model for found in KeptPrice.select().where(KeptPrice.provider == row)),
         "keys": _keys(row),
         "breakers": breakers.open_at(row.id),
     }
@@ -277,6 +312,8 @@ def _models(which: Expression) -> list[ModelRecord]:
                     "id": row["id"],
                     "provider": row["name"],
                     "upstream_model": row["upstream_model"] or stored["name"],
+                    "like": row["like_model"],
+                    "body": json.loads(row["body"] or "null"),
                     "format": row["format"] or "auto",
                     "priority": row["priority"],
                     "weight": row["weight"],
@@ -326,7 +363,8 @@ def _resolved(target: Target) -> ResolvedTarget:
         "prices": prices.show(target.prices) if target.prices else None,
         "context_window": target.profile.context_window,
         "output_limit": target.profile.output_limit,
-        "catalog_entry": target.upstream.catalog_entry,
+        "catalog_entry": target.catalog_entry,
+        "price_entry": target.price_entry,
         "decided_by": target.why,
         "profile": asdict(target.profile),
         "breakers": breakers.open_for(target),

@@ -5,11 +5,11 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gateway import store
 from gateway.protocol.failures import UpstreamError
-from gateway.routing import health
+from gateway.routing import guesses, health
 from gateway.routing.targets import Key, Target
 from gateway.store import local
 
@@ -45,6 +45,7 @@ class Candidate:
     key: Key
     cooldown: Cooldown | None
     has_failed: bool = False  # it was refused or failed its test, and has not worked since
+    instead_of: Target | None = None  # the same model in a format for which the host had no route
 
     @property
     def name(self) -> str:
@@ -92,6 +93,12 @@ def candidates(targets: Sequence[Target], resting: Cooldowns, conversation: str)
     return found
 
 
+def in_fallback_format(candidate: Candidate) -> Candidate:
+    """The same key and model, in the format to fall back on. Without such a format, it is the candidate itself."""
+    target = candidate.target
+    return replace(candidate, target=target.fallback, instead_of=target) if target.fallback else candidate
+
+
 def start_cooldown(candidate: Candidate, error: UpstreamError) -> Cooldown | None:
     """Tell every worker to pass over a key for a while, if the error is the key's or the vendor asks for a wait."""
     everything, model, model_in_format = _scopes(candidate.target)
@@ -136,6 +143,8 @@ def worked(candidate: Candidate) -> None:
     """Note that a key has just served a request."""
     if candidate.cooldown or candidate.has_failed:
         end_cooldown(candidate)
+    if candidate.instead_of:
+        guesses.remember(candidate.instead_of)
 
 
 def applies_to(cooldown: Cooldown, candidate: Candidate) -> bool:

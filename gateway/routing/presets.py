@@ -26,6 +26,8 @@ class Preset:
     suggestion: Suggestion | None = None
     urls: dict[str, str] = field(default_factory=dict)  # other formats on the same host
     adapter: str = "direct"  # one of `upstreams.ADAPTERS`
+    also_chat: str | None = None  # a pattern for the models that it serves as Chat too, under the same URL
+    is_local: bool = False  # a server that the operator runs, on any host, and that needs no key
 
 
 _KIMI = Suggestion("kimi-k3.1-pro", 1_048_576, 131_072)
@@ -47,8 +49,9 @@ PRESETS = {
         "openai",
         "openai",
         RESPONSES,
-        ("gpt-", "o1", "o3", "o4", "codex"),
+        ("gpt-", "o1", "o3", "o4", "codex", "text-embedding-"),
         Suggestion("gpt-6.1-sol", 1_050_000, 128_000),
+        also_chat=r"(?!.*(codex|-pro\b|deep-research|computer-use))",
     ),
     "google": Preset(
         "https://generativelanguage.googleapis.com/v1beta",
@@ -102,7 +105,15 @@ PRESETS = {
         _QWEN,
         {ANTHROPIC: "https://dashscope.aliyuncs.com/apps/anthropic/v1"},
     ),
-    "xai": Preset("https://api.x.ai/v1", "xai", "xai", RESPONSES, ("grok-",), Suggestion("grok-4.7", 500_000, 65_536)),
+    "xai": Preset(
+        "https://api.x.ai/v1",
+        "xai",
+        "xai",
+        RESPONSES,
+        ("grok-",),
+        Suggestion("grok-4.7", 500_000, 65_536),
+        also_chat=r"(?!.*multi-agent)",
+    ),
     "mistral": Preset(
         "https://api.mistral.ai/v1",
         "mistral",
@@ -122,6 +133,21 @@ PRESETS = {
         ("mimo-",),
         Suggestion("mimo-v2.6-pro", 1_048_576, 131_072),
     ),
+    **{
+        name: Preset(
+            f"https://{host}/anthropic/v1",
+            "minimax",
+            name,
+            ANTHROPIC,
+            ("minimax-",),
+            Suggestion("MiniMax-M3", 1_000_000, 131_072),
+            {CHAT: f"https://{host}/v1"},
+        )
+        for name, host in (("minimax", "api.minimax.io"), ("minimax-cn", "api.minimaxi.com"))
+    },
+    "ollama": Preset("http://127.0.0.1:11434/v1", "ollama", "", is_local=True),
+    "vllm": Preset("http://127.0.0.1:8000/v1", "vllm", "", is_local=True),
+    "llama.cpp": Preset("http://127.0.0.1:8080/v1", "llama.cpp", "", is_local=True),
 }
 _OTHER_NAMES = {
     "gemini": "google",
@@ -132,6 +158,8 @@ _OTHER_NAMES = {
     "dashscope": "alibaba-cn",
     "qwen": "alibaba",
     "siliconflow-cn": "siliconflow",
+    "minimaxi": "minimax-cn",
+    **dict.fromkeys(("llamacpp", "llama-cpp", "llama_cpp", "llama-server"), "llama.cpp"),
 }
 
 
@@ -140,5 +168,11 @@ def named(name: str) -> str | None:
     return name if name in PRESETS else _OTHER_NAMES.get(name)
 
 
+def is_local(name: str | None) -> bool:
+    """Whether this names the preset of a server that the operator runs."""
+    known = named(name or "")
+    return known is not None and PRESETS[known].is_local
+
+
 def at_host(url: str) -> str | None:
-    return next((name for name, preset in PRESETS.items() if urls.same_host(preset.url, url)), None)
+    return next((name for name, one in PRESETS.items() if not one.is_local and urls.same_host(one.url, url)), None)

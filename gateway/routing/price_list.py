@@ -1,12 +1,22 @@
 """The models that a customer may use, and what each costs them."""
 
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TypedDict
 
+from gateway.base import tasks
 from gateway.billing import limits
 from gateway.billing.pricing import prices
+from gateway.billing.pricing.prices import Prices
+from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import ModelCard
-from gateway.routing import table
-from gateway.routing.table import RoutingTable
+from gateway.routing import kinds, table, wildcards
+from gateway.routing.table import Route, RoutingTable
+from gateway.routing.targets import Upstream
 from models import ApiKey, User
 
 
@@ -19,18 +29,24 @@ class PriceListRow(TypedDict):
     other_prices: list[dict[str, Any]]  # of fallbacks that cost something else
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A name that clients can ask for. One with a star stands for all that fit it and have no offer of their own."""
+
+    card: ModelCard
+    serving: str  # the name by which limits judge it
+    prices: tuple[Prices, ...]  # of its active targets
+
+
 def price_list(user_id: int | None = None, key_id: int | None = None) -> list[PriceListRow]:
     """The models that a user may use, at that user's prices. With no user, all of them at the list price."""
     user = None if user_id is None else User.get_by_id(user_id)
     key_limits = None if key_id is None else ApiKey.get_by_id(key_id).limits
     scopes = limits.scopes(user.id, user.limits, key_id or 0, key_limits) if user else ()
     multiplier = user.group.multiplier if user and user.group else prices.MILLION
-    routing = table.latest()
     rows = []
-    for card in cards(routing, scopes):
-        targets = routing.route(card.name, card.kind).targets
-        offered = [target.prices for target in targets if target.upstream.active and target.prices]
-        shown = [prices.show(prices.multiply(offer, multiplier)) for offer in offered]
+    for found in offers(table.latest(), scopes):
+        card, shown = found.card, [prices.show(prices.multiply(offer, multiplier)) for offer in found.prices]
         if shown or user is None or user.unlimited:
             rows.append(
                 PriceListRow(
@@ -47,4 +63,70 @@ def price_list(user_id: int | None = None, key_id: int | None = None) -> list[Pr
 
 def cards(routing: RoutingTable, scopes: tuple[limits.Scope, ...]) -> list[ModelCard]:
     """The models that these limits allow."""
-    return [card for card in routing.cards() if limits.allows(scopes, routing.route(card.name, card.kind).name)]
+    return [found.card for found in offers(routing, scopes)]
+
+
+def offers(routing: RoutingTable, scopes: tuple[limits.Scope, ...]) -> list[Offer]:
+    """All that these limits allow. Limits may name part of a pattern's range, and then that part is listed."""
+    known = _all_offers(routing)
+    named = dict.fromkeys(name for scope in scopes for name in scope.limits.models or () if name not in known)
+    allowed = [found for found in known.values() if limits.allows(scopes, found.serving)]
+    if named:
+        listed = {found.card.name.casefold() for found in allowed}
+        parts = (_open_offer(routing, name) for name in named if name.casefold() not in listed)
+        allowed += [found for found in parts if found and limits.allows(scopes, found.serving)]
+    return allowed
+
+
+def card_of(routing: RoutingTable, name: str) -> ModelCard | None:
+    """The entry of the model list that has this name."""
+    found = _all_offers(routing).get(name)
+    return found.card if found else None
+
+
+@lru_cache(maxsize=2)
+def _all_offers(routing: RoutingTable) -> dict[str, Offer]:
+    return tasks.offload(lambda: {found.card.name: found for found in _find_offers(routing)})
+
+
+def _find_offers(routing: RoutingTable) -> Iterator[Offer]:
+    """The models, then the catalog's models that a pattern or a prefix rule reaches, then the patterns themselves."""
+    for card in routing.cards():
+        route = routing.route(card.name, card.kind)
+        yield Offer(card, route.name, _prices_of(route))
+    ranges = [(f"{prefix}*", upstream) for prefix, upstream in routing.prefixes()]
+    patterns = [name for name in routing.mappings if "*" in name]
+    for pattern in patterns:
+        with suppress(GatewayError):
+            route = routing.route(pattern, routing.kind_of(pattern))
+            ranges += [(pattern, target.upstream) for target in route.targets if target.named_by_client]
+    reached = sorted({name for pattern, upstream in ranges for name in _catalog_names(upstream, pattern)})
+    taken = {name.casefold() for name in routing.mappings}
+    others = [name for name in (*reached, *(pattern for pattern, _ in ranges)) if name.casefold() not in taken]
+    yield from filter(None, (_open_offer(routing, name) for name in dict.fromkeys((*others, *patterns))))
+
+
+def _catalog_names(upstream: Upstream, pattern: str) -> Iterator[str]:
+    """The names that fit a pattern, of the models that the catalog shows at a provider, or else at their makers."""
+    for listed in (upstream.listings or upstream.makers).values():
+        spellings = (listed.model, listed.model.rpartition("/")[2])
+        if listed.kind in kinds.KINDS and (name := next((n for n in spellings if wildcards.matches(pattern, n)), None)):
+            yield name
+
+
+def _open_offer(routing: RoutingTable, name: str) -> Offer | None:
+    """The offer for a name that a pattern or a prefix rule serves, if it has a price there."""
+    try:
+        route = routing.route(name, routing.kind_of(name))
+    except GatewayError:
+        return None
+    # The catalog's spelling of a model that the operator added is that model, and is listed already.
+    is_open = route.tier == "prefix" or "*" in name or route.name == name
+    if route.tier == "default" or not is_open or not (priced := _prices_of(route)):
+        return None
+    profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
+    return Offer(ModelCard(name, now, profile.context_window, profile.output_limit, route.kind), route.name, priced)
+
+
+def _prices_of(route: Route) -> tuple[Prices, ...]:
+    return tuple(target.prices for target in route.targets if target.upstream.active and target.prices)

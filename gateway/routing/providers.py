@@ -9,6 +9,7 @@ from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import NotFoundError
 from gateway.routing import presets, targets
+from gateway.routing.catalog import makers
 from gateway.routing.catalog.models_dev import CatalogModel
 from gateway.routing.targets import Key, Upstream
 from gateway.store import vault
@@ -47,14 +48,16 @@ def load_upstreams() -> dict[int, Upstream]:
     keys: dict[int, list[Key]] = defaultdict(list)
     for key in store.dicts(ProviderKey.select().where(ProviderKey.enabled).order_by(ProviderKey.id)):
         keys[key["provider"]].append(Key(key["id"], vault.decrypt(key["secret"], VAULT_PURPOSE).decode(), key["hint"]))
-    return {row.id: as_upstream(row, keys[row.id]) for row in list(Provider.select().order_by(Provider.id))}
+    index = makers.load()
+    return {row.id: as_upstream(row, keys[row.id], index) for row in list(Provider.select().order_by(Provider.id))}
 
 
-def as_upstream(row: Provider, keys: Sequence[Key] = ()) -> Upstream:
+def as_upstream(row: Provider, keys: Sequence[Key] = (), index: makers.Index | None = None) -> Upstream:
     private = private_of(row)
     routes = store.rows(
         f"SELECT {', '.join(CatalogModel._fields)} FROM catalog_routes WHERE provider_id = ?", (row.id,)
     )
+    kept = store.rows("SELECT model, prices FROM kept_prices WHERE provider_id = ?", (row.id,))
     return Upstream(
         id=row.id,
         name=row.name,
@@ -75,4 +78,8 @@ def as_upstream(row: Provider, keys: Sequence[Key] = ()) -> Upstream:
         listings={route[0]: CatalogModel(*route) for route in routes},
         catalog_entry=row.catalog_entry,
         first_byte_timeout=row.first_byte_timeout,
+        body=row.body,
+        makers=makers.load() if index is None else index,
+        kept_prices={model: json.loads(prices) for model, prices in kept},
+        chat_fallbacks=dict(store.rows("SELECT model, guessed FROM chat_fallbacks WHERE provider_id = ?", (row.id,))),
     )

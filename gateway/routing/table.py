@@ -3,32 +3,29 @@
 Each worker keeps an immutable copy of the configuration, and builds a new one when the stored version changes.
 """
 
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import TypedDict, cast
 
 from gateway import store
 from gateway.base import tasks
 from gateway.base.messages import Message
-from gateway.billing.pricing import prices, resolution
+from gateway.billing.pricing import prices
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.types import ModelCard
-from gateway.routing import providers, targets, wildcards
-from gateway.routing.catalog.models_dev import ModelDetails
+from gateway.routing import building, kinds, providers, targets, wildcards
+from gateway.routing.building import TargetRow
+from gateway.routing.catalog import facts, makers
 from gateway.routing.targets import Target, Upstream
 from gateway.store import options
 from models import Mapping, MappingTarget, PrefixRule
 
 TIER_SWITCHES = {"prefix": "route_by_prefix", "default": "route_to_default"}
+_MAX_SLASHES = 3  # as in accounts/fireworks/models/NAME
 _CONTEXT_SUFFIX = re.compile(r"\s*\[\d+[km]\]$", re.IGNORECASE)
-_OWN_PRICE = Message("the model's own", code="price_from_model")
-_CATALOG_PRICE = Message("the catalog's", code="price_from_catalog")
-_FALLBACK_PRICE = Message("the provider's fallback", code="price_from_provider")
-_NO_PRICE = Message("none is set", code="price_not_set")
 
 
 class ModelRow(TypedDict):
@@ -42,19 +39,6 @@ class ModelRow(TypedDict):
     alias_of: str | None
     web_search: bool
     created_at: float
-
-
-class TargetRow(TypedDict, total=False):
-    """A stored target. A name that a prefix rule routes has an empty one."""
-
-    mapping: int
-    provider: int
-    upstream_model: str | None
-    format: str | None
-    priority: int
-    weight: int
-    prices: str  # JSON
-    flags: str  # JSON
 
 
 @dataclass(frozen=True)
@@ -76,6 +60,7 @@ class RoutingTable:
         # The version is read first. A change during the build then leaves it behind, and the next request rebuilds.
         self._version = (store.settings(), _stored_version())
         self.upstreams = providers.load_upstreams()
+        self.makers = next((upstream.makers for upstream in self.upstreams.values()), {})
         self._by_name = {upstream.name.casefold(): upstream for upstream in self.upstreams.values()}
         self.mappings = {row["name"]: cast(ModelRow, row) for row in store.dicts(Mapping.select().order_by(Mapping.id))}
         self._folded = {name.casefold(): row for name, row in reversed(self.mappings.items())}
@@ -128,19 +113,30 @@ class RoutingTable:
     def unmapped(self, upstream: Upstream, model: str, kind: str = "chat") -> Target:
         return self._target(upstream, {}, model, kind)
 
+    def prefixes(self) -> list[tuple[str, Upstream]]:
+        """Each prefix that routes names now, with its provider."""
+        found = (self._rule(prefix) for prefix in dict.fromkeys(prefix for prefix, _ in self._rules))
+        return list(dict.fromkeys(filter(None, found)))
+
     def kind_of(self, name: str) -> str:
-        if row := self._find_model(name):
-            return self._follow(row)["kind"]
-        rule = self._rule(name)
-        listed = rule and targets.find_listing(rule[1], name, loosely=True)
-        return listed.kind if listed and listed.kind in targets.KINDS else "chat"
+        """The kind of call that a name is for. It is chat if the gateway serves no such kind."""
+        name, row, rule = self._find(name)
+        upstream = rule[1] if rule else None
+        if row:
+            final = self._follow(row)
+            stored = self._targets.get(final["id"], ())
+            if "*" not in final["name"] or final["kind"] != "chat" or not stored or stored[0]["upstream_model"]:
+                return final["kind"]
+            upstream = self.upstreams[stored[0]["provider"]]
+        kind = kinds.guess_kind(self._catalog_kind(name, upstream), name)
+        return kind if kind in kinds.KINDS else "chat"
 
     def _route(self, asked: str, kind: str = "chat") -> Route:
         """The route for a name, whatever keys are in cooldown. Raises GatewayError if nothing may serve it."""
-        name = _CONTEXT_SUFFIX.sub("", asked) or asked
-        if row := self._find_model(asked):
+        name, row, rule = self._find(asked)
+        if row:
             return self._route_to(row, name, kind, "exact", _why_exact(asked, row))
-        if rule := self._rule(name):
+        if rule:
             prefix, upstream = rule
             why = Message(
                 "no mapping has this name; the prefix {prefix} leads to {provider}, which is active",
@@ -148,19 +144,36 @@ class RoutingTable:
                 prefix=prefix,
                 provider=upstream.name,
             )
-            listed = targets.find_listing(upstream, name, loosely=True)
-            _check_kind(name, listed.kind if listed else kind, kind)
+            _check_kind(name, self._catalog_kind(name, upstream) or kind, kind)
             return Route("prefix", name, kind, why, (self._target(upstream, {}, name, kind),))
-        if self.tiers["default"] and kind == "chat" and (row := self.default()):
+        is_chat = kind == "chat" == kinds.guess_kind(self._catalog_kind(name, None), name)
+        if self.tiers["default"] and is_chat and (row := self.default()):
             return self._route_to(row, name, kind, "default", _why_default(row))
         raise GatewayError(404, _not_found(asked, bool(self.mappings)), code="model_not_found", param="model")
 
-    def _find_model(self, asked: str) -> ModelRow | None:
-        bare = _CONTEXT_SUFFIX.sub("", asked)
-        for name in (asked, bare):
-            if row := self.mappings.get(name) or self._folded.get(name.casefold()):
-                return row
-        return next((self.mappings[found] for found in self._patterns if wildcards.matches(found, bare)), None)
+    def _find(self, asked: str) -> tuple[str, ModelRow | None, tuple[str, Upstream] | None]:
+        """The name to serve, with its model or else its prefix rule. Failing all else, `maker/model` is `model`."""
+        name = _CONTEXT_SUFFIX.sub("", asked) or asked
+        if row := self._named(asked) or self._named(name) or self._matching(name):
+            return name, row, None
+        rule, short = self._rule(name), name.partition("/")[2]
+        # The rule `qwen` fits `qwen/qwen3` by accident, unless its provider really has that id.
+        is_meant = rule and ("/" in rule[0] or targets.find_listing(rule[1], name, loosely=True))
+        if short and not is_meant and name.count("/") <= _MAX_SLASHES:
+            found = _, row, other_rule = self._find(short)
+            if row or (other_rule and (not rule or targets.find_listing(other_rule[1], found[0], loosely=True))):
+                return found
+        return name, None, rule
+
+    def _named(self, name: str) -> ModelRow | None:
+        return self.mappings.get(name) or self._folded.get(name.casefold())
+
+    def _matching(self, name: str) -> ModelRow | None:
+        return next((self.mappings[found] for found in self._patterns if wildcards.matches(found, name)), None)
+
+    def _catalog_kind(self, name: str, upstream: Upstream | None) -> str | None:
+        listed = facts.known(upstream, name, loosely=True) if upstream else makers.find(self.makers, name)
+        return listed.kind if listed else None
 
     def _rule(self, name: str) -> tuple[str, Upstream] | None:
         folded = name.casefold()
@@ -184,7 +197,9 @@ class RoutingTable:
 
     def _listed_kinds(self, row: ModelRow, name: str = "") -> set[str]:
         in_catalog = (
-            targets.find_listing(self.upstreams[found["provider"]], found["upstream_model"] or name or row["name"])
+            facts.known(
+                self.upstreams[found["provider"]], found["like_model"] or found["upstream_model"] or name or row["name"]
+            )
             for found in self._targets.get(row["id"], ())
         )
         return {listed.kind for listed in in_catalog if listed}
@@ -223,35 +238,7 @@ class RoutingTable:
         return Route(tier, name, kind, why, found, bool(final["web_search"]))
 
     def _target(self, upstream: Upstream, row: TargetRow, name: str, kind: str, is_pattern: bool = False) -> Target:
-        """Build a target. A name that the client chose takes the catalog's spelling; the operator's is kept."""
-        model = row.get("upstream_model") or name
-        named_by_client = not row or (is_pattern and not row["upstream_model"])
-        listed = targets.find_listing(upstream, model, loosely=named_by_client)
-        model = listed.model if listed else model
-        details: ModelDetails = listed.details() if listed else {}
-        wire_format, root, why = targets.choose_endpoint(upstream, model, kind, row.get("format"), listed)
-        own = json.loads(row.get("prices", "{}"))
-        vendor = upstream.preset.vendor if upstream.preset else ""
-        price = resolution.for_model(
-            own, details, upstream.prices, self._markup, needs_output=kind == "chat", model=model, vendor=vendor
-        )
-        sources = ((own, _OWN_PRICE), (details.get("prices"), _CATALOG_PRICE), (upstream.prices, _FALLBACK_PRICE))
-        price_why = reduce(_then, (label for config, label in sources if config)) if price else _NO_PRICE
-        return Target(
-            upstream,
-            model,
-            wire_format,
-            root,
-            targets.build_profile(upstream, model, wire_format, details, json.loads(row.get("flags", "{}"))),
-            price,
-            row.get("priority", 1),
-            row.get("weight", 1),
-            {**why, "price": price_why},
-            details,
-            kind,
-            format_is_guess=why["format"] is targets.GUESSED,
-            named_by_client=named_by_client,
-        )
+        return building.build(upstream, row, name, kind, self._markup, is_pattern)
 
 
 def _check_kind(name: str, actual: str, wanted: str, hint: str = "") -> None:
@@ -291,10 +278,6 @@ def _not_found(name: str, has_models: bool) -> Message:
         )
     hint = "Its operator must add one with `gateway setup`."
     return Message("This gateway has no model named {name}.", code="no_models_yet", hint=hint, name=name)
-
-
-def _then(first: Message, second: Message) -> Message:
-    return Message("{first}, then {second}", code="price_sources", first=first, second=second)
 
 
 class TableCache:

@@ -3,23 +3,28 @@
 import re
 import shlex
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
 from gateway.base.messages import Message
-from gateway.billing.pricing.price_config import PriceConfig
+from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol import profiles, quirks
+from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.routing import presets
+from gateway.protocol.wire import Json
+from gateway.routing import kinds, presets
+from gateway.routing.catalog import makers
+from gateway.routing.catalog.makers import Index
 from gateway.routing.catalog.models_dev import CatalogModel, ModelDetails
 from gateway.routing.flags import Flags
 from gateway.routing.presets import Preset
 from gateway.upstreams import ADAPTERS, urls
-from gateway.upstreams.adapter import GENERATE, Adapter, UpstreamCall
+from gateway.upstreams.adapter import Adapter, UpstreamCall
 
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 600.0  # an unstreamed reply is silent for as long as the model thinks
@@ -28,6 +33,9 @@ GUESSED = Message("the default, as no rule named a format", code="format_guessed
 _BY_FAMILY = Message(
     "the model's family, as the catalog shows several formats at this provider", code="format_from_family"
 )
+_BY_PATH = Message("the base URL's path", code="format_from_path")
+_SUGGESTED = Message("a guess from the catalog, with Chat to fall back on", code="format_suggested")
+_CHAT_SUGGESTED = Message("what the catalog shows for the model elsewhere", code="format_chat_suggested")
 # For each format, the thinking fields that carry the catalog's reasoning controls. The first row that fits is used.
 _THINKING_FIELDS = {
     ANTHROPIC: (
@@ -37,9 +45,6 @@ _THINKING_FIELDS = {
     ),
     GEMINI: (({"effort"}, ["level"]), ({"budget_tokens"}, ["budget"])),
 }
-# The kinds of model that the gateway serves, each with the operation that its upstream is asked for.
-_OPERATIONS = {"chat": GENERATE, "embedding": "embeddings", "rerank": "rerank"}
-KINDS = tuple(_OPERATIONS)
 
 
 class Reasons(TypedDict, total=False):
@@ -48,6 +53,7 @@ class Reasons(TypedDict, total=False):
     format: Message
     url: Message
     price: Message
+    limits: Message
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,14 @@ class Upstream:
     prices: PriceConfig  # the fallback for its models
     flags: Flags
     keys: tuple[Key, ...]  # the enabled ones
-    listings: dict[str, CatalogModel]  # the models of its catalog entry, by id
-    catalog_entry: str | None
+    listings: dict[str, CatalogModel]  # the models of its own catalog entries, by id
+    catalog_entry: str | None  # the closest match, which is only reported
     first_byte_timeout: float | None = None
+    body: str | None = field(default=None, repr=False)  # a JSON merge patch
+    makers: Index = field(default_factory=dict, repr=False)
+    kept_prices: Mapping[str, CatalogPrices] = field(default_factory=dict)  # by model, from before an upgrade
+    # The folded names of the models that go as Chat, each with the guess that failed, or None if kept by an upgrade.
+    chat_fallbacks: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def adapter(self) -> Adapter:
@@ -102,7 +113,7 @@ class Upstream:
     @cached_property
     def listed_formats(self) -> dict[str, CatalogModel]:
         """For each format that the catalog shows here, a chat model at that format's commonest endpoint."""
-        chats = [found for _, found in sorted(self.listings.items()) if found.kind == "chat"]
+        chats = [found for _, found in sorted(self.listings.items()) if found.kind == "chat" and not found.entry_rank]
         counts = Counter((found.format, found.endpoint) for found in chats)
         return {found.format: found for found in sorted(chats, key=lambda found: counts[found.format, found.endpoint])}
 
@@ -124,15 +135,25 @@ class Target:
     kind: str
     format_is_guess: bool = False  # no rule named the format
     named_by_client: bool = False  # a prefix rule or a pattern sends the name on as the client typed it
+    catalog_entry: str | None = None  # that describes the model
+    price_entry: str | None = None  # that its catalog price comes from
+    price_is_kept: bool = False  # from before an upgrade
+    body_patches: tuple[Json, ...] = field(default=(), repr=False)
+    fallback: "Target | None" = None  # the same model in another format, for when the host has no route for this one
+    other_formats: Mapping[str, "Target"] = field(default_factory=dict)  # that the host is known to speak for it
 
     @property
     def issuer(self) -> str:
         return f"{self.upstream.issuer}:{self.format}"
 
+    def destination(self) -> Destination:
+        """This target as translation sees it, with no restriction on what it may be asked."""
+        return Destination(format=self.format, model=self.model, issuer=self.issuer, profile=self.profile)
+
     def url(self, stream: bool = False) -> str:
         """Where a call to this target goes."""
         call = UpstreamCall(
-            operation=_OPERATIONS[self.kind], format=self.format, root=self.root, model=self.model, stream=stream
+            operation=kinds.OPERATIONS[self.kind], format=self.format, root=self.root, model=self.model, stream=stream
         )
         return self.upstream.adapter.url(call)
 
@@ -150,13 +171,9 @@ def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Ca
     return found if found and (not prefix or found.model.casefold() == model.casefold()) else None
 
 
-def guess_kind(listed: str | None, names: str) -> str:
-    """A model's kind, from the catalog or else its name, so that an embedding model is not made the default."""
-    if listed not in (None, "chat"):
-        return str(listed)
-    if "rerank" in names.lower():
-        return "rerank"
-    return "embedding" if re.search(r"embed|\b(bge|gte|e5|voyage)-", names.lower()) else "chat"
+def find_like(upstream: Upstream, like: str) -> CatalogModel | None:
+    """The provider's own listing of the model that a deployment stands for, named with or without its maker."""
+    return find_listing(upstream, like, loosely=True) or find_listing(upstream, like.rpartition("/")[2], loosely=True)
 
 
 def choose_endpoint(
@@ -184,21 +201,54 @@ def choose_format(upstream: Upstream, model: str, own: str | None, listing: Cata
         return own, Message("the model's own setting", code="format_from_model")
     if upstream.format != "auto":
         return upstream.format, Message("the provider's setting", code="format_from_provider")
-    if listing and (entry := upstream.catalog_entry):
-        return listing.format, Message("the catalog entry {entry}", code="format_from_catalog", entry=entry)
-    if listing:
-        return listing.format, Message("the vendor's catalog entry", code="format_from_vendor_catalog")
-    by_path = urls.format_named_by(upstream.base_url)
+    preset, by_path = upstream.preset, urls.format_named_by(upstream.base_url)
+    if listing and listing.host_matched:
+        return _listed_format(upstream, listing)
+    if preset and not by_path and (typed := _format_at(preset, upstream.base_url)):
+        return typed, _BY_PATH
     # A host alone does not outweigh a path: one who pastes DeepSeek's /anthropic URL wants that format.
-    if upstream.preset and (upstream.is_named_vendor or by_path in (None, upstream.preset.format)):
-        return upstream.preset.format, presets.REASON
+    if preset and (upstream.is_named_vendor or by_path in (None, preset.format)):
+        return _listed_format(upstream, listing) if listing else (preset.format, presets.REASON)
     if by_path:
-        return by_path, Message("the base URL's path", code="format_from_path")
+        return by_path, _BY_PATH
+    if suggested := listing or (None if upstream.listings else makers.find(upstream.makers, model)):
+        return (CHAT, _CHAT_SUGGESTED) if suggested.format == CHAT else (suggested.format, _SUGGESTED)
     if len(upstream.listed_formats) > 1:
         for pattern, wire_format in _FAMILIES:
             if re.match(pattern, model.lower().rpartition("/")[2]):
                 return wire_format, _BY_FAMILY
     return CHAT, GUESSED
+
+
+def is_guess(wire_format: str, why: Message) -> bool:
+    """Whether a format was chosen with no knowledge that this host speaks it for this model."""
+    return wire_format != CHAT and (why is _SUGGESTED or why is _BY_FAMILY)
+
+
+def formats_of_vendor(upstream: Upstream, model: str) -> list[str]:
+    """The formats in which a provider's preset says that it serves a model."""
+    preset = upstream.preset
+    if preset is None:
+        return []
+    at_own_urls = [preset.format, *preset.urls] if preset.urls and _is_url_of(preset, upstream.base_url) else []
+    also_chat = preset.also_chat is not None and re.match(preset.also_chat, model.lower())
+    return [*at_own_urls, CHAT] if also_chat else at_own_urls
+
+
+def _listed_format(upstream: Upstream, listing: CatalogModel) -> tuple[str, Message]:
+    if entry := listing.entry or upstream.catalog_entry:
+        return listing.format, Message("the catalog entry {entry}", code="format_from_catalog", entry=entry)
+    return listing.format, Message("the vendor's catalog entry", code="format_from_vendor_catalog")
+
+
+def _format_at(preset: Preset, url: str) -> str | None:
+    """The other format that a vendor serves at this URL's path, if the URL has a path."""
+    same = (name for name, own in preset.urls.items() if root_path(url, name) == root_path(own, name))
+    return next(same, None) if urlsplit(url).path else None
+
+
+def root_path(url: str, wire_format: str) -> str:
+    return urlsplit(urls.root(url, wire_format)).path
 
 
 def choose_root(upstream: Upstream, wire_format: str, listing: CatalogModel | None) -> tuple[str, Message]:
@@ -210,7 +260,7 @@ def choose_root(upstream: Upstream, wire_format: str, listing: CatalogModel | No
         return urls.root(url, wire_format), Message(
             "the provider's URL for {format}", code="url_from_provider", format=wire_format
         )
-    listed = listing.endpoint if listing and listing.format == wire_format else None
+    listed = listing.endpoint if listing and listing.host_matched and listing.format == wire_format else None
     if listed and urls.same_host(listed, upstream.base_url):
         url = urls.with_path_of(upstream.base_url, listed)
         return urls.root(url, wire_format, exact=True), Message(
@@ -244,6 +294,12 @@ def build_profile(upstream: Upstream, model: str, wire_format: str, catalog: Mod
     """What a model accepts. Each layer overrides the last: built in, the catalog, the provider, the target."""
     built_in = quirks.built_in(wire_format, model, upstream.vendor)
     return profiles.build(wire_format, built_in, _catalog_flags(catalog, wire_format, built_in), upstream.flags, own)
+
+
+def can_search(upstream: Upstream, model: str, own_format: str | None, own: Flags) -> bool:
+    """Whether a model's format at this provider has a search that the vendor runs."""
+    wire_format = choose_format(upstream, model, own_format, find_listing(upstream, model))[0]
+    return build_profile(upstream, model, wire_format, {}, own).search != "never"
 
 
 def _catalog_flags(details: ModelDetails, wire_format: str, built_in: dict[str, Any]) -> Flags:

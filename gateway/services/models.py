@@ -1,12 +1,11 @@
 """Adding, changing and removing models, their targets and their aliases."""
 
 import json
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from msgspec import UNSET, UnsetType
-from peewee import chunked
 
 from gateway import store
 from gateway.base import inputs
@@ -15,19 +14,18 @@ from gateway.base.messages import term
 from gateway.billing.pricing import price_config
 from gateway.billing.pricing.price_config import PriceChange
 from gateway.protocol.fields import MAX_TOKENS
-from gateway.routing import flags, mappings, providers, targets
-from gateway.routing.catalog import matching
+from gateway.protocol.wire import Json
+from gateway.routing import flags, kinds, mappings, providers, targets
+from gateway.routing.catalog import facts, makers, matching
 from gateway.routing.flags import FlagChange
-from gateway.routing.targets import KINDS
+from gateway.routing.kinds import KINDS
+from gateway.routing.targets import Upstream
 from gateway.services import actors, audit_details
 from gateway.services.actors import Actor
 from gateway.services.audit_details import Settings
-from gateway.services.providers import checked_format
-from models import CatalogRoute, Mapping, MappingTarget
+from gateway.services.providers import checked_body, checked_format
+from models import Mapping, MappingTarget, Provider
 
-_MODEL_COLUMNS = "name, kind, enabled, is_default, web_search, created_at"
-_INSERT_TARGETS = """INSERT INTO mapping_targets (mapping_id, provider_id, priority, weight, prices, flags)
-                     SELECT id, ?, 1, 1, '{}', '{}' FROM mappings"""
 _SWITCHES = {"enabled": "enabled", "default": "is_default", "web_search": "web_search"}  # each setting's column
 _RANKS = (("priority", term("priority"), 0), ("weight", term("weight"), 1))  # each with its least value
 
@@ -38,7 +36,9 @@ class TargetChange:
 
     provider: str | UnsetType = UNSET
     upstream_model: str | UnsetType | None = UNSET
+    like: str | UnsetType | None = UNSET  # the catalog's model that a deployment stands for
     format: str | UnsetType | None = UNSET
+    body: Json | UnsetType | None = field(default=UNSET, repr=False)  # a merge patch
     priority: int | UnsetType = UNSET
     weight: int | UnsetType = UNSET
     context_window: int | UnsetType | None = UNSET
@@ -72,40 +72,12 @@ def add_many(actor: Actor, models: Sequence[tuple[str, TargetChange, ModelChange
             model = _create(name)
             added.append((model, settings, _change_target(MappingTarget(mapping=model), target)))
         matching.rematch()
+        upstream_of = cache(providers.as_upstream)
         for model, settings, details in added:
             if settings.kind is UNSET:
-                model.kind = _guess_kind(model)
+                model.kind = _guess_kind(model, upstream_of)
             actors.record(actor, "model add", model.name, details | _change_model(model, settings))
         return [model for model, _, _ in added]
-
-    return matching.configure(job)
-
-
-def import_listed(actor: Actor, provider: str, ids: Sequence[str]) -> list[str]:
-    """Add models under a provider's own ids, passing over taken names and kinds that are not served.
-
-    Returns those added. An upstream can list thousands, so they are written in bulk, to hold the lock briefly.
-    """
-
-    def job() -> list[str]:
-        row, taken = providers.find(provider), {name for (name,) in store.rows("SELECT name FROM mappings")}
-        new = [name for name in dict.fromkeys(map(inputs.name, ids)) if name not in taken and "*" not in name]
-        for names in chunked(new, 200):
-            slots = ", ".join(["(?, 'chat', TRUE, FALSE, FALSE, ?)"] * len(names))
-            values = [value for name in names for value in (name, time.time())]
-            store.execute(f"INSERT INTO mappings ({_MODEL_COLUMNS}) VALUES {slots}", values)
-            store.execute(f"{_INSERT_TARGETS} WHERE name IN ({', '.join('?' * len(names))})", (row.id, *names))
-        matching.rematch()
-        listed = dict(store.rows("SELECT model, kind FROM catalog_routes WHERE provider_id = ?", (row.id,)))
-        kinds = {name: targets.guess_kind(listed.get(name), name) for name in new}
-        for name, kind in kinds.items():
-            if kind not in KINDS:
-                store.execute("DELETE FROM mappings WHERE name = ?", (name,))
-            elif kind != "chat":
-                store.execute("UPDATE mappings SET kind = ? WHERE name = ?", (kind, name))
-        added = [name for name in new if kinds[name] in KINDS]
-        actors.record(actor, "provider import", row.name, {"count": len(added), "models": added})
-        return added
 
     return matching.configure(job)
 
@@ -254,12 +226,13 @@ def _is_one_model(model: Mapping) -> bool:
     return "*" not in model.name or all(row.upstream_model for row in mappings.targets_of(model))
 
 
-def _guess_kind(model: Mapping) -> str:
+def _guess_kind(model: Mapping, upstream_of: Callable[[Provider], Upstream]) -> str:
+    """Only the provider's own entry can refuse a model. Elsewhere, one of another kind may well answer as chat."""
     target = mappings.targets_of(model)[0]
-    upstream_model = target.upstream_model or model.name
-    listed = CatalogRoute.get_or_none(CatalogRoute.provider == target.provider, CatalogRoute.model == upstream_model)
-    kind = targets.guess_kind(listed.kind if listed else None, f"{model.name} {upstream_model}")
-    if kind not in KINDS:
+    upstream, upstream_model = upstream_of(target.provider), target.like_model or target.upstream_model or model.name
+    listed = facts.known(upstream, upstream_model)
+    kind = kinds.guess_kind(listed.kind if listed else None, f"{model.name} {upstream_model}")
+    if kind not in KINDS and targets.find_listing(upstream, upstream_model):
         raise InputError(
             "The catalog lists {model} as a model for {kind}, which the gateway does not serve. "
             "If that is wrong, give its --kind.",
@@ -267,7 +240,7 @@ def _guess_kind(model: Mapping) -> str:
             model=upstream_model,
             kind=kind,
         )
-    return kind
+    return kind if kind in KINDS else "chat"
 
 
 def _change_model(model: Mapping, change: ModelChange) -> Settings:
@@ -314,27 +287,30 @@ def _check_switches(model: Mapping) -> None:
             name=final.name,
         )
     for row in mappings.targets_of(model) if model.web_search else ():
-        upstream, name = providers.as_upstream(row.provider), row.upstream_model or model.name
-        wire_format = targets.choose_format(upstream, name, row.format, targets.find_listing(upstream, name))[0]
-        if targets.build_profile(upstream, name, wire_format, {}, json.loads(row.flags)).search == "never":
+        upstream, name = providers.as_upstream(row.provider), row.like_model or row.upstream_model or model.name
+        if not targets.can_search(upstream, name, row.format, json.loads(row.flags)):
             raise InputError(
                 "Web search cannot be switched on for {name}: {provider} serves it as {format}, which has no "
                 "vendor-run search. Use a Responses, Messages or Gemini target.",
                 code="format_has_no_search",
                 name=model.name,
                 provider=upstream.name,
-                format=wire_format,
+                format=targets.choose_format(upstream, name, row.format, targets.find_listing(upstream, name))[0],
             )
 
 
 def _change_target(row: MappingTarget, change: TargetChange) -> Settings:
     """Check and save a change. Returns the details for its audit entry."""
-    before = _target_settings(row)
+    before, body_before = _target_settings(row), row.body
     if change.provider is not UNSET or row.id is None:
         row.provider = providers.find("" if change.provider is UNSET else change.provider)
     if change.upstream_model is not UNSET:
         name = inputs.name(change.upstream_model, term("upstream model")) if change.upstream_model else None
         row.upstream_model = name
+    if change.like is not UNSET and change.like != row.like_model:
+        row.like_model = _checked_like(row.provider, change.like) if change.like else None
+    if change.body is not UNSET:
+        row.body = checked_body(change.body)
     if change.format is not UNSET:
         wire_format = checked_format(change.format)
         row.format = None if wire_format == "auto" else wire_format
@@ -355,7 +331,21 @@ def _change_target(row: MappingTarget, change: TargetChange) -> Settings:
     row.flags = flags.apply(row.flags, {**limits, **change.flags})
     row.prices = price_config.apply(row.prices, change.prices)
     row.save()
-    return actors.differences(before, _target_settings(row))
+    # A patch may hold a credential.
+    return actors.differences(before, _target_settings(row)) | ({"body": "changed"} if row.body != body_before else {})
+
+
+def _checked_like(provider: Provider, typed: str) -> str:
+    """With no catalog yet, any name is taken: it brings the built-in profile now, and the rest later."""
+    name, upstream = inputs.name(typed, term("catalog model")), providers.as_upstream(provider)
+    made = makers.find(upstream.makers, name)
+    if matching.has_catalog() and not (targets.find_like(upstream, name) or (made and made.entry)):
+        raise InputError(
+            "The catalog has no model {name!r}, in this provider's entry or at its maker.",
+            code="no_such_catalog_model",
+            name=name,
+        )
+    return name
 
 
 def _target_settings(row: MappingTarget) -> Settings:
@@ -363,6 +353,7 @@ def _target_settings(row: MappingTarget) -> Settings:
         "provider": row.provider.name if row.id else None,
         # A form shows the model's own name in place of a blank, and sends it back.
         "upstream_model": row.upstream_model or row.mapping.name,
+        "like": row.like_model,
         **{name: getattr(row, name) for name in ("format", "priority", "weight")},
         **audit_details.prices_and_flags(row),
     }

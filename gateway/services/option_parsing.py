@@ -9,6 +9,8 @@ from typing import Any
 
 from gateway.base.errors import InputError
 from gateway.billing.pricing import price_config
+from gateway.protocol import wire
+from gateway.protocol.wire import Json
 from gateway.routing import flags
 from gateway.services.models import ModelChange, TargetChange
 from gateway.services.providers import ProviderChange
@@ -30,6 +32,19 @@ def blank_as_none(text: str) -> str | None:
     return text.strip() or None
 
 
+def body_patch(text: str) -> Json | None:
+    """A JSON object, or None for a blank."""
+    try:
+        patch = wire.loads(text.lstrip("\ufeff").strip().encode(errors="replace") or b"{}")
+    except ValueError:
+        patch = None
+    if not isinstance(patch, dict):
+        raise InputError(
+            "A body patch must be a JSON object, such as {example}.", code="body_patch_invalid", example='{"top_k": 40}'
+        )
+    return patch or None
+
+
 def _urls(pairs: Iterable[str]) -> dict[str, str | None]:
     """FORMAT=URL pairs."""
     pieces = [pair.partition("=") for pair in pairs]
@@ -48,10 +63,11 @@ def _headers(texts: Iterable[str]) -> dict[str, str | None]:
 
 
 _PARSERS: dict[str, Callable[[Any], object]] = {
-    **dict.fromkeys(("preset", "base_url", "format", "proxy", "catalog_pin", "upstream_model"), blank_as_none),
+    **dict.fromkeys(("preset", "base_url", "format", "proxy", "catalog_pin", "upstream_model", "like"), blank_as_none),
     **dict.fromkeys(
         ("connect_timeout", "idle_timeout", "first_byte_timeout", *flags.LIMITS), lambda number: number or None
     ),
+    "body": body_patch,
     "urls": _urls,
     "headers": _headers,
     "prices": price_config.parse,

@@ -1,10 +1,12 @@
 """Adding, changing and removing providers and their keys."""
 
+import ipaddress
 import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
 
 from msgspec import UNSET, UnsetType
 from peewee import Expression
@@ -16,22 +18,24 @@ from gateway.base.errors import InputError, NotFoundError
 from gateway.base.messages import term
 from gateway.billing.pricing import price_config
 from gateway.billing.pricing.price_config import PriceChange
+from gateway.protocol import body_patch
 from gateway.protocol.types import FORMATS
+from gateway.protocol.wire import Json
 from gateway.routing import flags, health, presets, providers
 from gateway.routing.catalog import matching
 from gateway.routing.flags import FlagChange
-from gateway.services import actors, audit_details
+from gateway.services import actors, audit_details, pasted_keys
 from gateway.services.actors import Actor
 from gateway.services.audit_details import Settings
 from gateway.store import vault
-from models import Breaker, KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
+from gateway.upstreams import proxies
+from models import Breaker, ChatFallback, KeptPrice, KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
 
 STREAM_USAGE = ("auto", "on", "off")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _RESERVED_HEADERS = ("host", "content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
-# What else a file of keys holds: comments, and the names of variables.
-_AROUND_KEYS = re.compile(r"(?m)(^|[ \t])#+[ \t].*|^[ \t]*(export )?[A-Z][A-Z0-9_]*(KEY|TOKEN)S?[0-9_]*=(?=[^=\s])")
+_NO_KEY = "no key"  # the hint of the empty key that stands for a server that takes none
 _TIMEOUTS = ("connect_timeout", "idle_timeout", "first_byte_timeout")
 _AUDITED = ("enabled", "preset", "format", "stream_usage", *_TIMEOUTS, "catalog_pin")
 
@@ -56,6 +60,9 @@ class ProviderChange:
     prices: PriceChange = field(default_factory=PriceChange)
     flags: FlagChange = field(default_factory=dict)
     catalog_pin: str | UnsetType | None = UNSET
+    body: Json | UnsetType | None = field(default=UNSET, repr=False)  # a merge patch
+    forget_formats: bool = False  # guess again for the models that fell back to Chat
+    forget_prices: bool = False  # those that an upgrade kept
 
 
 def add(actor: Actor, name: str, settings: ProviderChange) -> Provider:
@@ -118,7 +125,7 @@ def add_keys(actor: Actor, name: str, keys: Sequence[str]) -> int:
 
     def job() -> int:
         provider = providers.find(name)
-        count = _store_keys(provider, keys)
+        count = _store_keys(provider, _checked_keys(keys))
         actors.record(actor, "provider key add", provider.name, {"count": count})
         return count
 
@@ -148,26 +155,49 @@ def remove_key(actor: Actor, name: str, key_id: int) -> None:
 
 def apply_change(provider: Provider, change: ProviderChange) -> Settings:
     """Check and save a change, inside a service's `matching.configure`. Returns the details for its audit entry."""
-    before, private_before = _audited(provider), _private(provider)
+    before, private_before, is_new = _audited(provider), _private(provider), provider.id is None
     if change.rename is not UNSET:
         _rename(provider, change.rename)
     _set_endpoints(provider, change)
     _set_behaviour(provider, change)
     _set_secrets(provider, change)
     provider.save()
+    forgotten = _forget(provider, change, has_moved=provider.base_url != private_before["base_url"])
     if change.keys is not UNSET:
         ProviderKey.delete().where(ProviderKey.provider == provider).execute()
-        _store_keys(provider, change.keys)
+        # Only a new provider goes without, so that an empty list cannot wipe a pool.
+        is_keyless = is_new and not change.keys and _is_local(provider)
+        _store_keys(provider, [""] if is_keyless else _checked_keys(change.keys))
     # The change may have removed the cause of its failures.
     Breaker.delete().where(Breaker.provider == provider).execute()
     _end_cooldowns(ProviderKey.provider == provider)
     private = [*actors.differences(private_before, _private(provider)), *["keys"] * (change.keys is not UNSET)]
-    return actors.differences(before, _audited(provider)) | dict.fromkeys(private, "changed")
+    return actors.differences(before, _audited(provider)) | dict.fromkeys(private, "changed") | forgotten
 
 
 def checked_format(name: str | None) -> str:
     """A wire format's name, or "auto"."""
     return inputs.choice(name or "auto", ("auto", *FORMATS), term("format"))
+
+
+def checked_body(patch: Json | None) -> str | None:
+    """A merge patch as it is stored."""
+    if reserved := body_patch.reserved_in(patch or {}):
+        raise InputError(
+            "A body patch cannot change {fields}, by which the gateway prices a request and reads its reply.",
+            code="body_patch_reserved",
+            fields=", ".join(reserved),
+        )
+    return json.dumps(patch) if patch else None
+
+
+def _forget(provider: Provider, change: ProviderChange, has_moved: bool) -> Settings:
+    """Drop what was learnt of a host or kept for it. Returns the details for the audit entry."""
+    if change.forget_formats or has_moved:
+        ChatFallback.delete().where(ChatFallback.provider == provider).execute()
+    if change.forget_prices:
+        KeptPrice.delete().where(KeptPrice.provider == provider).execute()
+    return {name: True for name in ("forget_formats", "forget_prices") if getattr(change, name)}
 
 
 def _audited(provider: Provider) -> Settings:
@@ -177,7 +207,12 @@ def _audited(provider: Provider) -> Settings:
 
 def _private(provider: Provider) -> Settings:
     """The settings that may hold a credential. An audit entry says only that they changed."""
-    return {"base_url": provider.base_url, "urls": provider.urls, **providers.private_of(provider)}
+    return {
+        "base_url": provider.base_url,
+        "urls": provider.urls,
+        "body": provider.body,
+        **providers.private_of(provider),
+    }
 
 
 def _rename(provider: Provider, name: str) -> None:
@@ -186,6 +221,7 @@ def _rename(provider: Provider, name: str) -> None:
         _refuse_taken(name)
         PrefixRule.delete().where(PrefixRule.provider == folded).execute()
         PrefixRule.update(provider=folded).where(PrefixRule.provider == provider.folded).execute()
+        provider.catalog_why = None  # its name chooses among the entries on one host
     provider.name, provider.folded = inputs.name(name), folded
 
 
@@ -200,6 +236,8 @@ def _set_endpoints(provider: Provider, change: ProviderChange) -> None:
         provider.format = checked_format(change.format)
     if change.catalog_pin is not UNSET and change.catalog_pin != provider.catalog_pin:
         provider.catalog_pin = matching.known_entry(change.catalog_pin) if change.catalog_pin else None
+        provider.catalog_why = None
+        KeptPrice.delete().where(KeptPrice.provider == provider.id).execute()
     urls = json.loads(provider.urls)
     for name, own_url in change.urls.items():
         urls[inputs.choice(name, FORMATS, term("format in FORMAT=URL"))] = own_url and _checked_url(own_url)
@@ -216,6 +254,8 @@ def _set_behaviour(provider: Provider, change: ProviderChange) -> None:
             if not 0 <= (seconds or 0) <= 86_400:
                 raise InputError("A timeout must be from 0 (the default) to 86400 seconds.", code="timeout_range")
             setattr(provider, name, float(seconds) if seconds else None)
+    if change.body is not UNSET:
+        provider.body = checked_body(change.body)
     provider.prices = price_config.apply(provider.prices, change.prices)
     provider.flags = flags.apply(provider.flags, change.flags)
 
@@ -238,7 +278,7 @@ def _set_secrets(provider: Provider, change: ProviderChange) -> None:
         private["headers"][name.lower()] = value or ""
     private["headers"] = {name: value for name, value in private["headers"].items() if value}
     if change.proxy is not UNSET:
-        private["proxy"] = inputs.url(change.proxy, term("proxy")) if change.proxy else None
+        private["proxy"] = proxies.checked(change.proxy) if change.proxy else None
     provider.private = vault.encrypt(json.dumps(private).encode(), providers.VAULT_PURPOSE)
 
 
@@ -258,18 +298,34 @@ def _known_preset(name: str | None) -> str | None:
     return preset
 
 
-def _store_keys(provider: Provider, pasted: Sequence[str]) -> int:
-    given = inputs.secrets([_AROUND_KEYS.sub("", text) for text in pasted])
+def _checked_keys(pasted: Sequence[str]) -> list[str]:
+    given = pasted_keys.parse(pasted)
     if not given:
         raise InputError("A provider needs a key. If its server takes none, give any word.", code="provider_key_needed")
+    return given
+
+
+def _store_keys(provider: Provider, given: Sequence[str]) -> int:
+    ProviderKey.delete().where(ProviderKey.provider == provider, ProviderKey.hint == _NO_KEY).execute()
     stored = ProviderKey.select().where(ProviderKey.provider == provider)
     known = {vault.decrypt(key.secret, providers.VAULT_PURPOSE).decode() for key in stored}
     new = [secret for secret in given if secret not in known]
     for secret in new:
-        hint = f"...{secret[-4:]}" if len(secret) >= 20 else "..."
+        hint = f"...{secret[-4:]}" if len(secret) >= 20 else "..." if secret else _NO_KEY
         ProviderKey.create(provider=provider, secret=vault.encrypt(secret.encode(), providers.VAULT_PURPOSE), hint=hint)
     health.announce()  # a new key can get the id of a removed one, whose cooldown the workers still remember
     return len(new)
+
+
+def _is_local(provider: Provider) -> bool:
+    """Whether a provider is a server of the operator's own, by its preset or its address."""
+    if presets.is_local(provider.preset):
+        return True
+    host = urlsplit(provider.base_url).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".localhost", ".local", ".internal", ".lan"))
 
 
 def _find_key(provider: Provider, key_id: int) -> ProviderKey:

@@ -34,7 +34,8 @@ class Direct(Adapter):
 def headers_for(host: Host, secret: str, wire_format: str, client: Mapping[str, str] | None) -> dict[str, str]:
     """The format's own headers, then those that a passthrough forwards from its `client`, then the operator's."""
     convention = CONVENTIONS[wire_format]
-    headers = {**_COMMON, convention.key_header: convention.key_prefix + secret, **convention.headers}
+    credentials = {convention.key_header: convention.key_prefix + secret} if secret else {}  # a local server has none
+    headers = {**_COMMON, **credentials, **convention.headers}
     if client is not None:
         headers |= {name: value for name in convention.forwarded_headers if (value := client.get(name))}
     for name, value in host.headers.items():

@@ -80,7 +80,13 @@ def credited(served, user, dollars):
 
 
 def test_commands_show_every_balance_entry_bill_total_order_code_and_route(stopped):
-    assert_whole(COMMANDS, {command: stopped.json(*command.split()) for command in COMMANDS})
+    shown = {command: stopped.json(*command.split()) for command in COMMANDS}
+    for command in ("price list", "price list --user 李雷"):
+        # The release charged for the names that a pattern or a prefix rule serves, but did not list them.
+        released = len(COMMANDS[command])
+        assert [row["model"] for row in shown[command][released:]] == ["south-*", "author-*"]
+        del shown[command][released:]
+    assert_whole(COMMANDS, shown)
 
 
 def test_every_table_keeps_its_rows(stopped):

@@ -14,7 +14,7 @@ from gateway.relay import probe
 from gateway.routing import describe, price_warnings, table, wildcards
 from gateway.routing.catalog import refresh
 from gateway.routing.providers import as_upstream, find
-from gateway.services import catalog, models, providers
+from gateway.services import catalog, model_import, providers
 from gateway.services.actors import ADMIN_API
 from gateway.services.providers import ProviderChange
 
@@ -28,7 +28,7 @@ def list_providers() -> Response:
 
 @routes.post("/providers")
 def add_provider() -> Response:
-    given = arguments.body({"name": text, **PROVIDER}, "name", "keys")
+    given = arguments.body({"name": text, **PROVIDER}, "name")
     name = given.pop("name")
     return _provider(providers.add(ADMIN_API, name, ProviderChange(**given)).name, 201)
 
@@ -40,7 +40,9 @@ def show_provider(name: str) -> Response:
 
 @routes.patch("/providers/<path:name>")
 def set_provider(name: str) -> Response:
-    change = ProviderChange(**arguments.body({"rename": text, **PROVIDER}))
+    change = ProviderChange(
+        **arguments.body({"rename": text, "forget_formats": switch, "forget_prices": switch, **PROVIDER})
+    )
     return _provider(providers.update(ADMIN_API, name, change).name)
 
 
@@ -66,8 +68,8 @@ def list_upstream_models(name: str) -> Response:
 @routes.post("/providers/<path:name>/import")
 def import_models(name: str) -> Response:
     patterns = arguments.body({"models": fields.strings}, "models")["models"]
-    added = models.import_listed(ADMIN_API, name, wildcards.select(probe.list_models(name), patterns))
-    return common.listed(lambda: added)
+    results = model_import.import_models(ADMIN_API, name, wildcards.select(probe.list_models(name), patterns))
+    return common.shown(lambda: {"data": model_import.served(results), "has_more": False, "results": results})
 
 
 @routes.post("/providers/<path:name>/keys")
@@ -112,7 +114,9 @@ def _provider(name: str, status: int = 200) -> Response:
 
     def read() -> Json:
         row = find(name)
-        warnings = describe.provider_warnings(as_upstream(row)) + price_warnings.for_provider(row.id, routing)
+        upstream = as_upstream(row)
+        warnings = describe.provider_warnings(upstream) + describe.kept_price_warnings(upstream)
+        warnings += price_warnings.for_provider(row.id, routing)
         return {**describe.provider(row), "warnings": warnings}
 
     return common.shown(read, status)

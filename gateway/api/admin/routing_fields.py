@@ -12,7 +12,7 @@ from gateway.protocol.errors import invalid
 from gateway.protocol.wire import Json
 from gateway.routing import flags
 from gateway.routing.flags import FlagChange
-from gateway.services.option_parsing import blank_as_none
+from gateway.services.option_parsing import blank_as_none, body_patch
 
 _count = arguments.whole(fields.MAX_TOKENS)
 
@@ -38,6 +38,12 @@ def _texts_by_name(given: Json, name: str) -> dict[str, str | None]:
         key.strip(): None if value is None else blank_as_none(value if isinstance(value, str) else json.dumps(value))
         for key, value in fields.need(given, name, dict).items()
     }
+
+
+def _body(given: Json, name: str) -> Json | None:
+    """A merge patch is an object, or a string as it would be typed."""
+    value = given[name]
+    return body_patch(value if isinstance(value, str) else "" if value is None else json.dumps(value))
 
 
 def _flags(given: Json, name: str) -> FlagChange:
@@ -90,12 +96,14 @@ PROVIDER: dict[str, Reader] = {
     **dict.fromkeys(("connect_timeout", "idle_timeout", "first_byte_timeout"), _seconds),
     "enabled": switch,
     "keys": fields.strings,
+    "body": _body,
     "prices": _prices,
 }
 MODEL: dict[str, Reader] = {"kind": text, "enabled": switch, "default": switch, "web_search": switch}
 TARGET: dict[str, Reader] = {
     "provider": text,
-    **dict.fromkeys(("upstream_model", "format"), optional_text),
+    **dict.fromkeys(("upstream_model", "like", "format"), optional_text),
+    "body": _body,
     **dict.fromkeys(("priority", "weight"), _count),
     **dict.fromkeys(flags.LIMITS, _optional_count),
     "prices": _prices,

@@ -1,5 +1,6 @@
 """Reading the fields that providers and models share."""
 
+import json
 from collections.abc import Iterable, Mapping
 
 from flask import request
@@ -8,6 +9,7 @@ from gateway.base.errors import InputError
 from gateway.base.messages import Message
 from gateway.billing.pricing import price_config
 from gateway.console.pages import field, lines
+from gateway.protocol.wire import Json
 from gateway.routing.flags import FlagValue, as_pairs
 
 
@@ -18,6 +20,10 @@ def typed_prices() -> dict[str, str | None]:
 
 def flag_lines(flags: Mapping[str, FlagValue]) -> str:
     return "\n".join(as_pairs(flags))
+
+
+def body_text(patch: Json | None) -> str:
+    return json.dumps(patch, ensure_ascii=False) if patch else ""
 
 
 def typed_flags(stored: Iterable[str]) -> list[str]:

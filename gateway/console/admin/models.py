@@ -14,7 +14,7 @@ from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import FORMATS
-from gateway.routing import describe, flags, price_warnings, targets
+from gateway.routing import describe, flags, kinds, price_warnings
 from gateway.routing.table import RoutingTable
 from gateway.services import models, option_parsing
 from gateway.services.models import TargetChange
@@ -124,18 +124,21 @@ def _as_form(target: describe.TargetRecord) -> dict[str, Any]:
         **limits,
         "prices": price_config.as_typed(target["prices"]),
         "flags": forms.flag_lines(other_flags),
+        "body": forms.body_text(target["body"]),
     }
 
 
 def _choices(table: RoutingTable) -> dict[str, Any]:
     providers = [upstream.name for upstream in table.upstreams.values()]
-    return {"providers": providers, "formats": FORMATS, "kinds": targets.KINDS, "price_names": prices.NAMES}
+    return {"providers": providers, "formats": FORMATS, "kinds": kinds.KINDS, "price_names": prices.NAMES}
 
 
 def _target_change(*stored_flags: str) -> TargetChange:
     return option_parsing.target_change(
         provider=field("provider"),
         upstream_model=field("upstream_model"),
+        like=field("like"),
+        body=field("body"),
         format=field("format"),
         priority=pages.whole("priority", term("priority")),
         weight=pages.whole("weight", term("weight")),

@@ -1,6 +1,9 @@
 """Providers, their keys, and the models that they offer."""
 
 import json
+import textwrap
+from collections import defaultdict
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,17 +15,18 @@ from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.billing.pricing import price_config, prices
-from gateway.console import pages
+from gateway.console import language, pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
 from gateway.protocol.types import FORMATS
 from gateway.relay import probe
 from gateway.routing import describe, presets, price_warnings
 from gateway.routing.catalog import models_dev
-from gateway.services import models, option_parsing, providers
+from gateway.services import model_import, option_parsing, providers
 from models import Provider
 
 routes = Blueprint("providers", __name__, url_prefix="/providers")
+_MAX_NOTICES, _MAX_NAMES_SHOWN = 10, 150  # notices travel in a cookie
 
 
 @routes.get("")
@@ -48,7 +52,7 @@ def add() -> ResponseReturnValue:
         raise InputError("Pick a vendor, or paste a base URL.", code="vendor_or_url_needed")
     name = field("name").strip() or preset or presets.at_host(url) or urlsplit(inputs.url(url, term("base URL"))).netloc
     settings = option_parsing.provider_change(
-        preset=preset or None, base_url=url, format=field("format"), keys=[field("keys")]
+        preset=preset or None, base_url=url, format=field("format"), keys=pages.lines("keys")
     )
     added = providers.add(pages.actor(), name, settings)
     flash(_("Added. Now test its keys and choose its models."))
@@ -59,8 +63,14 @@ def add() -> ResponseReturnValue:
 def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) -> str:
     row, table = _provider(provider_id), pages.routing_table()
     upstream = table.upstreams[row.id]
+    served = dict.fromkeys(name for name, _target in table.served_by(upstream))
     offered = [
-        {"id": model, "taken": model in table.mappings, "prices": found and prices.show(found)}
+        {
+            "id": model,
+            "taken": model in served,
+            "exists": model in table.mappings,
+            "prices": found and prices.show(found),
+        }
         for model in sorted(listed or (), key=str.casefold)
         for found in [table.unmapped(upstream, model).prices]
     ]
@@ -71,9 +81,10 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
         presets=presets.PRESETS,
         entries=sorted(models_dev.cached()),
         flags=forms.flag_lines(json.loads(row.flags)),
-        models=[table.mappings[name] for name in dict.fromkeys(found[0] for found in table.served_by(upstream))],
+        body=forms.body_text(json.loads(row.body or "{}")),
+        models=[table.mappings[name] for name in served],
         prices=price_config.as_typed(json.loads(row.prices)),
-        warnings=price_warnings.for_provider(row.id, table),
+        warnings=describe.kept_price_warnings(upstream) + price_warnings.for_provider(row.id, table),
         tested=tested,
         offered=None if listed is None else offered,
         formats=FORMATS,
@@ -100,6 +111,9 @@ def update(provider_id: int) -> None:
         prices=forms.typed_prices(),
         flags=forms.typed_flags(json.loads(row.flags)),
         catalog_pin=field("catalog_pin"),
+        body=field("body"),
+        forget_formats=ticked("forget_formats"),
+        forget_prices=ticked("forget_prices"),
     )
     providers.update(pages.actor(), row.name, change)
     flash(_("Saved."))
@@ -130,8 +144,10 @@ def import_models(provider_id: int) -> ResponseReturnValue:
     name, chosen = _provider(provider_id).name, request.form.getlist("models")
     if not chosen:
         raise InputError("Tick at least one model.", code="no_model_ticked")
-    added = models.import_listed(pages.actor(), name, chosen)
-    flash(_("Models added: %(count)s.", count=len(added)))
+    results = model_import.import_models(pages.actor(), name, chosen)
+    flash(_("Models added: %(count)s.", count=len(model_import.served(results))))
+    for detail, names in _by_detail(results).items():
+        flash(f"{textwrap.shorten(', '.join(names), _MAX_NAMES_SHOWN, placeholder=' …')}: {detail}")
     return pages.go("admin.models.index")
 
 
@@ -153,6 +169,15 @@ def remove_key(provider_id: int, key_id: int) -> None:
     name = _provider(provider_id).name
     providers.remove_key(pages.actor(), name, key_id)
     flash(_("Removed."))
+
+
+def _by_detail(results: list[model_import.Imported]) -> dict[str, list[str]]:
+    """The names that did not simply become new models, by what was done with them."""
+    names = defaultdict(list)
+    for result in results:
+        if result["outcome"] != model_import.ADDED:
+            names[language.translate(result["detail"])].append(result["model"])
+    return dict(islice(names.items(), _MAX_NOTICES))
 
 
 def _provider(provider_id: int) -> Provider:

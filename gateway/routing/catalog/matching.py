@@ -1,15 +1,19 @@
 """Matching providers to catalog entries, and storing the routes that follow.
 
+A provider's routes come from its own entries, which its settings alone decide. `match` also weighs its models, so it
+only reports the closest entry.
+
 The routes live in the database and the catalog in a file, which another machine on that database may lack. There a
 change leaves the routes as they are and marks the match as due, for a machine that has the file to catch up on.
 """
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from itertools import takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from peewee import chunked
@@ -18,9 +22,10 @@ from gateway import store
 from gateway.base import messages, tasks
 from gateway.base.errors import InputError
 from gateway.base.messages import Message
-from gateway.routing import presets
-from gateway.routing.catalog import models_dev
-from gateway.routing.catalog.models_dev import Catalog, Entry
+from gateway.protocol.types import CHAT
+from gateway.routing import presets, targets
+from gateway.routing.catalog import makers, models_dev, upgrade
+from gateway.routing.catalog.models_dev import Catalog, CatalogModel, Entry
 from gateway.store import options
 from gateway.upstreams import urls
 from models import Provider
@@ -31,7 +36,6 @@ MIN_SHARED = 2
 _DUE = "catalog_match_due"
 _APPLIED = "catalog_applied"  # when the newest catalog that has been matched was fetched
 _REASONS = "catalog_reasons"  # the code and parameters behind the English of each provider's `catalog_why`
-_COLUMNS = "model, kind, format, endpoint, facts, host_matched"
 _VENDORS = {preset.catalog_id for preset in presets.PRESETS.values()}
 
 _entries: ContextVar[Catalog] = ContextVar("the catalog of the change in progress")
@@ -46,6 +50,8 @@ def configure(job: Callable[[], T]) -> T:
     def change() -> T:
         token = _entries.set(entries)
         try:
+            if entries and options.get(upgrade.DUE):
+                rematch()
             result = job()
             rematch()
             return result
@@ -58,19 +64,21 @@ def configure(job: Callable[[], T]) -> T:
 def rematch() -> None:
     """Match providers now, inside `configure`, for a job whose next step needs the routes."""
     if entries := _entries.get():
-        _match_all(entries, rewrite=False)
+        _match_all(entries)
     else:
         options.put(_DUE, True)
+    upgrade.drop_unused()
 
 
 def apply(entries: Catalog, fetched_at: float, finish: Callable[[], None] = lambda: None) -> None:
     """Bring every provider's routes up to a new catalog. `finish` runs last in the same transaction."""
-    for provider, entry_id, _ in _matches(entries):
-        if entry := entries.get(entry_id or _vendors_entry(provider, entries)):
-            entry.routes  # noqa: B018  parsed now, so that the write lock is not held for it
+    names = makers.rows(entries)
+    for provider in list(Provider.select()):
+        for entry_id in _own_entries(provider, entries):
+            entries[entry_id].routes  # noqa: B018  parsed now, so that the write lock is not held for it
 
     def job() -> None:
-        _match_all(entries, rewrite=True)
+        _match_all(entries, names)
         options.put(_APPLIED, fetched_at)
         finish()
 
@@ -90,8 +98,13 @@ def catch_up() -> bool:
     if entries and is_newer:
         apply(entries, fetched_at)
     elif entries:
-        store.configure(lambda: _match_all(entries, rewrite=False))
+        store.configure(lambda: _match_all(entries))
     return bool(entries)
+
+
+def has_catalog() -> bool:
+    """Whether this machine has a copy. Call it inside `configure`."""
+    return bool(_entries.get())
 
 
 def known_entry(typed: str) -> str:
@@ -179,18 +192,41 @@ def _matches(entries: Catalog) -> Iterator[tuple[Provider, str | None, Message]]
         yield provider, *match(provider, configured[provider.id], entries)
 
 
-def _match_all(entries: Catalog, *, rewrite: bool) -> None:
-    """Store each provider's entry and routes.
+def _own_entries(provider: Provider, entries: Catalog) -> list[str]:
+    """The entries that describe a provider itself, best first: its pin, else those on its host and its vendor's."""
+    if provider.catalog_pin:
+        return [provider.catalog_pin] if provider.catalog_pin in entries else []
+    if presets.is_local(provider.preset):
+        return []  # other programs use the same ports
 
-    A provider without a `catalog_why` is new, or its URL or preset is, so its routes are always written.
+    def fit(entry_id: str) -> tuple[float, ...]:
+        shared, left_over = _path_fit(entries[entry_id].api or "", provider.base_url)
+        alike = _similarity(provider.name, f"{entry_id} {entries[entry_id].name}")
+        return shared, alike, left_over, "plan" not in entry_id
+
+    here = urls.origin(provider.base_url)
+    on_host = sorted((name for name, entry in entries.items() if entry.origin == here), key=fit, reverse=True)
+    return list(dict.fromkeys(filter(None, (*on_host, _vendors_entry(provider, entries)))))
+
+
+def _match_all(entries: Catalog, names: set[tuple[Any, ...]] | None = None) -> None:
+    """Store each provider's entry and routes. With the `names` of a new catalog, everything is written again.
+
+    A provider without a `catalog_why` is new, or its name, URL, preset or pin is, so its routes are always written.
     """
+    before = upgrade.snapshot() if options.get(upgrade.DUE) else {}
+    if before and names is None:
+        names = makers.rows(entries)
+    if names is not None:
+        _store("catalog_names", makers.COLUMNS, names)
+    for provider in list(Provider.select().where(Provider.id.in_(list(before)))) if before else ():
+        _pin_if_displaced(provider, entries)
     reasons = {}
     for provider, entry_id, why in _matches(entries):
         reasons[str(why)] = messages.to_stored(why)
-        changed = rewrite or provider.catalog_why is None or entry_id != provider.catalog_entry
-        if changed and (entry_id is None or entry_id in entries):
-            # With no match, the vendor's entry lists none of the configured models, so it reaches only other names.
-            _store_routes(provider, entries.get(entry_id or _vendors_entry(provider, entries)))
+        if (names is not None or provider.catalog_why is None) and (entry_id is None or entry_id in entries):
+            rows = {(provider.id, *route) for route in _routes(provider, entries)}
+            _store("catalog_routes", ("provider_id", *CatalogModel._fields), rows, provider.id)
         if (entry_id, why) != (provider.catalog_entry, provider.catalog_why):
             provider.catalog_entry, provider.catalog_why = entry_id, str(why)
             provider.save()
@@ -198,6 +234,19 @@ def _match_all(entries: Catalog, *, rewrite: bool) -> None:
         options.put(_REASONS, reasons)
     if options.get(_DUE):
         options.put(_DUE, False)
+    if options.get(upgrade.DUE):
+        after = upgrade.snapshot()
+        for provider_id, upstream in before.items():
+            upgrade.keep_in_force(upstream, after[provider_id])
+        options.put(upgrade.DUE, False)
+
+
+def _pin_if_displaced(provider: Provider, entries: Catalog) -> None:
+    """At an upgrade, keep the entry that a provider's models chose among several that its base URL leads to."""
+    old = provider.catalog_entry
+    if old in _own_entries(provider, entries)[1:] and _leads_to(provider.base_url, entries[old]):
+        provider.catalog_pin = old
+        provider.save()
 
 
 def _similarity(name: str, other: str) -> float:
@@ -218,16 +267,41 @@ def _suits_path(entry: Entry, model: str, provider: Provider) -> bool:
     return route is not None and route.format == named
 
 
-def _store_routes(provider: Provider, entry: Entry | None) -> None:
-    """Make a provider's stored routes those of an entry. Few change in a day, so only the difference is written."""
-    wanted = {
-        (*route, bool(route.endpoint and urls.same_host(route.endpoint, provider.base_url)))
-        for route in (entry.routes if entry else ())
-    }
-    found = store.rows(f"SELECT id, {_COLUMNS} FROM catalog_routes WHERE provider_id = ?", (provider.id,))
+def _leads_to(base_url: str, entry: Entry) -> bool:
+    """Whether a base URL is one of an entry's endpoints, or the start of one. If not, it was typed to go elsewhere."""
+    typed = urlsplit(base_url).path.lower() + "/"
+    endpoints = {(route.endpoint, route.format) for route in entry.routes} | {(entry.api, CHAT)}
+    return any(
+        (urlsplit(url).path.lower() + "/").startswith(typed)
+        or targets.root_path(base_url, wire_format) in (targets.root_path(url, wire_format), urlsplit(url).path)
+        for url, wire_format in endpoints
+        if url and urls.same_host(url, base_url)
+    )
+
+
+def _routes(provider: Provider, entries: Catalog) -> list[CatalogModel]:
+    """Each model of a provider's own entries, from the first that lists it."""
+    routes: dict[str, CatalogModel] = {}
+    for rank, entry_id in enumerate(_own_entries(provider, entries)):
+        is_reached = _leads_to(provider.base_url, entries[entry_id])
+        for route in entries[entry_id].routes:
+            if (first := routes.get(route.model)) is None:
+                matched = is_reached and urls.same_host(route.endpoint or "", provider.base_url)
+                routes[route.model] = route._replace(entry=entry_id, host_matched=matched, entry_rank=rank)
+            elif not first.details()["prices"] and (priced := route.details())["prices"]:
+                # A subscription plan lists its vendor's models without their prices.
+                borrowed = {"prices": priced["prices"], "modes": priced["modes"], "priced_by": entry_id}
+                routes[route.model] = first._replace(facts=json.dumps({**first.details(), **borrowed}))
+    return list(routes.values())
+
+
+def _store(table: str, columns: Sequence[str], wanted: set[tuple[Any, ...]], provider_id: int | None = None) -> None:
+    """Make these the rows of a table, or of one provider in it. Few change in a day, so only those are written."""
+    names = ", ".join(columns)
+    where, values = ("", ()) if provider_id is None else ("WHERE provider_id = ?", (provider_id,))
+    found = store.rows(f"SELECT id, {names} FROM {table} {where}", values)
     for ids in chunked([row[0] for row in found if tuple(row[1:]) not in wanted], 500):
-        store.execute(f"DELETE FROM catalog_routes WHERE id IN ({', '.join('?' * len(ids))})", ids)
-    for rows in chunked(sorted(wanted - {tuple(row[1:]) for row in found}, key=lambda row: row[0]), 100):
-        slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(rows))
-        values = [value for row in rows for value in (provider.id, *row)]
-        store.execute(f"INSERT INTO catalog_routes (provider_id, {_COLUMNS}) VALUES {slots}", values)
+        store.execute(f"DELETE FROM {table} WHERE id IN ({', '.join('?' * len(ids))})", ids)
+    for rows in chunked(sorted(wanted - {tuple(row[1:]) for row in found}, key=lambda row: row[:2]), 100):
+        slots = ", ".join([f"({', '.join('?' * len(columns))})"] * len(rows))
+        store.execute(f"INSERT INTO {table} ({names}) VALUES {slots}", [value for row in rows for value in row])

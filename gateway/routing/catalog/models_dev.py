@@ -3,7 +3,7 @@
 import json
 import re
 from decimal import Decimal, InvalidOperation
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -25,11 +25,12 @@ from gateway.upstreams import urls
 
 FILE_NAME = "catalog.json"
 _KINDS = {"reranking": "rerank"}
+_MALFORMED = (AttributeError, TypeError, ValueError, KeyError, ArithmeticError, RecursionError, InputError)
 _RESPONSES_SDKS = ("@ai-sdk/openai", "@ai-sdk/azure", "@ai-sdk/xai")
 _PRICES = ("input", "output", "cache_read", "cache_write", "reasoning", "input_audio", "output_audio")
 # These entries have no URL, since their SDKs know it.
 _SDK_URLS = {
-    **{preset.catalog_id: preset.url for preset in presets.PRESETS.values()},
+    **{preset.catalog_id: preset.url for preset in presets.PRESETS.values() if preset.catalog_id},
     "aihubmix": "https://aihubmix.com/v1",
     "cerebras": "https://api.cerebras.ai/v1",
     "cohere": "https://api.cohere.ai/compatibility/v1",
@@ -46,6 +47,7 @@ class ModelDetails(CatalogPrices, total=False):
 
     flags: Flags
     controls: list[str]  # the ways in which its reasoning can be set
+    priced_by: str  # another of the provider's own entries, if the one that lists the model has no price for it
 
 
 class CatalogModel(NamedTuple):
@@ -56,6 +58,9 @@ class CatalogModel(NamedTuple):
     format: str
     endpoint: str | None
     facts: str  # ModelDetails as JSON, parsed only for the models that are used
+    entry: str | None = None
+    host_matched: bool = True  # its endpoint is on the provider's host, and the base URL's path leads there
+    entry_rank: int = 0  # 0 for the entry that fits the provider best
 
     def details(self) -> ModelDetails:
         return json.loads(self.facts)
@@ -125,17 +130,33 @@ def describe(entry: Entry, model_id: str) -> CatalogModel | None:
     """What an entry says of one model, or None if that is malformed."""
     try:
         model = json.loads(bytes(entry.models[model_id]), parse_float=Decimal)
-        override = model.get("provider") or {}
-        endpoint = _endpoint(override.get("api") or entry.api or "")
-        kind = inputs.name(model.get("type") or "chat")
-        wire_format = _format(override.get("npm") or entry.npm or "", override.get("shape"), endpoint)
-        return CatalogModel(
-            inputs.name(model_id), _KINDS.get(kind, kind), wire_format, endpoint, json.dumps(_details(model))
-        )
-    except (AttributeError, TypeError, ValueError, KeyError, ArithmeticError, RecursionError, InputError):
+        return CatalogModel(inputs.name(model_id), *_route(entry, model), json.dumps(_details(model)))
+    except _MALFORMED:
         return None
 
 
+def kind_and_format(entry: Entry, model_id: str) -> tuple[str, str] | None:
+    """That much of `describe`, at a small part of its cost."""
+    try:
+        inputs.name(model_id)
+        return _route(entry, msgspec.json.decode(entry.models[model_id]))[:2]
+    except _MALFORMED:
+        return None
+
+
+def _route(entry: Entry, model: dict[str, Any]) -> tuple[str, str, str | None]:
+    """A model's kind, format and endpoint."""
+    override = model.get("provider") or {}
+    endpoint = _endpoint(override.get("api") or entry.api or "")
+    kind = inputs.name(model.get("type") or "chat")
+    return (
+        _KINDS.get(kind, kind),
+        _format(override.get("npm") or entry.npm or "", override.get("shape"), endpoint),
+        endpoint,
+    )
+
+
+@lru_cache(maxsize=1024)
 def _endpoint(api: str) -> str | None:
     """The URL, or None if it is invalid or has placeholders that only the operator can fill."""
     try:
