@@ -18,6 +18,7 @@ from gateway.billing import money
 from gateway.protocol import fields, translate, wire
 from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.wire import Json
+from gateway.store import site_zone
 
 Reader = Callable[[Json, str], Any]
 MAX_BODY_BYTES = 2**20
@@ -100,7 +101,8 @@ def limits(given: Json, name: str) -> limiting.LimitsChange:
 
 def with_period(given: Json) -> Json:
     """With `since` and `until` as times."""
-    return given | dict(zip(("since", "until"), parsing.period(given.get("since"), given.get("until")), strict=True))
+    since, until = parsing.period(given.get("since"), given.get("until"), site_zone.get())
+    return given | {"since": since, "until": until}
 
 
 def _models(given: Json, name: str) -> tuple[str, ...] | None:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -58,8 +58,8 @@ def number(text: str, what: str) -> float:
         raise InputError("The {what} must be a number.", code="bad_number", what=what) from None
 
 
-def moment(text: str, *, end_of_day: bool = False) -> float:
-    """An ISO date, or a date and time. UTC unless it says otherwise."""
+def moment(text: str, zone: tzinfo = UTC, *, end_of_day: bool = False) -> float:
+    """An ISO date, or a date and time. It is in `zone` unless it says otherwise."""
     text = _DATE.sub(lambda date: f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}", inputs.plain(text).upper())
     try:
         parsed = datetime.fromisoformat(text)
@@ -67,29 +67,31 @@ def moment(text: str, *, end_of_day: bool = False) -> float:
         parsed = None
     if parsed is None or not 1970 <= parsed.year < 3000:
         raise InputError("A date must be written as YYYY-MM-DD, or with a time as YYYY-MM-DDTHH:MM.", code="bad_date")
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp() + (DAY if end_of_day and len(text) <= 10 else 0)
+    if end_of_day and len(text) <= 10:
+        parsed += timedelta(days=1)
+    return parsed.replace(tzinfo=parsed.tzinfo or zone).timestamp()
 
 
-def expiry(text: str) -> float | None:
+def expiry(text: str, zone: tzinfo = UTC) -> float | None:
     """The last day, a moment, or a period from now such as `30d` or `12h`."""
     if is_blank(text) or inputs.plain(text) == "never":
         return None
     if found := _PERIOD.fullmatch(inputs.plain(text)):
         return time.time() + int(found[1]) * (DAY if found[2][0] == "d" else 3600)
-    return moment(text, end_of_day=True)
+    return moment(text, zone, end_of_day=True)
 
 
-def period(since: str | None, until: str | None) -> tuple[float | None, float | None]:
+def period(since: str | None, until: str | None, zone: tzinfo = UTC) -> tuple[float | None, float | None]:
     """From the start of one day to the end of another. Either may be left out."""
-    start = moment(since) if since and since.strip() else None
-    end = moment(until, end_of_day=True) if until and until.strip() else None
+    start = moment(since, zone) if since and since.strip() else None
+    end = moment(until, zone, end_of_day=True) if until and until.strip() else None
     if start is not None and end is not None and end <= start:
         raise InputError("The period ends before it begins.", code="period_reversed")
     return start, end
 
 
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(seconds: float, zone: tzinfo = UTC) -> str:
+    return datetime.fromtimestamp(seconds, zone).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def with_timestamps(value: Any, name: str = "") -> Any:

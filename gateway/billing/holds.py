@@ -22,7 +22,7 @@ from gateway.billing.rate_limits import owner_of
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.fit import DEFAULT_LIMIT
 from gateway.protocol.types import Usage
-from gateway.store import local
+from gateway.store import local, site_zone
 
 MIN_ROOM = 256
 MIN_SHARE = 16_384
@@ -280,7 +280,8 @@ def _spent(budget: Budget, needed: int) -> NoCreditError:
     if budget.resets_at is None or needed > getattr(budget.scope.limits, budget.name):
         remedy, wait = Message("Have the limit raised to go on.", code="raise_limit"), None
     else:
-        remedy = Message("It resets at {time}.", code="limit_resets", time=parsing.timestamp(budget.resets_at))
+        resets_at = parsing.timestamp(budget.resets_at, site_zone.get())
+        remedy = Message("It resets at {time}.", code="limit_resets", time=resets_at)
         wait = budget.resets_at - time.time()
     message = Message(
         "This {limit} has ${left} left, and this request needs at least ${needed}. {remedy}",

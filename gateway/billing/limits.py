@@ -11,12 +11,12 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from gateway import store
-from gateway.base import inputs, parsing
+from gateway.base import inputs, parsing, time_zones
 from gateway.base.errors import InputError
 from gateway.base.messages import Message, term
-from gateway.base.parsing import DAY
 from gateway.billing import money
 from gateway.protocol.errors import GatewayError
+from gateway.store import site_zone
 from models import ApiKey, User
 
 COUNTS = ("requests_per_minute", "tokens_per_minute", "open_requests")
@@ -113,17 +113,15 @@ def budgets(scope: Scope, held: int, now: float) -> Iterator[Budget]:
         return
     query = f"SELECT spent_day, spent_month, spent_total, charged_at FROM {_TABLES[scope.kind]} WHERE id = ?"
     spent = _spent(*store.rows(query, (scope.id,))[0], now=now)
-    day, month = period_starts(now)
-    resets = (day + DAY, period_starts(month + 31 * DAY)[1], None)
+    resets = (*time_zones.period_ends(now, site_zone.get()), None)
     for name, cap, used, resets_at in zip(SPENDS, caps, spent, resets, strict=True):
         if cap is not None:
             yield Budget(cap - used, held, scope, name, resets_at)
 
 
 def period_starts(now: float) -> tuple[int, int]:
-    """When this UTC day and month began."""
-    day = int(now) // DAY * DAY
-    return day, day - (time.gmtime(now).tm_mday - 1) * DAY
+    """When this day and month began, in the site's time zone."""
+    return time_zones.period_starts(now, site_zone.get())
 
 
 def apply(row: User | ApiKey, change: LimitsChange) -> None:
@@ -172,7 +170,7 @@ PARSERS: parsing.Parsers = {
     "monthly_spend": _or_none(money.parse, term("limit on monthly spend")),
     "total_spend": _or_none(money.parse, term("limit on total spend")),
     "models": parse_models,
-    "expires": parsing.expiry,
+    "expires": lambda text: parsing.expiry(text, site_zone.get()),
 }
 
 

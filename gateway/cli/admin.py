@@ -1,10 +1,12 @@
 """`gateway admin`."""
 
 import secrets
+from typing import Any
 
 import click
 
 from gateway.accounts import login, users
+from gateway.base import parsing
 from gateway.cli import common
 from gateway.cli.common import Group
 from gateway.services import admin_access, logins, site_settings
@@ -49,4 +51,31 @@ def sign_up(mode: str) -> None:
     site_settings.update(COMMAND_LINE, site_settings.SiteChange(sign_up=mode))
 
 
-COMMANDS = (admin,)
+@click.group(cls=Group)
+def site() -> None:
+    """The settings of the whole site."""
+
+
+@site.command("show")
+@common.as_json
+def show_site(as_json: bool) -> None:
+    """Print the site's settings."""
+    common.print_record(site_settings.current(), as_json)
+
+
+@site.command("set")
+@click.option("--name", "site_name", help="On every page.")
+@click.option("--notice", help="On the front page and every customer's overview.")
+@click.option("--sign-up", metavar="closed|open|invitation")
+@click.option("--public-prices/--no-public-prices", default=None, help="A price list that needs no login.")
+@click.option("--time-zone", metavar="ZONE", help="For days and months: Asia/Shanghai, UTC+05:30, or none.")
+@click.option("--currency", metavar="CODE", help="Shown beside dollars: CNY, or none.")
+@click.option("--currency-rate", "--rate", metavar="NUMBER", help="How much of that currency one dollar is.")
+def set_site(**given: Any) -> None:
+    """Change the site's settings."""
+    if not (changes := parsing.given(given)):
+        raise click.UsageError("Give at least one setting to change.")
+    site_settings.update(COMMAND_LINE, site_settings.SiteChange(**changes))
+
+
+COMMANDS = (admin, site)

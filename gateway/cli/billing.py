@@ -12,6 +12,7 @@ from gateway.cli.common import Command, Group
 from gateway.services import credit as credit_service
 from gateway.services import log_retention
 from gateway.services.actors import COMMAND_LINE
+from gateway.store import site_zone
 from gateway.usage import reports, rollups
 from gateway.usage.report_rows import BillLine
 
@@ -28,8 +29,8 @@ _filters = common.combine(
     click.option("--user"),
     click.option("--key", metavar="KEY", help="Its id, or the key itself."),
     click.option("--model", help="The name that was billed."),
-    click.option("--since", metavar="YYYY-MM-DD", help="The first day, in UTC."),
-    click.option("--until", metavar="YYYY-MM-DD", help="The last day, in UTC."),
+    click.option("--since", metavar="YYYY-MM-DD", help="The first day, in the site's time zone."),
+    click.option("--until", metavar="YYYY-MM-DD", help="The last day, in the site's time zone."),
 )
 
 
@@ -157,7 +158,7 @@ def _line(line: BillLine) -> str:
 
 
 def _filtered(user: str | None, key: str | None, since: str | None, until: str | None, **rest: Any) -> dict[str, Any]:
-    start, end = parsing.period(since, until)
+    start, end = parsing.period(since, until, site_zone.get())
     user_id, key_id = users.find(user).id if user else None, keys.find(common.secret(key)).id if key else None
     return rest | {"user_id": user_id, "key_id": key_id, "since": start, "until": end}
 

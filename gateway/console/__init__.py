@@ -9,12 +9,12 @@ from importlib import import_module
 from typing import Any
 
 from flask import Flask
-from werkzeug.utils import redirect
 
 from gateway.base import tasks
 from gateway.settings import Settings
 
 PREFIX = "/console"
+FRONT_PATHS = ("/", "/prices", "/prices/")
 
 
 def install(app: Flask, settings: Settings) -> None:
@@ -22,11 +22,15 @@ def install(app: Flask, settings: Settings) -> None:
     console = tasks.once(lambda: import_module("gateway.console.site").create(settings))
 
     def application(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
-        path = environ["PATH_INFO"]
-        if path == "/" and "text/html" in environ.get("HTTP_ACCEPT", ""):
-            return redirect(PREFIX)(environ, start_response)
-        if path != PREFIX and not path.startswith(PREFIX + "/"):
-            return api(environ, start_response)
-        return console()(environ, start_response)
+        return (console() if _is_page(environ) else api)(environ, start_response)
 
     app.wsgi_app = application  # type: ignore[method-assign]
+
+
+def _is_page(environ: dict[str, Any]) -> bool:
+    """A client that asks the root for JSON, or posts to it, has a wrong base URL and needs the API's error."""
+    path = environ["PATH_INFO"]
+    if path in FRONT_PATHS:
+        wants_json = environ.get("HTTP_ACCEPT", "").startswith("application/json")
+        return environ["REQUEST_METHOD"] in ("GET", "HEAD") and not wants_json
+    return path == PREFIX or path.startswith(PREFIX + "/")

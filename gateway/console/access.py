@@ -1,4 +1,4 @@
-"""The only pages that need no login."""
+"""Signing in, up and out. Like the front pages, these need no login."""
 
 from flask import Blueprint, current_app, g, redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
@@ -66,7 +66,8 @@ def prefer() -> ResponseReturnValue:
     for name, allowed in (("language", language.NAMES), ("theme", display.THEMES)):
         if (choice := request.args.get(name, "")) in allowed:
             secure = current_app.config["SESSION_COOKIE_SECURE"]
-            response.set_cookie(name, choice, 365 * 86_400, path=PREFIX, secure=secure, httponly=True, samesite="Lax")
+            response.set_cookie(name, choice, 365 * 86_400, secure=secure, httponly=True, samesite="Lax")
+            response.delete_cookie(name, path=PREFIX)  # an earlier release's, which would outrank this one
     return response
 
 

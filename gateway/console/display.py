@@ -2,14 +2,16 @@
 
 import hashlib
 import secrets
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from decimal import ROUND_DOWN, Decimal
 from pathlib import Path
 from typing import Any
 
+from babel.numbers import get_currency_symbol
 from flask import Flask, current_app, g, request, url_for
 from markupsafe import Markup
 
+from gateway.base import parsing, time_zones
 from gateway.billing import money
 from gateway.billing.pricing import units
 from gateway.console import labels, language, pages
@@ -19,18 +21,19 @@ THEMES = ("auto", "light", "dark")
 NOTHING = "–"
 
 
-def install(site: Flask) -> None:
-    site.extensions["static_versions"] = _static_versions(Path(__file__).with_name("static"))
-    environment = site.jinja_env
+def install(app: Flask) -> None:
+    app.extensions["static_versions"] = _static_versions(Path(__file__).with_name("static"))
+    environment = app.jinja_env
     environment.trim_blocks = environment.lstrip_blocks = True
     environment.policies["ext.i18n.trimmed"] = True
     environment.filters.update(
-        {f.__name__: f for f in (dollars, rounded, count, compact, percent, duration, moment, language.translate)}
+        {f.__name__: f for f in (dollars, rounded, converted, count, compact, percent, duration, moment, site_time)},
+        translate=language.translate,
     )
     environment.globals.update(
         {
             f.__name__: f
-            for f in (static, theme, site_settings.site_name, begin_form, typed, pages.here, pages.this_page)
+            for f in (static, theme, site, site_name, zone_name, begin_form, typed, pages.here, pages.this_page)
         },
         language=language.chosen,
         word=labels.word,
@@ -42,6 +45,21 @@ def install(site: Flask) -> None:
     )
     for name in ("ui", "parts"):
         environment.globals[name] = environment.get_template(f"{name}.html").module
+
+
+def site() -> site_settings.SiteSettings:
+    """The site's settings, read once for a page."""
+    if "site" not in g:
+        g.site = site_settings.current()
+    return g.site
+
+
+def site_name() -> str:
+    return site()["site_name"]
+
+
+def zone_name() -> str:
+    return site()["time_zone"] or "UTC"
 
 
 def dollars(amount: str | int | None) -> str:
@@ -60,6 +78,17 @@ def rounded(amount: str | int | None) -> str:
     value = _decimal(amount)
     step = "0.01" if abs(value) >= 1 else "0.0001" if abs(value) >= Decimal("0.01") else "0.000001"
     return dollars(str(value.quantize(Decimal(step), ROUND_DOWN) or value))
+
+
+def converted(amount: str | int | None) -> str:
+    """Dollars in the display currency, to go beside them. Nothing if the site has none."""
+    if amount is None or not site()["currency"] or not (value := _decimal(amount) * Decimal(site()["currency_rate"])):
+        return ""
+    places = max(2, 2 - value.adjusted())  # three digits of a small amount
+    whole, _, fraction = f"{abs(value):,.{places}f}".partition(".")
+    symbol = get_currency_symbol(site()["currency"], language.chosen())
+    text = f"{symbol}{' ' if symbol[-1].isalpha() else ''}{whole}.{fraction.rstrip('0'):0<2}"
+    return Markup(' <small class="converted">≈ {}{}</small>').format("-" if value < 0 else "", text)
 
 
 def count(number: int | None) -> str:
@@ -84,11 +113,19 @@ def duration(milliseconds: float | None) -> str:
 
 
 def moment(when: str | float | None) -> str:
-    """A time in UTC; the script rewrites it in the visitor's own time zone."""
+    """A time in the site's zone. If it has none, the script rewrites the time in the visitor's own."""
     if not when:
         return NOTHING
     at = datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
+    if zone := site()["time_zone"]:
+        html = Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}" title="{2}">{1:%Y-%m-%d %H:%M:%S}</time>')
+        return html.format(at, at.astimezone(_zone()), zone)
     return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M:%S} UTC</time>').format(at)
+
+
+def site_time(when: str | None) -> str | None:
+    """A report's time with the site's offset, for a form's field."""
+    return when and parsing.timestamp(parsing.moment(when), _zone())
 
 
 def static(name: str) -> str:
@@ -109,6 +146,10 @@ def typed(name: str, stored: Any) -> Any:
     if g.get("refused"):
         return request.form.get(name, "")
     return "" if stored is None else stored
+
+
+def _zone() -> tzinfo:
+    return time_zones.load(site()["time_zone"])
 
 
 def _decimal(amount: str | int) -> Decimal:

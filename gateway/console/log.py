@@ -14,6 +14,7 @@ from gateway.base.errors import InputError
 from gateway.billing.ledger import COUNTS
 from gateway.console import pages
 from gateway.console.pages import argument
+from gateway.store import site_zone
 from gateway.usage import reports, rollups
 from gateway.usage.report_rows import RequestWithBill
 from models import ApiKey
@@ -63,7 +64,7 @@ def _request(request_id: str) -> RequestWithBill:
 
 
 def _filters() -> dict[str, Any]:
-    since, until = parsing.period(argument("since"), argument("until"))
+    since, until = parsing.period(argument("since"), argument("until"), site_zone.get())
     return {
         "user_id": pages.scope(),
         "key_id": pages.number_argument("key_id"),

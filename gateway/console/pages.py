@@ -188,8 +188,9 @@ def this_page(**changes: Any) -> str:
 
 
 def local(url: str) -> str:
-    """A place to go next, which must be in the console."""
-    return url if re.fullmatch(r"/console(/[\w.-]*\w)*/?(\?[!-~]*)?", url, re.ASCII) else url_for("access.home")
+    """A place to go next, which must be one of our pages."""
+    is_ours = re.fullmatch(r"/(prices|console(/[\w.-]*\w)*/?)?(\?[!-~]*)?", url, re.ASCII)
+    return url if is_ours else url_for("access.home")
 
 
 def scope() -> int | None:

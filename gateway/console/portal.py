@@ -4,7 +4,7 @@ from flask import Blueprint, flash, g
 from flask_babel import gettext as _
 
 from gateway.clients import client_settings
-from gateway.console import access, language, pages, usage
+from gateway.console import access, front, language, pages, usage
 from gateway.console.pages import action, field
 from gateway.routing.price_list import price_list
 from gateway.services import logins, site_settings
@@ -27,8 +27,7 @@ def overview() -> str:
 
 @routes.get("/prices")
 def prices() -> str:
-    search = pages.argument("search").casefold()
-    page = pages.numbered([row for row in price_list(g.user.id) if search in row["model"].casefold()])
+    page = pages.numbered(front.matching(price_list(g.user.id)))
     return pages.render("prices.html", page=page, account=reports.accounts(g.user.id)[0])
 
 

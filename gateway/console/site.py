@@ -14,7 +14,7 @@ from gateway import store
 from gateway.accounts import login
 from gateway.base import inbound
 from gateway.base.errors import InputError, NotFoundError
-from gateway.console import PREFIX, access, admin, credit, display, keys, language, log, pages, portal
+from gateway.console import PREFIX, access, admin, credit, display, front, keys, language, log, pages, portal
 from gateway.settings import Settings
 from gateway.store import vault
 
@@ -64,6 +64,7 @@ def create(settings: Settings) -> Flask:
     display.install(site)
     for area in (access, portal, keys, credit, log):
         site.register_blueprint(area.routes, url_prefix=PREFIX)
+    site.register_blueprint(front.routes)
     site.register_blueprint(admin.routes, url_prefix=f"{PREFIX}/admin")
     site.after_request(_add_headers)
     site.register_error_handler(Exception, _error_page)
@@ -71,7 +72,7 @@ def create(settings: Settings) -> Flask:
 
 
 def _check_access() -> Any:
-    """Decide who may open a page. Each needs a login unless it is in `access`, and the role if it is under /admin."""
+    """Decide who may open a page. All but `access` and `front` need a login, and those under /admin the role."""
     g.user, g.operating = None, False
     if request.endpoint == "static":
         return None
@@ -79,7 +80,7 @@ def _check_access() -> Any:
         g.user = login.resume(session["login"])
         if g.user is None:
             del session["login"]  # or the next cookie would renew it
-    if request.url_rule is None or request.blueprint == access.routes.name:
+    if request.url_rule is None or request.blueprint in (access.routes.name, front.routes.name):
         return None
     if g.user is None:
         return redirect(url_for("access.home", next=pages.here() if request.method == "GET" else None), 303)

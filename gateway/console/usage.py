@@ -6,7 +6,9 @@ from typing import Any
 from flask import g
 from flask_babel import gettext as _
 
+from gateway.base import parsing, time_zones
 from gateway.console import pages
+from gateway.store import site_zone
 from gateway.usage import rollups
 from gateway.usage.report_rows import TotalsRow
 
@@ -22,6 +24,10 @@ def report(user_id: int | None, default: str = "30d") -> dict[str, Any]:
     def totals(*by: str) -> list[TotalsRow]:
         return rollups.totals(by, user_id, series[0]["time"], top=TOP if by else None, for_customer=not g.operating)
 
+    # A chart needs even steps, so it draws each day at that date's midnight in UTC.
+    times = [parsing.moment(row["day"]) if step == "day" else row["time"] for row in series]
+    zone = site_zone.name() if step == "hour" else ""
+    offsets = {row["time"]: time_zones.offset_at(row["time"], time_zones.load(zone)) for row in series} if zone else None
     return {
         "period": period,
         "since": series[0]["time"],
@@ -29,7 +35,7 @@ def report(user_id: int | None, default: str = "30d") -> dict[str, Any]:
         "by_model": totals("model"),
         "by_user": totals("user") if user_id is None else [],
         "charts": [
-            {"title": title, "times": [row["time"] for row in series], "hourly": step == "hour", **chart}
+            {"title": title, "times": times, "hourly": step == "hour", "offsets": offsets, **chart}
             for title, chart in _charts(series).items()
         ],
     }

@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -81,6 +82,16 @@ def prune(days: float) -> int:
     return total
 
 
+def tallies(outcome: str, first_token_ms: int | None) -> tuple[int, ...]:
+    """What one request adds to the totals beside its bill."""
+    return 1, outcome == "failed", outcome == "refused", first_token_ms is not None, first_token_ms or 0
+
+
+def last_key(attempts: list[dict[str, Any]]) -> int:
+    """The upstream key that a request ended at."""
+    return attempts[-1].get("key", 0) if attempts else 0
+
+
 def _billed(charge: Charge | None) -> tuple[int, ...]:
     usage = charge.usage if charge else Usage()
     costs = (charge.cost, charge.upstream_cost) if charge else (0, 0)
@@ -88,14 +99,10 @@ def _billed(charge: Charge | None) -> tuple[int, ...]:
 
 
 def _add_up(entry: Entry, charge: Charge | None, billed: tuple[int, ...], sign: int) -> None:
-    first_token = entry.first_token_ms
-    counts = (1, entry.outcome == "failed", entry.outcome == "refused", first_token is not None, first_token or 0)
-    sums = [sign * value for value in (*counts, *billed)]
+    sums = [sign * value for value in (*tallies(entry.outcome, entry.first_token_ms), *billed)]
     own_use = bool(charge and charge.own_use)
     rollups.add(entry.user_id, entry.key_id, entry.billed_model, entry.created_at, sums, own_use=own_use)
     if entry.provider:
-        attempts = json.loads(entry.attempts)
-        key = attempts[-1].get("key", 0) if attempts else 0
-        served = (entry.provider, key, entry.billed_model, entry.served_model or "")
+        served = (entry.provider, last_key(json.loads(entry.attempts)), entry.billed_model, entry.served_model or "")
         cost_is_known = bool(charge and charge.cost_is_known)
         rollups.add_upstream(served, entry.created_at, sums, own_use=own_use, cost_is_known=cost_is_known)

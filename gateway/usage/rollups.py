@@ -1,28 +1,32 @@
 """Running totals, written with each settlement, so that no report reads the log or the ledger.
 
 One table has them by customer, and another by the provider and upstream key that a request ended at.
+Days are those of the site's time zone. Hours are those of UTC, and one that holds the site's midnight has two rows.
 """
 
 import time
 from collections.abc import Sequence
+from datetime import date, timedelta, tzinfo
 from typing import Any, cast
 
 from gateway import store
-from gateway.base import inputs, parsing
+from gateway.base import inputs, parsing, time_zones
 from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.base.parsing import DAY
 from gateway.billing import money
 from gateway.billing.ledger import COUNTS
 from gateway.protocol import wire
+from gateway.store import site_zone
 from gateway.usage.report_rows import SeriesPoint, TotalsRow
 
 HOUR = 3600
+EPOCH = date(1970, 1, 1)
 GROUPS = ("user", "key", "model", "day", "hour")
 UPSTREAM_GROUPS = ("provider", "upstream_key", "upstream_model")  # not for customers
 SUMS = ("requests", "errors", "refused", "timed", "first_token_ms", "cost", "upstream_cost", *COUNTS)
 MAX_POINTS = 2000
-_STORED = (*SUMS, "own_cost", "own_upstream_cost")  # the last two are unlimited accounts' share
+STORED = (*SUMS, "own_cost", "own_upstream_cost")  # the last two are unlimited accounts' share
 _COST, _UPSTREAM_COST = SUMS.index("cost"), SUMS.index("upstream_cost")
 # What each level tells apart, smallest level first. A level's place here is stored, so new ones go at the end.
 _LEVELS = (
@@ -33,7 +37,8 @@ _LEVELS = (
     {"user", "key", "model", "day"},
     {"user", "key", "model", "day", "hour"},
 )
-_COLUMNS = {"user": "user_id", "key": "key_id", "model": "model", "day": f"start / {DAY} * {DAY}", "hour": "start"}
+SITE_DAYS, SITE_HOURS, _ALL_TIME, USER_DAYS, KEY_DAYS, KEY_HOURS = range(len(_LEVELS))
+_COLUMNS = {"user": "user_id", "key": "key_id", "model": "model", "hour": f"start / {HOUR} * {HOUR}"}
 _COLUMNS |= {name: name for name in UPSTREAM_GROUPS}
 _KEY = "level, user_id, start, key_id, model"
 
@@ -42,30 +47,29 @@ def _row(level: int, kept: set[str]) -> str:
     start = "hour" if "hour" in kept else "day" if "day" in kept else "0"
     user, key = (f"{name}_id" if name in kept else "0" for name in ("user", "key"))
     model = "model" if "model" in kept else "''"
-    return f"SELECT {level}, {user}, {start}, {key}, {model}, {', '.join(_STORED)} FROM new"
+    return f"SELECT {level}, {user}, {start}, {key}, {model}, {', '.join(STORED)} FROM new"
 
 
-def _adding(table: str, key: str, names: Sequence[str]) -> str:
+def adding(table: str, key: str, names: Sequence[str]) -> str:
     sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names)
     return f"ON CONFLICT ({key}) DO UPDATE SET {sums}"
 
 
 _ADD = f"""
-    WITH new (user_id, key_id, model, day, hour, {", ".join(_STORED)})
-    AS (VALUES ({", ".join("?" * (5 + len(_STORED)))}))
-    INSERT INTO rollups ({_KEY}, {", ".join(_STORED)})
-    {" UNION ALL ".join(_row(*level) for level in enumerate(_LEVELS))} WHERE TRUE {_adding("rollups", _KEY, _STORED)}"""
+    WITH new (user_id, key_id, model, day, hour, {", ".join(STORED)})
+    AS (VALUES ({", ".join("?" * (5 + len(STORED)))}))
+    INSERT INTO rollups ({_KEY}, {", ".join(STORED)})
+    {" UNION ALL ".join(_row(*level) for level in enumerate(_LEVELS))} WHERE TRUE {adding("rollups", _KEY, STORED)}"""
 _UPSTREAM_KEY = "start, provider, upstream_key, model, upstream_model"
-_UPSTREAM_SUMS = (*_STORED, "known_margin")
+UPSTREAM_SUMS = (*STORED, "known_margin")
 _ADD_UPSTREAM = f"""
-    INSERT INTO upstream_totals ({_UPSTREAM_KEY}, {", ".join(_UPSTREAM_SUMS)})
-    VALUES ({", ".join("?" * (5 + len(_UPSTREAM_SUMS)))}) {_adding("upstream_totals", _UPSTREAM_KEY, _UPSTREAM_SUMS)}"""
+    INSERT INTO upstream_totals ({_UPSTREAM_KEY}, {", ".join(UPSTREAM_SUMS)})
+    VALUES ({", ".join("?" * (5 + len(UPSTREAM_SUMS)))}) {adding("upstream_totals", _UPSTREAM_KEY, UPSTREAM_SUMS)}"""
 
 
 def add(user_id: int, key_id: int, model: str, moment: float, sums: Sequence[int], *, own_use: bool = False) -> None:
     """Add one request to the totals of every level. Call inside a write."""
-    day, hour = int(moment) // DAY * DAY, int(moment) // HOUR * HOUR
-    store.execute(_ADD, (user_id, key_id, model, day, hour, *_with_own(sums, own_use)))
+    store.execute(_ADD, (user_id, key_id, model, *_row_starts(moment, site_zone.get()), *_with_own(sums, own_use)))
 
 
 def add_upstream(
@@ -73,7 +77,8 @@ def add_upstream(
 ) -> None:
     """Add one request to the totals of its provider, upstream key, model and upstream model. Call inside a write."""
     margin = sums[_COST] - sums[_UPSTREAM_COST] if cost_is_known and not own_use else 0
-    store.execute(_ADD_UPSTREAM, (int(moment) // HOUR * HOUR, *served, *_with_own(sums, own_use), margin))
+    _, hour = _row_starts(moment, site_zone.get())
+    store.execute(_ADD_UPSTREAM, (hour, *served, *_with_own(sums, own_use), margin))
 
 
 def losses(since: float) -> list[tuple[str, str, int]]:
@@ -99,21 +104,22 @@ def totals(
     top: int | None = None,
     for_customer: bool = False,
 ) -> list[TotalsRow]:
-    """One row for each group, in order, or the `top` ones by cost. Days are UTC; a period widens to whole hours."""
+    """One row for each group, in order, or the `top` ones by cost. A period widens to whole hours."""
     offered = GROUPS if for_customer else (*GROUPS, *UPSTREAM_GROUPS)
     by = tuple(dict.fromkeys(inputs.choice(name.replace("-", "_"), offered, term("grouping")) for name in by))
-    start = None if since is None else int(since) // HOUR * HOUR
+    zone = site_zone.get()
+    start = None if since is None else _row_starts(since, zone)[1]
     chosen = {"user": user_id, "key": key_id, "model": _text(model)}
     chosen |= {} if for_customer else {"provider": _provider(provider), "upstream_key": upstream_key}
     filters: dict[str, Any] = {f"{_COLUMNS[name]} = ?": value for name, value in chosen.items()}
     filters |= {"start >= ?": start, "start < ?": until and int(until)}
     needed = {*by, *(name for name, value in chosen.items() if value is not None)}
-    needed |= {"hour" if edge % DAY else "day" for edge in (start, until) if edge is not None}
+    needed |= {"day" if edge == _row_starts(edge, zone)[0] else "hour" for edge in (start, until) if edge is not None}
     filters = {test: value for test, value in filters.items() if value is not None}
-    groups = ", ".join(_COLUMNS[name] for name in by)
+    groups = ", ".join(day_number(zone, span()) if name == "day" else _COLUMNS[name] for name in by)
     order = f"SUM(cost) DESC, SUM(requests) DESC, {groups} LIMIT {int(top)}" if top else groups
     found = store.rows(
-        f"""SELECT {", ".join(f"COALESCE(SUM({name}), 0)" for name in _STORED)}{f", {groups}" if by else ""}
+        f"""SELECT {", ".join(f"COALESCE(SUM({name}), 0)" for name in STORED)}{f", {groups}" if by else ""}
             FROM {" AND ".join((_source(needed), *filters))}
             {f"GROUP BY {groups} HAVING SUM(requests) > 0 ORDER BY {order}" if by else ""}""",
         tuple(filters.values()),
@@ -126,8 +132,8 @@ def totals(
     return [
         cast(
             TotalsRow,
-            {name: _label(name, value, names) for name, value in zip(by, row[len(_STORED) :], strict=True)}
-            | _figures(row[: len(_STORED)], for_customer),
+            {name: _label(name, value, names) for name, value in zip(by, row[len(STORED) :], strict=True)}
+            | _figures(row[: len(STORED)], for_customer),
         )
         for row in found
     ]
@@ -138,20 +144,45 @@ def series(step: str, points: int, user_id: int | None = None, *, for_customer: 
     step = inputs.choice(step, ("day", "hour"), term("step"))
     if not 1 <= points <= MAX_POINTS:
         raise InputError("A series has 1 to {most} points.", code="series_range", most=MAX_POINTS)
-    seconds = DAY if step == "day" else HOUR
-    first = (int(time.time()) // seconds - points + 1) * seconds
-    found = {row.get(step): row for row in totals((step,), user_id, first, for_customer=for_customer)}
-    quiet = _figures([0] * len(_STORED), for_customer)
+    now, zone, back = int(time.time()), site_zone.get(), range(points - 1, -1, -1)
+    if step == "day":
+        days = [time_zones.day_of(now, zone) - timedelta(days=count) for count in back]
+        labels = {time_zones.start_of(day, zone): day.isoformat() for day in days}
+    else:
+        labels = {start: parsing.timestamp(start) for start in ((now // HOUR - count) * HOUR for count in back)}
+    found = {row.get(step): row for row in totals((step,), user_id, min(labels), for_customer=for_customer)}
+    quiet = _figures([0] * len(STORED), for_customer)
     return [
-        cast(SeriesPoint, {"time": start, step: (label := _label(step, start, {})), **found.get(label, quiet)})
-        for start in range(first, first + points * seconds, seconds)
+        cast(SeriesPoint, {"time": start, step: label, **found.get(label, quiet)}) for start, label in labels.items()
     ]
+
+
+def span() -> tuple[int, int] | None:
+    """Two moments between which every total begins, or None if there is no total."""
+    hours = f"FROM rollups WHERE level = {SITE_HOURS} AND user_id = 0"
+    [(first, last)] = store.rows(f"SELECT (SELECT MIN(start) {hours}), (SELECT MAX(start) {hours})")
+    return None if first is None else (first - 2 * DAY, last + HOUR)
+
+
+def day_number(zone: tzinfo, within: tuple[int, int] | None) -> str:
+    """SQL for the day on which a row begins in this zone, counted from `EPOCH`."""
+    first, last = within or (0, 0)
+    changes = reversed(time_zones.clock_changes(first, last, zone))
+    cases = " ".join(f"WHEN start >= {moment} THEN {time_zones.offset_at(moment, zone)}" for moment in changes)
+    offset = time_zones.offset_at(first, zone)
+    return f"(start + {f'CASE {cases} ELSE {offset} END' if cases else offset}) / {DAY}"
 
 
 def remove_user(user_id: int) -> None:
     """Delete a user's totals, since the id may be used again. Call inside the write that removes the user."""
     levels = ", ".join(map(str, range(len(_LEVELS))))
     store.execute(f"DELETE FROM rollups WHERE level IN ({levels}) AND user_id = ?", (user_id,))
+
+
+def _row_starts(moment: float, zone: tzinfo) -> tuple[int, int]:
+    """Where a moment's row by day begins, and its row by hour."""
+    day = time_zones.start_of(time_zones.day_of(moment, zone), zone)
+    return day, max(day, int(moment) // HOUR * HOUR)
 
 
 def _with_own(sums: Sequence[int], own_use: bool) -> tuple[int, ...]:
@@ -184,13 +215,15 @@ def _provider(typed: str | None) -> str | None:
 
 
 def _label(group: str, value: Any, user_names: dict[int, str]) -> Any:
-    if group in ("day", "hour"):
-        return parsing.timestamp(value)[: 10 if group == "day" else None]
+    if group == "day":
+        return (EPOCH + timedelta(days=value)).isoformat()
+    if group == "hour":
+        return parsing.timestamp(value)
     return user_names.get(value) if group == "user" else value
 
 
 def _figures(row: Sequence[Any], for_customer: bool) -> dict[str, Any]:
-    sums = dict(zip(_STORED, map(int, row), strict=True))
+    sums = dict(zip(STORED, map(int, row), strict=True))
     prompt = sums["input"] + sums["cache_read"] + sums["cache_write"] + sums["cache_write_long"]
     revenue = sums["cost"] - sums["own_cost"]
     for_operator = {

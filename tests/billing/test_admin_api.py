@@ -192,7 +192,8 @@ def test_settings_groups_orders_and_codes_are_shown_as_their_commands_show_them(
     assert stocked(200, "PATCH /alerts", {"url": f"{vendor.origin}/{SECRET}"}) == cli.json("alert", "show")
     assert stocked(200, "PUT /markup", {"markup": "12.5%"}) == cli.json("price", "markup") == {"markup": "12.5"}
     site = {"site_name": "Acme", "notice": "Hello", "sign_up": "invitation"}
-    assert stocked(200, "PATCH /settings", site) == site
+    site |= {"public_prices": True, "time_zone": "Asia/Kolkata", "currency": "INR", "currency_rate": "83.5"}
+    assert stocked(200, "PATCH /settings", site) == site == cli.json("site", "show")
     assert SECRET not in str(
         [stocked(200, "GET /payments"), stocked(200, "GET /alerts"), cli.sql("SELECT * FROM audit_events")]
     )

@@ -8,6 +8,7 @@ import sys
 from tests.console.visitor import HOSTILE, VENDOR_KEY
 from tests.support import ROOT
 
+FRONT = {"/", "/prices"}
 OPEN_TO_ALL = {"", "/sign-in", "/sign-out", "/sign-up", "/setup", "/prefer", "/static/console.css"}
 
 
@@ -18,7 +19,7 @@ def _visit(visitor, method, path, token):
 
 
 def _private(world):
-    return [route for route in world.routes() if route[1].removeprefix("/console") not in OPEN_TO_ALL]
+    return [route for route in world.routes() if route[1] not in FRONT | {f"/console{path}" for path in OPEN_TO_ALL}]
 
 
 def test_a_stranger_is_sent_to_the_login_form_from_every_route(world):
@@ -137,12 +138,6 @@ def test_errors_under_the_console_are_pages_and_those_beside_it_stay_json(world)
         assert (page.status, "There is no such page." in page.text) == (404, True)
     assert world.customer.post("/console/keys/new", {"name": "x" * 600_000}).status == 413
     assert world.customer.client.get("/consoles").is_json
-
-
-def test_a_browser_at_the_root_is_sent_to_the_console(world):
-    client = world.app.test_client()
-    assert client.get("/", headers={"Accept": "text/html,*/*"}).headers["Location"] == "/console"
-    assert client.get("/").is_json
 
 
 def test_the_api_neither_opens_a_session_nor_imports_the_console(world):

@@ -101,6 +101,7 @@ class World:
         prices = "--input-price=3", "--output-price=15", "--upstream-cost=input=1.11 output=2.22"
         self.run("model", "add", self.model, "--provider", HOSTILE, "--upstream-model=deepseek-v4-pro", *prices)
         self.run("group", "add", HOSTILE)
+        self.run("site", "set", "--public-prices")
         self.run("alert", "set", vendor.origin + "/secret-hook")
         self.run("code", "add", "5", "--note", HOSTILE)
         epay.set_up(self.gateway)

@@ -25,7 +25,8 @@ def show_settings() -> Response:
 
 @routes.patch("/settings")
 def set_settings() -> Response:
-    given = arguments.body({"site_name": text, "notice": text, "sign_up": text})
+    texts = dict.fromkeys(("site_name", "notice", "sign_up", "time_zone", "currency"), text)
+    given = arguments.body({**texts, "public_prices": arguments.switch, "currency_rate": arguments.figure})
     site_settings.update(ADMIN_API, site_settings.SiteChange(**given))
     return show_settings()
 

@@ -8,6 +8,7 @@ from flask_babel import gettext as _
 
 from gateway import alerts, store
 from gateway.accounts import login
+from gateway.base import time_zones
 from gateway.base.errors import InputError
 from gateway.billing import groups, ledger, money
 from gateway.billing.payments import processors, stripe_checkout
@@ -28,14 +29,32 @@ def index(token: str = "") -> str:
         mode=login.sign_up_mode(),
         notice=site_settings.current()["notice"],
         sign_up=store.settings().public_url + url_for("access.sign_up_page"),
+        zones=time_zones.names(),
         token=token,
     )
 
 
 @action(routes, "/site", index)
 def set_site() -> None:
-    change = site_settings.SiteChange(site_name=field("site_name"), notice=field("notice"), sign_up=field("mode"))
+    change = site_settings.SiteChange(
+        site_name=field("site_name"), notice=field("notice"), sign_up=field("mode"), public_prices=ticked("public_prices")
+    )
     site_settings.update(pages.actor(), change)
+    flash(_("Saved."))
+
+
+@action(routes, "/time-zone", index)
+def set_time_zone() -> None:
+    site_settings.update(pages.actor(), site_settings.SiteChange(time_zone=field("time_zone")))
+    flash(_("Saved."))
+
+
+@action(routes, "/currency", index)
+def set_currency() -> None:
+    # The form comes filled in, so a rate that was left as it stood is no rate for another currency.
+    rate = field("currency_rate")
+    given = {} if rate == site_settings.current()["currency_rate"] else {"currency_rate": rate}
+    site_settings.update(pages.actor(), site_settings.SiteChange(currency=field("currency"), **given))
     flash(_("Saved."))
 
 

@@ -1,4 +1,4 @@
-// Draws each .chart from its data-chart: {times, hourly, unit, series: [{label, values, colour, bars}]}.
+// Draws each .chart from its data-chart: {times, hourly, offsets, unit, series: [{label, values, colour, bars}]}.
 
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const UNITS = {
@@ -14,11 +14,12 @@ function colour(node, name, strength = 100) {
 }
 
 function draw(node) {
-  const { times, hourly, unit, series } = JSON.parse(node.dataset.chart);
+  const { times, hourly, offsets, unit, series } = JSON.parse(node.dataset.chart);
   const step = hourly ? 3600 : 86400;
-  // Days are UTC days, as in bills and limits; hours are the visitor's own.
-  const parts = hourly ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric", timeZone: "UTC" };
-  const when = (time) => new Date(time * 1000).toLocaleString(document.documentElement.lang, parts);
+  // Days are the site's, as in limits. So are hours if it has a time zone, which gives `offsets`; else the visitor's own.
+  const parts = hourly ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { month: "short", day: "numeric" };
+  const timeZone = hourly && !offsets ? undefined : "UTC";
+  const when = (time) => new Date((time + (offsets?.[time] ?? 0)) * 1000).toLocaleString(document.documentElement.lang, { ...parts, timeZone });
   const axis = { stroke: () => colour(node, "muted"), ticks: { show: false }, font: "11px system-ui, sans-serif" };
   const top = (most) => (unit === "share" ? Math.min(1, most * 1.15) : most * 1.1) || 1;
   const plot = new uPlot(

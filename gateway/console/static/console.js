@@ -8,8 +8,8 @@ const on = (type, selector, work) =>
 // A page that answers a form takes its own address, so that a reload does not send the form again.
 if (document.body.dataset.url) history.replaceState(null, "", document.body.dataset.url);
 
-// Swedish happens to write dates as 2026-12-31 23:59:59.
-each("time[datetime]", (time) => {
+// A time with a title is in the site's zone already. Swedish happens to write dates as 2026-12-31 23:59:59.
+each("time[datetime]:not([title])", (time) => {
   time.title = time.textContent;
   time.textContent = new Date(time.dateTime).toLocaleString("sv");
 });
