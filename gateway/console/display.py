@@ -29,6 +29,7 @@ def install(app: Flask) -> None:
     environment.filters.update(
         {f.__name__: f for f in (dollars, rounded, converted, count, compact, percent, duration, moment, site_time)},
         translate=language.translate,
+        explain=language.explain,
     )
     environment.globals.update(
         {

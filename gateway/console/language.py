@@ -1,6 +1,7 @@
 """English and Simplified Chinese. The .po files are read as they are, so nothing has to be compiled.
 
-`translations/pages.zh.po` has the pages' own text. The files in `translations/messages` have each Message, by code.
+`translations/pages.zh.po` has the pages' own text. The files in `translations/messages` have each Message, by code,
+and those in `translations/plain` the errors that have none.
 """
 
 import io
@@ -13,9 +14,11 @@ from flask import Flask, current_app, request
 from flask_babel import Babel, Domain
 
 from gateway.base.messages import Message
+from gateway.console.plain_errors import PlainErrors
 
 FOLDER = Path(__file__).with_name("translations")
 NAMES = {"en": "English", "zh": "简体中文"}
+_CAUSES = ("why", "reason", "problem")  # the parameters that may quote another error
 
 
 class _Chinese(Domain):
@@ -33,6 +36,10 @@ class _Chinese(Domain):
     @cached_property
     def by_code(self) -> dict[str, str]:
         return {str(entry.id): str(entry.string) for entries in message_catalogs() for entry in entries if entry.id}
+
+    @cached_property
+    def plain(self) -> PlainErrors:
+        return PlainErrors(message_catalogs("plain"))
 
 
 def install(site: Flask) -> None:
@@ -52,7 +59,15 @@ def translate(message: str) -> str:
     template = current_app.extensions["chinese"].by_code.get(message.code) if chosen() == "zh" else None
     if not template:
         return message.without_hint
-    return template.format(**{name: translate(value) for name, value in message.params.items()})
+    parts = message.params.items()
+    return template.format(**{name: (explain if name in _CAUSES else translate)(value) for name, value in parts})
+
+
+def explain(error: str | None) -> str:
+    """An error in the visitor's language, even if it has no code. It is not for what a user wrote, such as a note."""
+    if isinstance(error, Message) or not error or chosen() != "zh":
+        return translate(error or "")
+    return current_app.extensions["chinese"].plain.translate(error)
 
 
 def catalog(name: str) -> pofile.Catalog:
@@ -60,6 +75,6 @@ def catalog(name: str) -> pofile.Catalog:
         return pofile.read_po(file)
 
 
-def message_catalogs() -> list[pofile.Catalog]:
-    paths = sorted((FOLDER / "messages").glob("*.zh.po"))
-    return [catalog(f"messages/{path.name.removesuffix('.zh.po')}") for path in paths]
+def message_catalogs(folder: str = "messages") -> list[pofile.Catalog]:
+    paths = sorted((FOLDER / folder).glob("*.zh.po"))
+    return [catalog(f"{folder}/{path.name.removesuffix('.zh.po')}") for path in paths]

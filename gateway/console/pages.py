@@ -75,7 +75,7 @@ def by_id(fetch: Callable[[int], list[Any]], cursor: str = "before") -> Page:
 
 def refuse(error: Exception) -> None:
     """The page being made shows this reason."""
-    g.problem = language.translate(getattr(error, "message", str(error)))
+    g.problem = language.explain(getattr(error, "message", str(error)))
 
 
 def _fetched(fetch: Callable[..., list[T]], *bounds: int) -> list[T]:

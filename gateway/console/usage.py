@@ -27,7 +27,9 @@ def report(user_id: int | None, default: str = "30d") -> dict[str, Any]:
     # A chart needs even steps, so it draws each day at that date's midnight in UTC.
     times = [parsing.moment(row["day"]) if step == "day" else row["time"] for row in series]
     zone = site_zone.name() if step == "hour" else ""
-    offsets = {row["time"]: time_zones.offset_at(row["time"], time_zones.load(zone)) for row in series} if zone else None
+    offsets = (
+        {row["time"]: time_zones.offset_at(row["time"], time_zones.load(zone)) for row in series} if zone else None
+    )
     return {
         "period": period,
         "since": series[0]["time"],

@@ -1,4 +1,4 @@
-"""The settings of the whole site: its name and notice, sign-up, the public price list, time zone, currency and markup."""
+"""The whole site's settings: its name and notice, sign-up, the public price list, time zone, currency and markup."""
 
 import re
 from typing import TypedDict
@@ -107,7 +107,7 @@ def _checked_currency(change: SiteChange, before: SiteSettings) -> tuple[str, st
     typed = before["currency"] if change.currency is UNSET else change.currency
     code = inputs.plain(typed).upper().replace("RMB", "CNY")
     if parsing.is_blank(code) or code == "USD":
-        if change.currency is UNSET and change.currency_rate:
+        if change.currency_rate and not before["currency"]:
             raise InputError("Choose a currency for this rate.", code="rate_without_currency")
         return "", ""
     if not re.fullmatch("[A-Z]{3}", code):

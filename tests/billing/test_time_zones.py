@@ -1,4 +1,4 @@
-"""The site's time zone: days and months in limits, filters and totals, also those that were stored before it was set."""
+"""The site's time zone: days and months in limits, filters and totals, also those stored before it was set."""
 
 import random
 from collections import Counter

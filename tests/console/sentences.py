@@ -8,11 +8,23 @@ from functools import cache
 from tests.console.messages import SOURCE
 
 VALUE = "◇"  # stands for whatever is known only when the error is made
-_LOGGED = ("protocol/", "endpoints/", "upstreams/", "relay/", "routing/", "billing/", "api/bod", "api/uploads", "api/proxy")
+_LOGGED = (
+    "protocol/",
+    "endpoints/",
+    "upstreams/",
+    "relay/",
+    "routing/",
+    "billing/",
+    "api/bod",
+    "api/uploads",
+    "api/proxy",
+)
 # Which argument of each call is the text.
 _TEXT_AT = dict.fromkeys(("UnpricedError", "unavailable", "unpriced"), 0)
 _TEXT_AT |= dict.fromkeys(("GatewayError", "NoCreditError", "UpstreamError", "SilenceError", "invalid", "block"), 1)
-_COMMON_WORDS = "a an and are as at be by can cannot for from has have in is it its no not of on or that the this to was with"
+_COMMON_WORDS = (
+    "a an and are as at be by can cannot for from has have in is it its no not of on or that the this to was with"
+)
 _ENGLISH = re.compile(
     rf"(?<![\w./=-])(?:[A-Za-z][a-z]+ [a-z]{{2,}}|(?i:{'|'.join(_COMMON_WORDS.split())}))(?![\w./=:-]\w|\w)", re.ASCII
 )

@@ -8,10 +8,14 @@ from gateway.routing import price_list
 from tests.console.visitor import HOSTILE
 
 SETTINGS = "/console/admin/settings"
+MODEL = "<script>alert(1)</script> model"
 
 
 @pytest.fixture(autouse=True)
 def _as_installed(world):
+    if not world.gateway.sql("SELECT 1 FROM mappings WHERE name = ?", MODEL):
+        prices = "--input-price=3", "--output-price=15", "--upstream-cost=input=1.11 output=2.22"
+        world.run("model", "add", MODEL, "--provider", HOSTILE, "--upstream-model=deepseek-v4-pro", *prices)
     world.run("site", "set", "--no-public-prices", "--time-zone=none", "--currency=none", "--sign-up=closed")
 
 
@@ -48,10 +52,10 @@ def test_the_public_list_has_the_priced_models_and_nothing_of_the_operators(worl
     world.run("site", "set", "--public-prices")
     stranger = world.visitor()
     page = stranger.get("/prices")
-    assert world.model in page.text and "$15.00" in page.text and "<script>alert" not in page.html
+    assert MODEL in page.text and "$15.00" in page.text and "<script>alert" not in page.html
     assert not [secret for secret in ("no-price-yet", "deepseek", "1.11") if secret in page.html]
     found = stranger.get("/prices/?search=+MINI+cheap").text
-    assert "Cheap-Mini" in found and world.model not in found
+    assert "Cheap-Mini" in found and MODEL not in found
     assert "No model has such a name." in stranger.get("/prices?search=%00absent&page=x").text
     world.run("model", "set", "Cheap-Mini", "--disable")
     assert "Cheap-Mini" not in stranger.get("/prices").text
@@ -88,6 +92,7 @@ def test_another_currency_needs_a_rate_of_its_own(world):
     assert world.gateway.json("site", "show")["currency_rate"] == "7.2"
     world.admin.send(SETTINGS, "/currency", currency="")
     assert "Choose a currency" in world.admin.send(SETTINGS, "/currency", currency_rate="7").problem
+    assert world.gateway.json("site", "show")["currency"] == ""
 
 
 def test_rows_and_filters_are_in_the_sites_zone_once_it_has_one(world):
@@ -100,4 +105,4 @@ def test_rows_and_filters_are_in_the_sites_zone_once_it_has_one(world):
     assert re.search('title="Asia/Kolkata">2027-02-01 05:29:30<', world.customer.get("/console/account").html)
     assert "From (Asia/Kolkata)" in world.customer.get("/console/requests").text
     assert 'value="2099-07-01T01:30:00+05:30"' in world.customer.get(path).html
-    assert "Asia/Kolkata" in world.admin.get("/console/admin/audit").text
+    assert world.gateway.json("site", "show")["time_zone"] == "Asia/Kolkata"

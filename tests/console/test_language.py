@@ -88,7 +88,7 @@ def test_errors_from_below_come_in_chinese_with_their_variable_parts(world):
 def test_every_page_renders_in_chinese(world):
     for path in world.pages():
         visitor = world.admin if "/admin" in path else world.customer
-        visitor.client.set_cookie("language", "zh", path="/console")
+        visitor.client.set_cookie("language", "zh")
         page = visitor.get(path)
         assert page.status == 200 and page.tags[0][1]["lang"] == "zh-CN" and "Sign " not in page.text, path
 
@@ -109,7 +109,7 @@ def _in_chinese(world, path):
     return world.admin.get(f"/console/admin{path}").text
 
 
-def test_an_orders_history_is_translated_and_an_older_line_is_shown_as_it_was_stored(world):
+def test_an_orders_history_is_translated_and_so_is_a_line_that_was_stored_without_a_code(world):
     world.run("order", "add", world.name, "10", "--via", "epay")
     order_id = world.gateway.json("order", "list")[0]["id"]
     world.run("order", "mark-paid", order_id, "--note", "seen {0}")
@@ -118,7 +118,7 @@ def test_an_orders_history_is_translated_and_an_older_line_is_shown_as_it_was_st
     assert history[-1].keys() == {"at", "event", "detail", "times"}
     older = {"expires_at": 1, "history": [line | {"at": 1} for line in history]}
     world.gateway.sql("UPDATE orders SET details = ? WHERE id = ?", json.dumps(older), order_id)
-    assert "marked by the operator: seen {0}" in _in_chinese(world, f"/orders/{order_id}")
+    assert "管理员手动标记：seen {0}" in _in_chinese(world, f"/orders/{order_id}")
 
 
 def test_a_logged_attempt_is_translated_by_its_stored_code_which_no_json_shows(world):

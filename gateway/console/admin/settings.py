@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
+from msgspec import UNSET
 
 from gateway import alerts, store
 from gateway.accounts import login
@@ -37,7 +38,10 @@ def index(token: str = "") -> str:
 @action(routes, "/site", index)
 def set_site() -> None:
     change = site_settings.SiteChange(
-        site_name=field("site_name"), notice=field("notice"), sign_up=field("mode"), public_prices=ticked("public_prices")
+        site_name=field("site_name"),
+        notice=field("notice"),
+        sign_up=field("mode"),
+        public_prices=ticked("public_prices"),
     )
     site_settings.update(pages.actor(), change)
     flash(_("Saved."))
@@ -52,9 +56,9 @@ def set_time_zone() -> None:
 @action(routes, "/currency", index)
 def set_currency() -> None:
     # The form comes filled in, so a rate that was left as it stood is no rate for another currency.
-    rate = field("currency_rate")
-    given = {} if rate == site_settings.current()["currency_rate"] else {"currency_rate": rate}
-    site_settings.update(pages.actor(), site_settings.SiteChange(currency=field("currency"), **given))
+    typed = field("currency_rate")
+    rate = UNSET if typed == site_settings.current()["currency_rate"] else typed
+    site_settings.update(pages.actor(), site_settings.SiteChange(currency=field("currency"), currency_rate=rate))
     flash(_("Saved."))
 
 
