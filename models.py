@@ -92,6 +92,7 @@ class ApiKey(Spender):
     hint = TextField()
     enabled = BooleanField(default=True)
     revoked = BooleanField(default=False)
+    capture_until = DoubleField(null=True)
     created_at = DoubleField(default=time.time)
 
     class Meta:
@@ -362,6 +363,10 @@ class RequestLog(Counted):
     output_limit = IntegerField(null=True)  # if credit lowered it
     unpriced = TextField(null=True)  # JSON: the units that were denied for want of a price, and the remedy
     attempts = TextField(default="[]")
+    client_address = TextField(null=True)
+    user_agent = TextField(null=True)
+    client_request_id = TextField(null=True)
+    reply_id = TextField(null=True)  # the id in the reply's body, if it does not follow from `id`
 
     class Meta:
         table_name = "request_log"
@@ -370,6 +375,24 @@ class RequestLog(Counted):
             (("id", "outcome", "billed_model", "provider"), False),
             (("user", "id", "key_id", "outcome", "billed_model", "provider"), False),
         )
+
+
+for _column in (RequestLog.client_request_id, RequestLog.reply_id):  # most rows have neither, and so cost no more
+    RequestLog.add_index(_column, RequestLog.id, name=f"request_log_{_column.name}", where=_column.is_null(False))
+
+
+class Capture(Table):
+    """All that one request sent and received, kept for a few days at the operator's wish."""
+
+    id = TextField(primary_key=True)  # the request's
+    key = ForeignKeyField(ApiKey, on_delete="CASCADE", index=False)
+    size = IntegerField()
+    expires_at = DoubleField(index=True)
+    value = TextField()  # compressed and encrypted
+
+    class Meta:
+        table_name = "captures"
+        indexes = ((("key", "id", "size"), False),)
 
 
 class Totals(Counted):

@@ -23,7 +23,7 @@ from gateway.routing.health import ClockWatch
 from gateway.services import first_start
 from gateway.settings import CALLBACK, METRICS, PROXY, Settings
 from gateway.store import connections, memos, opening, vault
-from gateway.usage import monitoring, request_log
+from gateway.usage import captures, monitoring, request_log
 
 # Base URLs are pasted with a version or without, and each client then adds its own or does not.
 _API_ROOTS = "|".join({path.split("/")[2] for endpoint in ENDPOINTS for path in endpoint.paths} | {*balance.ROOTS})
@@ -70,6 +70,7 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(alerts.check, 5)
     tasks.repeat(refresh.refresh_if_stale, 600)
     tasks.repeat(memos.prune, 3600)
+    tasks.repeat(captures.prune, 600)
     if not chosen.database_url:
         tasks.repeat(partial(connections.trim_wal, chosen.data_dir), 2)
 

@@ -20,7 +20,7 @@ PREFIX = "sk-gw-"
 ADMIN_TOKEN_OPTION = "admin_token"
 _LOOKUP = """
     SELECT revoked, api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id,
-        unlimited, config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits{more}
+        unlimited, config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits, capture_until{more}
     FROM api_keys JOIN users ON users.id = user_id LEFT JOIN user_groups ON user_groups.id = group_id
     CROSS JOIN versions WHERE digest = ?"""
 
@@ -36,6 +36,7 @@ class Caller(Struct, frozen=True):
     multiplier: int = 1_000_000  # in millionths
     user_limits: str | None = None
     key_limits: str | None = None
+    capture_until: float | None = None
 
 
 def digest(key: str) -> str:
@@ -51,16 +52,22 @@ def authenticate_and_read(
     presented: list[str], columns: Sequence[str], *, may_be_expired: bool = False
 ) -> tuple[Caller, list[Any]]:
     """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`."""
+    return _first_valid([digest(key) for key in presented], columns, may_be_expired)
+
+
+def caller_of(key: ApiKey) -> Caller:
+    """The caller that a request with this key would be."""
+    return _first_valid([key.digest], (), may_be_expired=False)[0]
+
+
+def _first_valid(digests: list[str], columns: Sequence[str], may_be_expired: bool) -> tuple[Caller, list[Any]]:
     refusal, query = None, _LOOKUP.replace("{more}", ", ".join(("", *columns)))
-    for key in presented:
+    for one in digests:
         for revoked, key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
-            query, (digest(key),)
+            query, (one,)
         ):
-            if (
-                problem := "was revoked. Make a new one"
-                if revoked
-                else _lapsed(key_on, None if may_be_expired else key_ends)
-            ):
+            key_ends = None if may_be_expired else key_ends
+            if problem := "was revoked. Make a new one" if revoked else _lapsed(key_on, key_ends):
                 refusal = refusal or GatewayError(401, f"This API key {problem}.")
             elif problem := _lapsed(user_on, user_ends):
                 refusal = refusal or GatewayError(403, f"This account {problem}.")
@@ -69,7 +76,7 @@ def authenticate_and_read(
                 return Caller(key_id, user_id, bool(unlimited), *rest[:own]), rest[own:]
     if refusal:
         raise refusal
-    if presented:
+    if digests:
         raise GatewayError(401, "This API key is not valid here. Use a key that this gateway issued.")
     raise GatewayError(401, "No API key was sent. Send one as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
 

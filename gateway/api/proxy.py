@@ -8,7 +8,7 @@ from flask import Blueprint, Request, Response, request
 
 from gateway.accounts import keys
 from gateway.accounts.keys import Caller
-from gateway.api import bodies, replies, request_parsing, uploads
+from gateway.api import bodies, capturing, replies, request_parsing, uploads
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness
 from gateway.endpoints import ENDPOINTS
@@ -16,6 +16,7 @@ from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
 from gateway.endpoints.generation import COUNTING_ENDPOINTS
 from gateway.protocol.errors import GatewayError
 from gateway.relay import early_refusal, settlement, token_counting
+from gateway.relay.capture import Capture
 from gateway.relay.client import Client
 from gateway.relay.exchange import Exchange
 from gateway.relay.request_record import RequestRecord
@@ -31,16 +32,20 @@ def serve(endpoint: Endpoint, **in_path: str) -> Response:
     # A small body is cheap to parse, and its refusal can then name the model and the price.
     caller, figures = _authenticate(http, fairness.SMALL_BYTES)
     record, reservation = RequestRecord(environ[REQUEST_ID], caller, endpoint.format), Reservation(caller.user_id)
+    capture = capturing.begin(record.id, caller, http) if caller.capture_until else None
     try:
-        parsed = _parse(endpoint, http, caller, figures, reservation, in_path)
-        client = Client(http.headers, environ.get("gunicorn.socket"), partial(_release, parsed, reservation))
+        parsed = _parse(endpoint, http, caller, figures, reservation, in_path, capture)
+        client = Client(http.headers, environ.get("gunicorn.socket"), partial(_release, parsed, reservation), capture)
         exchange = Exchange(parsed, record, client)
     except BaseException as error:
         reservation.release()
-        if isinstance(error, GatewayError):
-            settlement.now_or_later(record.entry("refused", error))
-        raise
-    return replies.of_exchange(exchange, record)
+        if not isinstance(error, GatewayError):
+            raise
+        settlement.now_or_later(record.entry("refused", error))
+        response = replies.of_failure(error, record)
+    else:
+        response = replies.of_exchange(exchange, record)
+    return capturing.CapturedResponse(response, capture) if capture else response
 
 
 def count_tokens(endpoint: Endpoint, **in_path: str) -> Response:
@@ -84,6 +89,7 @@ def _parse(
     figures: list[Any],
     reservation: Reservation,
     in_path: dict[str, str],
+    capture: Capture | None = None,
 ) -> ProxyRequest:
     if figures:
         early_refusal.check(caller, figures)
@@ -91,6 +97,8 @@ def _parse(
     form = uploads.read(http, reservation) if endpoint.takes_form and http.mimetype == "multipart/form-data" else None
     body = b"" if form else bodies.read(http, reservation)
     given = ClientRequest(caller.user_id, body, http.environ.get("CONTENT_TYPE", ""), arguments, form)
+    if capture:
+        capturing.add_body(capture, given)
 
     def parse() -> ProxyRequest:
         parsed = endpoint.parse(given)

@@ -21,6 +21,7 @@ from gateway.services.actors import COMMAND_LINE
 from gateway.store import vault
 from models import Provider
 
+_CLIENT_LIST = "\n  ".join(client_settings.CLIENTS)
 _first_model = common.combine(
     click.option("--provider", help=f"A first provider: {', '.join(presets.PRESETS)}, or any name with --base-url."),
     click.option("--key", "keys", multiple=True, help="Its key; - reads standard input."),
@@ -66,19 +67,19 @@ def setup(**given: Any) -> None:
     _set_up(given, ask=True)
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, epilog=f"\b\nCLIENT is one of:\n  {_CLIENT_LIST}")
 @click.argument("client")
 @click.option("--model", help="By default, the default model.")
 @click.option("--key", help="The customer's key, to fill in; - reads standard input.")
+@click.option("--shell", default="sh", metavar="sh|powershell", help="The shell that it will be pasted into.")
 @common.as_json
-def connect(client: str, model: str | None, key: str | None, as_json: bool) -> None:
-    """Print settings for CLIENT: claude-code, codex, gemini-cli, opencode, cursor, openai, anthropic, google-genai
-    or curl."""
-    found = client_settings.for_client(client, RoutingTable(), model, key and common.secret(key))
+def connect(client: str, model: str | None, key: str | None, shell: str, as_json: bool) -> None:
+    """Print settings for a coding agent, a library or an app."""
+    found = client_settings.for_client(client, RoutingTable(), model, key and common.secret(key), shell)
     if as_json:
         common.print_json(asdict(found))
     else:
-        click.echo(found.as_text())
+        click.echo(found.as_text(shell))
     if not key:
         common.note(f"\nReplace {client_settings.KEY_PLACEHOLDER} with a key from `gateway key add USER`.")
 

@@ -3,15 +3,16 @@
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from gateway import store
 from gateway.base.errors import InputError
 from gateway.base.messages import Message
+from gateway.clients import shells
+from gateway.clients.libraries import LIBRARIES
+from gateway.clients.setup import ClientSettings, Setup, quoted
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import ANTHROPIC, GEMINI, RESPONSES
 from gateway.routing.table import RoutingTable
-from gateway.routing.targets import Target
 
 KEY_PLACEHOLDER = "YOUR_GATEWAY_KEY"
 # Gemini CLI sends its routing, search and compaction requests to these models, whichever one is chosen. Beside each
@@ -25,44 +26,25 @@ GEMINI_SIDE_MODELS = {
         "loop-detection-double-check",
     ),
 }
+_OTHER_NAMES = {
+    "claude": "claude-code",
+    "gemini": "gemini-cli",
+    "google": "google-genai",
+    "pydanticai": "pydantic-ai",
+    **dict.fromkeys(("vercel", "vercel-ai", "vercel-ai-sdk"), "ai-sdk"),
+    **dict.fromkeys(("agents", "agents-sdk", "openai-agents-sdk"), "openai-agents"),
+    **dict.fromkeys(("app", "generic", "other"), "openai-compatible"),
+}
 _GEMINI_WINDOW = 1_048_576  # what Gemini CLI assumes of every model
 _OPENCODE_SDKS = {ANTHROPIC: "anthropic", RESPONSES: "openai", GEMINI: "google"}
 
 
-@dataclass(frozen=True)
-class ClientSettings:
-    env: dict[str, str] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
-    command: str = ""
-    notes: list[str] = field(default_factory=list)
-
-    def as_text(self) -> str:
-        """Each piece as it is to be pasted."""
-        pieces = ["\n".join(f"export {name}={shlex.quote(value)}" for name, value in self.env.items())]
-        pieces += [f"# {path}\n{content.strip()}" for path, content in self.files.items()]
-        pieces += ["\n".join(f"# {note}" for note in self.notes), self.command]
-        return "\n\n".join(filter(None, pieces))
-
-
-@dataclass(frozen=True)
-class _Setup:
-    """What a client's settings are made from."""
-
-    url: str
-    key: str
-    model: str
-    target: Target | None
-    table: RoutingTable
-
-    @property
-    def window(self) -> int | None:
-        return self.target.profile.context_window if self.target else None
-
-
-def for_client(client: str, table: RoutingTable, model: str | None = None, key: str | None = None) -> ClientSettings:
+def for_client(
+    client: str, table: RoutingTable, model: str | None = None, key: str | None = None, shell: str = "sh"
+) -> ClientSettings:
     """The settings that make a client use a model here: the one named, or else the default one."""
     name = client.strip().lower().replace("_", "-").replace(" ", "-")
-    name = {"claude": "claude-code", "gemini": "gemini-cli", "google": "google-genai"}.get(name, name)
+    name = _OTHER_NAMES.get(name, name)
     if name not in CLIENTS:
         raise InputError("The client must be one of {known}.", code="unknown_client", known=", ".join(CLIENTS))
     default = table.default()
@@ -72,7 +54,8 @@ def for_client(client: str, table: RoutingTable, model: str | None = None, key: 
     except GatewayError as error:
         raise InputError(error.message) from None
     target = next((target for target in found if target.upstream.active), found[0] if found else None)
-    setup = _Setup(store.settings().public_url, (key or "").strip() or KEY_PLACEHOLDER, model, target, table)
+    key = (key or "").strip() or KEY_PLACEHOLDER
+    setup = Setup(store.settings().public_url, key, model, target, table, shells.find(shell))
     settings = CLIENTS[name](setup)
     if model and not setup.window and name in ("claude-code", "codex", "gemini-cli", "opencode"):
         settings.notes.append(
@@ -85,7 +68,7 @@ def for_client(client: str, table: RoutingTable, model: str | None = None, key: 
     return settings
 
 
-def _claude_code(setup: _Setup) -> ClientSettings:
+def _claude_code(setup: Setup) -> ClientSettings:
     env = {"ANTHROPIC_BASE_URL": setup.url, "ANTHROPIC_AUTH_TOKEN": setup.key}
     if setup.model:
         roles = ("MODEL", *(f"DEFAULT_{family}_MODEL" for family in ("FABLE", "OPUS", "SONNET", "HAIKU")))
@@ -101,19 +84,19 @@ def _claude_code(setup: _Setup) -> ClientSettings:
     return ClientSettings(env, command="claude --permission-mode acceptEdits", notes=[note])
 
 
-def _codex(setup: _Setup) -> ClientSettings:
-    lines = [f"model = {_quoted(setup.model or 'MODEL')}", 'model_provider = "gateway"']
+def _codex(setup: Setup) -> ClientSettings:
+    lines = [f"model = {quoted(setup.shown_model)}", 'model_provider = "gateway"']
     if setup.window:
         lines += [
             f"model_context_window = {setup.window}",
             f"model_auto_compact_token_limit = {setup.window * 4 // 5}",
         ]
-    lines += ["", "[model_providers.gateway]", 'name = "gateway"', f"base_url = {_quoted(setup.url + '/v1')}"]
+    lines += ["", "[model_providers.gateway]", 'name = "gateway"', f"base_url = {quoted(setup.url + '/v1')}"]
     lines += ['env_key = "GATEWAY_API_KEY"', 'wire_api = "responses"', ""]
     return ClientSettings({"GATEWAY_API_KEY": setup.key}, {"~/.codex/config.toml": "\n".join(lines)}, "codex")
 
 
-def _gemini_cli(setup: _Setup) -> ClientSettings:
+def _gemini_cli(setup: Setup) -> ClientSettings:
     env = {"GOOGLE_GEMINI_BASE_URL": setup.url, "GEMINI_API_KEY": setup.key}
     config: dict[str, object] = {"security": {"auth": {"selectedType": "gemini-api-key"}}}
     if setup.model:
@@ -146,9 +129,9 @@ def _is_named(model: str, table: RoutingTable) -> bool:
         return False
 
 
-def _opencode(setup: _Setup) -> ClientSettings:
+def _opencode(setup: Setup) -> ClientSettings:
     """OpenCode speaks all four formats, so it is given the model's own."""
-    model, wire_format = setup.model or "MODEL", setup.target.format if setup.target else ""
+    model, wire_format = setup.shown_model, setup.target.format if setup.target else ""
     entry: dict[str, object] = {"reasoning": not setup.target or setup.target.profile.thinking != ()}
     if setup.target:
         # OpenCode keeps attachments from a model that is not said to take them.
@@ -169,13 +152,13 @@ def _opencode(setup: _Setup) -> ClientSettings:
     return ClientSettings({"GATEWAY_API_KEY": setup.key}, files, "opencode")
 
 
-def _cursor(setup: _Setup) -> ClientSettings:
+def _cursor(setup: Setup) -> ClientSettings:
     return ClientSettings(
         notes=[
             Message("In Cursor's Settings, under Models:", code="cursor_settings"),
             Message("  OpenAI API Key: {key}", code="cursor_key", key=setup.key),
             Message("  Override OpenAI Base URL: {url}/v1", code="cursor_url", url=setup.url),
-            Message("  Add a custom model: {model}", code="cursor_model", model=setup.model or "MODEL"),
+            Message("  Add a custom model: {model}", code="cursor_model", model=setup.shown_model),
             Message(
                 "Cursor calls from its own servers, so the URL must be public HTTPS (GATEWAY_PUBLIC_URL).",
                 code="cursor_public_url",
@@ -185,54 +168,11 @@ def _cursor(setup: _Setup) -> ClientSettings:
     )
 
 
-def _openai(setup: _Setup) -> ClientSettings:
-    call = f'openai.OpenAI().responses.create(model={_quoted(setup.model or "MODEL")}, input="Hello").output_text'
-    return ClientSettings(
-        {"OPENAI_BASE_URL": f"{setup.url}/v1", "OPENAI_API_KEY": setup.key},
-        command=_python("import openai", call),
-    )
-
-
-def _anthropic(setup: _Setup) -> ClientSettings:
-    arguments = (
-        f'model={_quoted(setup.model or "MODEL")}, max_tokens=1024, messages=[{{"role": "user", "content": "Hello"}}]'
-    )
-    call = f"anthropic.Anthropic().messages.create({arguments}).content"
-    return ClientSettings(
-        {"ANTHROPIC_BASE_URL": setup.url, "ANTHROPIC_API_KEY": setup.key},
-        command=_python("import anthropic", call),
-    )
-
-
-def _google_genai(setup: _Setup) -> ClientSettings:
-    call = f'client.models.generate_content(model={_quoted(setup.model or "MODEL")}, contents="Hello").text'
-    command = _python("from google import genai; client = genai.Client()", call)
-    return ClientSettings({"GOOGLE_GEMINI_BASE_URL": setup.url, "GEMINI_API_KEY": setup.key}, command=command)
-
-
-def _curl(setup: _Setup) -> ClientSettings:
-    body = json.dumps({"model": setup.model or "MODEL", "messages": [{"role": "user", "content": "Hello"}]})
-    words = ["curl", f"{setup.url}/v1/chat/completions", "-H", f"Authorization: Bearer {setup.key}"]
-    return ClientSettings(command=shlex.join([*words, "-H", "Content-Type: application/json", "-d", body]))
-
-
-def _quoted(text: str) -> str:
-    """A string literal that TOML and Python read alike."""
-    return json.dumps(text, ensure_ascii=False)
-
-
-def _python(setup: str, expression: str) -> str:
-    return shlex.join(["python", "-c", f"{setup}; print({expression})"])
-
-
-CLIENTS: dict[str, Callable[[_Setup], ClientSettings]] = {
+CLIENTS: dict[str, Callable[[Setup], ClientSettings]] = {
     "claude-code": _claude_code,
     "codex": _codex,
     "gemini-cli": _gemini_cli,
     "opencode": _opencode,
     "cursor": _cursor,
-    "openai": _openai,
-    "anthropic": _anthropic,
-    "google-genai": _google_genai,
-    "curl": _curl,
+    **LIBRARIES,
 }

@@ -99,6 +99,7 @@ _WORDS = {
     "reversal": _("Refund or dispute"),
     "code": _("Redeemed code"),
     "usage": _("Usage"),
+    "openai-compatible": _("Other apps"),
     # Names that are the same in every language
     "openai_chat": "Chat Completions",
     "openai_responses": "Responses",
@@ -112,6 +113,12 @@ _WORDS = {
     "openai": "OpenAI SDK",
     "anthropic": "Anthropic SDK",
     "google-genai": "Google GenAI SDK",
+    "ai-sdk": "AI SDK",
+    "openai-agents": "OpenAI Agents SDK",
+    "langchain": "LangChain",
+    "pydantic-ai": "Pydantic AI",
+    "sh": "bash, zsh",
+    "powershell": "PowerShell",
     "epay": "EPay",
 }
 

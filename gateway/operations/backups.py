@@ -286,7 +286,7 @@ def reset_secret(chosen: Settings, *, actor: Actor = SCRIPT) -> list[str]:
         encrypted = (f"%{vault.TOKEN_START}%",)
         providers = store.rows("SELECT name FROM providers ORDER BY name")
         names = store.rows("SELECT name FROM settings WHERE value LIKE ? ORDER BY name", encrypted)
-        for table in ("settings", "memos"):
+        for table in ("settings", "memos", "captures"):
             store.execute(f"DELETE FROM {table} WHERE value LIKE ?", encrypted)
         store.execute("DELETE FROM provider_keys")
         store.execute("UPDATE providers SET private = NULL")

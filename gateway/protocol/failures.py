@@ -56,6 +56,7 @@ class UpstreamError(Exception):
         self.outage = outage  # what a "server" failure suggests is down, if anything
         self.one_model = status == 403  # the key may still serve other models
         self.report: Report | None = None
+        self.reply: tuple[list[tuple[str, str]], bytes] | None = None  # the headers and body of an HTTP refusal
 
 
 class SilenceError(UpstreamError):

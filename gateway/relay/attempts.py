@@ -15,7 +15,9 @@ from gateway.protocol import body_patch, failures
 from gateway.protocol.destination import Destination
 from gateway.protocol.failures import SilenceError, UpstreamError
 from gateway.protocol.wire import Json
+from gateway.relay.capture import Capture
 from gateway.routing.key_pool import Candidate
+from gateway.routing.targets import Target
 from gateway.upstreams import transport
 from gateway.upstreams.adapter import COUNT_TOKENS, HttpRequest, UpstreamCall
 from gateway.upstreams.stream import UpstreamStream
@@ -91,6 +93,10 @@ def patched(built: Built, patches: Sequence[Json], credit_limit: int | None = No
     return replace(built, body=body_patch.apply(built.body, patches, credit_limit))
 
 
+def build(request: ProxyRequest, target: Target, to: Destination, request_id: str) -> Built:
+    return patched(request.build(to, request_id), target.body_patches, to.credit_limit)
+
+
 def assemble(built: Built, candidate: Candidate, stream: bool, client_headers: Mapping[str, str] | None) -> HttpRequest:
     target = candidate.target
     call = UpstreamCall(
@@ -112,12 +118,14 @@ def start(
     request_id: str,
     client_headers: Mapping[str, str] | None,
     wake: Event,
+    capture: Capture | None = None,
 ) -> Attempt:
     """Send the request in the background. `wake` is set whenever more of the reply has come."""
-    built = patched(request.build(to, request_id), candidate.target.body_patches, to.credit_limit)
+    built = build(request, candidate.target, to, request_id)
     http = assemble(built, candidate, request.stream, client_headers)
     send = partial(transport.send, candidate.target.upstream, http.url, http.headers, http.body)
-    return Attempt(candidate, to, built, UpstreamStream(send, wake))
+    observer = capture.attempt(candidate.target.upstream, http) if capture else None
+    return Attempt(candidate, to, built, UpstreamStream(send, wake, observer))
 
 
 def run_once(

@@ -7,6 +7,7 @@ from typing import Any
 import gevent
 
 from gateway.base import tasks
+from gateway.relay.capture import Capture
 
 _SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "x-session-id")
 
@@ -19,9 +20,11 @@ class Client:
         headers: Mapping[str, str],
         connection: socket.socket | None,
         release_body: Callable[[], None] = lambda: None,
+        capture: Capture | None = None,
     ) -> None:
         self.headers = headers
         self.release_body = release_body  # for when the request will not be sent again
+        self.capture = capture
         self.gone = False
         self.wake = tasks.event()  # set when the client leaves, and when an upstream has sent more
         self._connection = connection

@@ -2,8 +2,9 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from threading import Event
+from typing import Protocol
 
 from requests import Response
 
@@ -20,8 +21,16 @@ _DRAIN_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
+class Observer(Protocol):
+    """Is shown an upstream's reply as it comes, whatever its status."""
+
+    def began(self, line: str, headers: Iterable[tuple[str, str]]) -> None: ...
+
+    def add(self, data: bytes) -> None: ...
+
+
 class UpstreamStream:
-    def __init__(self, send: Callable[[], Response], wake: Event) -> None:
+    def __init__(self, send: Callable[[], Response], wake: Event, observer: Observer | None = None) -> None:
         self.accepted = False  # the upstream has answered with a success status
         self.ended = False
         self.received = 0  # bytes
@@ -29,7 +38,7 @@ class UpstreamStream:
         self._waiting: deque[bytes] = deque()
         self._taken = 0
         self._send: Callable[[], Response] | None = send
-        self._wake = wake
+        self._wake, self._observer = wake, observer
         self._room = tasks.event()
         self._closed = False
         self._interrupt = tasks.spawn(self._read)
@@ -62,10 +71,15 @@ class UpstreamStream:
         return response
 
     def _read(self) -> None:
+        observer = self._observer
         try:
             with self._call() as response:
                 self.accepted = True
+                if observer:
+                    observer.began(str(response.status_code), response.headers.items())
                 for chunk in transport.chunks(response):
+                    if observer:
+                        observer.add(chunk)
                     self._waiting.append(chunk)
                     self.received += len(chunk)
                     self._wake.set()
@@ -76,6 +90,9 @@ class UpstreamStream:
                     if self._closed:
                         return
         except UpstreamError as error:
+            if observer and error.reply:
+                observer.began(str(error.status), error.reply[0])
+                observer.add(error.reply[1])
             self.error = drop_frames(error)
         except Exception as error:
             log.error("An upstream call failed unexpectedly: %s", type(error).__name__)

@@ -157,17 +157,26 @@ def _writes(body: bytes | SpooledBody | None) -> bytes | Iterable[bytes | memory
 
 
 def _refusal(response: requests.Response, sent: bytes) -> UpstreamError:
-    status, body = response.status_code, bytearray()
+    status = response.status_code
+    body = _start_of_body(response) if status >= 400 else b""
     if status < 400:
         why = Message("it answered with a redirect ({status}), which is never followed", code="redirect", status=status)
-        return UpstreamError("server", why, status=status)
+        error = UpstreamError("server", why, status=status)
+    else:
+        code = response.headers.get("x-amzn-errortype", "").partition(":")[0]
+        error = failures.read_error(status, body, _retry_after(response.headers), sent=sent, code=code)
+    error.reply = list(response.headers.items()), body
+    return error
+
+
+def _start_of_body(response: requests.Response) -> bytes:
+    body = bytearray()
     with contextlib.suppress(UpstreamError):  # the status alone still says much
         for piece in chunks(response):
             body += piece
             if len(body) > _MAX_ERROR_BYTES:
                 break
-    code = response.headers.get("x-amzn-errortype", "").partition(":")[0]
-    return failures.read_error(status, bytes(body), _retry_after(response.headers), sent=sent, code=code)
+    return bytes(body)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -128,4 +128,4 @@ def test_unknown_routes_and_methods_answer_in_the_callers_format(gateway):
     missing, wrong = requests.post(gateway.url + "/v1/messages/batches"), requests.get(gateway.url + "/v1/messages")
     assert (missing.status_code, wrong.status_code) == (404, 405)
     assert "/v1/messages/batches" in message_of(missing, MESSAGES)
-    assert "generateContent" in message_of(requests.post(gateway.url + "/v1beta/models/m:embedContent"), GEMINI)
+    assert "generateContent" in message_of(requests.post(gateway.url + "/v1beta/models/m:predict"), GEMINI)

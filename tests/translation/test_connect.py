@@ -72,6 +72,24 @@ def test_an_unknown_window_and_cursors_standing_are_stated(commands, vendor):
     assert "not been run against Cursor" in commands.run("connect", "cursor")
 
 
+def test_powershell_gets_its_own_variables_and_quoting(commands, vendor):
+    commands.route(vendor, CHAT, name=ODD_NAME)
+    text = commands.run("connect", "langchain", "--shell", " PowerShell ", "--key", "it's\u2019$key")
+    assert text.startswith(
+        "$env:OPENAI_BASE_URL = 'https://llm.example/v1'\n$env:OPENAI_API_KEY = 'it''s\u2019\u2019$key'"
+    )
+    assert json.dumps(ODD_NAME, ensure_ascii=False) in text.partition("@'\n")[2].partition("\n'@ | python -")[0]
+    assert commands.run("connect", "curl", "--shell", "pwsh").startswith("Invoke-RestMethod -Method Post")
+    assert "sh, powershell" in commands.refusal("connect", "curl", "--shell", "cmd")
+
+
+def test_any_other_app_is_told_what_to_type_into_its_settings(commands, vendor):
+    model = commands.route(vendor, CHAT, model=WINDOW).model
+    text = commands.run("connect", "OpenAI compatible", "--key", "the-key")
+    for line in ("Base URL: https://llm.example/v1", "API key: the-key", f"Model: {model}", "Context window: 128000"):
+        assert line in text
+
+
 def test_an_unknown_client_is_told_the_choices(commands):
     result = commands.invoke("connect", "notepad")
     assert (result.exit_code != 0, "claude-code, codex" in result.output) == (True, True)
