@@ -57,6 +57,12 @@ def period_starts(moment: float, zone: tzinfo) -> tuple[int, int]:
     return start_of(day, zone), start_of(day.replace(day=1), zone)
 
 
+def week_start(moment: float, zone: tzinfo) -> int:
+    """When the Monday of this moment's week began."""
+    day = day_of(moment, zone)
+    return start_of(day - timedelta(days=day.weekday()), zone)
+
+
 def period_ends(moment: float, zone: tzinfo) -> tuple[int, int]:
     """When the next day and the next month begin."""
     day = day_of(moment, zone)

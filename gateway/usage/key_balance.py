@@ -7,8 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gateway.accounts.keys import Caller
-from gateway.base.parsing import DAY
+from gateway.base import time_zones
 from gateway.billing import limits, money
+from gateway.store import site_zone
 from gateway.usage import rollups
 from models import ApiKey
 
@@ -27,7 +28,7 @@ class KeyBalance(Struct, frozen=True, kw_only=True):
     spend_limit: SpendLimit | None  # the one with the least left
     spent: int
     spent_today: int
-    spent_this_week: int  # since Monday, in UTC
+    spent_this_week: int  # since Monday, in the site's time zone
     spent_this_month: int
     models: tuple[str, ...] | None
     expires_at: float | None
@@ -49,7 +50,7 @@ def read(caller: Caller) -> KeyBalance:
         spend_limit=min(spend_limits, key=lambda limit: limit.left, default=None),
         spent=key.spent_total,
         spent_today=_spent_since(caller, today),
-        spent_this_week=_spent_since(caller, today - time.gmtime(now).tm_wday * DAY),
+        spent_this_week=_spent_since(caller, time_zones.week_start(now, site_zone.get())),
         spent_this_month=_spent_since(caller, month),
         models=next((scope.limits.models for scope in reversed(scopes) if scope.limits.models), None),
         expires_at=min(filter(None, (key.expires_at, key.user.expires_at)), default=None),

@@ -8,11 +8,12 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec.structs import replace
 
+from gateway.accounts import keys
 from gateway.base import parsing, time_zones
 from gateway.base.errors import InputError
 from gateway.billing import money
 from gateway.protocol.errors import GatewayError
-from gateway.usage import request_log, rollups
+from gateway.usage import key_balance, request_log, rollups
 from tests.billing.kit import Account, end
 
 # Half and three quarters of an hour, behind UTC, clocks that change at midnight, and a change of half an hour.
@@ -130,3 +131,12 @@ def test_an_expiry_date_ends_with_the_sites_day(cli, clock):
     _zone(cli, "Asia/Shanghai")
     cli.run("user", "add", "ada", "--expires", "2027-06-30")
     assert cli.json("user", "show", "ada")["limits"]["expires"] == "2027-06-30T16:00:00Z"
+
+
+def test_a_keys_balance_counts_the_sites_day_week_and_month(cli, clock):
+    _zone(cli, "Asia/Shanghai")
+    account = Account()
+    for when in ("2027-01-31T23:59", "2027-02-07T23:59", "2027-02-08T00:01"):  # two Sundays and a Monday
+        _call_at(account, clock, f"{when}+08:00")
+    key = key_balance.read(keys.authenticate([account.key]))
+    assert (key.spent_today, key.spent_this_week, key.spent_this_month) == (300_000, 300_000, 600_000)
