@@ -57,6 +57,7 @@ MOVED = {
     "gateway.store.connections:TROUBLE": "gateway.store.connections:DB_ERRORS",
     "gateway.store:TROUBLE": "gateway.store:DB_ERRORS",
     # Translation
+    "gateway.protocol.anthropic.encode:MAX_STRICT_TOOLS": "gateway.protocol.schema_dialects:MAX_STRICT_TOOLS",
     "gateway.protocol.chat.decode:is_search": "gateway.protocol.extras:is_search",
     "gateway.protocol.codec:Destination": "gateway.compat.protocol:destination",
     "gateway.protocol.codec:Writer.relay": "pass_event",

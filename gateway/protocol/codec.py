@@ -16,6 +16,7 @@ from gateway.protocol import destination, failures, vendor_cost, wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ClientCalls
+from gateway.protocol.schema_dialects import Slot
 from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import (
     Block,
@@ -52,6 +53,7 @@ class Reader(ABC):
         self.calls = calls
         self.issuer = issuer
         self.signatures: list[str] = []  # those in the reply, so that their issuer can be stored
+        self.inserted: list[Json] = []  # payloads that a passthrough must forward before the one just read
         self.counts: Json = {}  # usage, under the vendor's own names
         self.stop: Stop | None = None  # set when the upstream has said why it stopped
         self.detail: str | None = None
@@ -193,12 +195,14 @@ class Codec(Struct, frozen=True, kw_only=True):
     efforts: tuple[str, ...]  # the effort levels to use where the profile names none
     inputs: tuple[str, ...]  # kinds of media that the format carries inline
     linked_inputs: tuple[str, ...]  # kinds of media that it carries by URL
+    schema_slots: Callable[[Json], Iterable[Slot]] = lambda _: ()  # finds the schemas in an upstream's body
+    max_stops: int | None = None  # the stop strings that a translation sends where the profile names no limit
+    blank_stops: bool = True  # whether a stop string may be only white space
     modalities: tuple[str, ...] = ()  # kinds of media that a request can ask for as output
     reply_media: tuple[str, ...] = ()  # kinds of media that a reply can hold
     modalities_param: str = "modalities"  # the field that asks for them, as errors name it
     choices_param: str = "n"  # the field that asks for several answers, as errors name it
     tier_field: str = "service_tier"  # the field that asks for a service tier, as errors name it
-    usage_options: tuple[str, ...] = ()  # the fields that ask for a stream's usage, which some hosts refuse
     min_limit: int = 1  # the smallest output limit that it accepts
     needs_limit: bool = False  # whether a request must state an output limit
     opens_with_user: bool = False  # whether the first message must be the user's

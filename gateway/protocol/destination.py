@@ -19,6 +19,7 @@ class Destination(Struct, frozen=True, kw_only=True):
     always_search: bool = False  # offer web search even if the client did not
     ask_usage: bool | None = True  # whether to ask a Chat stream for usage; None leaves `stream_options` as sent
     drop_reasoning: bool = False  # the upstream refused the reasoning state, so send none
+    refused_hints: frozenset[str] = frozenset()  # by their names in hints.py
     priced: frozenset[str] | None = None  # the units that have a price here; None lets the request order anything
     prices: Mapping[str, int] = {}  # by unit, for a call whose unit depends on which ones have a price
     other_models: bool = True  # False when the caller's models are limited, so that no tool may run another

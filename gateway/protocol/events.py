@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.protocol import wire
+from gateway.protocol import arguments, wire
 from gateway.protocol.types import (
     Block,
     Call,
@@ -33,12 +33,13 @@ _MAX_SKIPPED = 16
 
 
 class _Pending:
-    __slots__ = ("block", "checks", "cited", "closed", "is_text", "pieces", "started")
+    __slots__ = ("block", "checks", "cited", "closed", "held", "is_text", "pieces", "started")
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.is_text = type(block) is Text
         self.pieces: list[str] = []
+        self.held: list[str] = []  # a call's arguments, from the first piece that may not simply continue them
         self.cited: list[Citation] = []  # sent after the block's End
         self.checks: dict[int, bool] = {}  # whether a call was whole, by its number of pieces
         self.started = False
@@ -89,19 +90,46 @@ class Blocks:
         else:
             self._advance()
 
+    def feed_arguments(self, key: Hashable, piece: str) -> str:
+        """Feed a piece of a call's JSON arguments, and return what goes on now. A doubtful one waits for `release`."""
+        pending = self._open[key]
+        if pending.held or (self._may_repeat(key, piece) if pending.pieces else arguments.opens_oddly(piece)):
+            pending.held += [piece] if piece else []
+            return ""
+        self.feed(key, piece)
+        return piece
+
+    def release(self, key: Hashable, whole: str = "") -> str:
+        """Feed and return what a call's held pieces come to, unless the upstream has stated its `whole` arguments."""
+        if key not in self._open or not (self._open[key].held or whole):
+            return ""
+        held, sent = self._open[key].held, self.text_of(key)
+        if whole and whole.startswith(sent):
+            rest = whole[len(sent) :]
+        else:
+            rest = arguments.remainder(sent, held) if held else ""
+        held.clear()
+        self.feed(key, rest)
+        return rest
+
     def text_of(self, key: Hashable) -> str:
         return "".join(self._open[key].pieces) if key in self._open else ""
+
+    def is_holding(self, key: Hashable) -> bool:
+        return key in self._open and bool(self._open[key].held)
 
     def has_text(self, key: Hashable) -> bool:
         return key in self._open and bool(self._open[key].pieces)
 
     def is_complete_call(self, key: Hashable) -> bool:
         """Whether an open tool call's arguments already form a whole JSON object."""
-        pieces, checks = self._open[key].pieces, self._open[key].checks
-        tail = "".join(piece[-64:] for piece in pieces[-8:])
-        if len(pieces) not in checks and len(checks) < _MAX_CHECKS and tail.rstrip().endswith("}"):
-            checks[len(pieces)] = wire.to_object("".join(pieces)) is not None
-        return checks.get(len(pieces), False)
+        pending = self._open[key]
+        pieces, held, checks = pending.pieces, pending.held, pending.checks
+        size, tail = len(pieces) + len(held), "".join(piece[-64:] for piece in (held or pieces)[-8:])
+        if size not in checks and len(checks) < _MAX_CHECKS and tail.rstrip().endswith(("}", '}"') if held else "}"):
+            sent = "".join(pieces)
+            checks[size] = wire.to_object(sent + (arguments.remainder(sent, held) if held else "")) is not None
+        return checks.get(size, False)
 
     def close(self, key: Hashable, *, cut: bool = False, **changes: Any) -> None:
         """Close a block and apply `changes` to its fields.
@@ -110,6 +138,7 @@ class Blocks:
         """
         if key not in self._open:
             return
+        self.release(key)
         if isinstance(self._open[key].block, Call) and not self._open[key].pieces and not cut:
             self.feed(key, "{}")
         pending = self._open.pop(key)
@@ -161,6 +190,11 @@ class Blocks:
     def so_far(self) -> list[Block]:
         """Every block received, closed or not."""
         return self.done + [_whole(pending) for pending in self._queue]
+
+    def _may_repeat(self, key: Hashable, piece: str) -> bool:
+        if "{" not in piece or not piece.lstrip().startswith("{"):
+            return False
+        return arguments.restates(piece, self._open[key].pieces) or self.is_complete_call(key)
 
     def _advance(self) -> None:
         while self._queue:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gateway.protocol import paid_features
+from gateway.protocol import media_output, paid_features, structured_output, usage
 from gateway.protocol import thinking as thinking_rules
 from gateway.protocol.codec import Codec, Dropped
 from gateway.protocol.destination import Destination
@@ -12,6 +12,8 @@ from gateway.protocol.types import Call, Reasoning, Request, Result, Thinking, W
 from gateway.protocol.wire import present
 
 DEFAULT_LIMIT = 8192
+_LEAST_ROOM = 1024  # with less left, the vendor's own refusal tells the client to shorten its prompt
+_MAX_OWN_STOPS, _MAX_STOP_LENGTH = 64, 256  # bounds on the stop strings that the gateway looks for itself
 _OFF = Thinking(on=False)
 
 
@@ -26,7 +28,7 @@ def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
 
 
 def fit_request(request: Request, to: Destination, codec: Codec, dropped: Dropped, *, passthrough: bool) -> Request:
-    """Fit the output limit, vendor-run tools, thinking, stop strings and sampling to the destination.
+    """Fit the output limit, vendor-run tools, thinking, output format, stop strings and sampling to the destination.
 
     What is left out is named in `dropped`. What cannot be left out is a 400.
     """
@@ -36,13 +38,17 @@ def fit_request(request: Request, to: Destination, codec: Codec, dropped: Droppe
         limit = max(to.credit_limit, codec.min_limit)
     elif request.limit is not None or codec.needs_limit:
         limit = wanted_limit(request, profile, codec)
+    if limit and request.limit is None and profile.context_window:
+        limit = min(limit, _room_left(request, profile.context_window))
+    request = media_output.with_image_output(request, to)
     request = _fit_hosted_tools(request, to, dropped, passthrough)
     thinking = _fit_thinking(request, limit, to, codec, dropped, passthrough)
-    if request.output and request.output.schema and not profile.output_schema:
-        raise invalid("output schema", f"{to.model} cannot answer to a JSON schema (json_schema)")
-    stop = request.stop[: profile.max_stops]
-    if stop != request.stop:
-        dropped["stop"] = None
+    if request.output:
+        is_free = profile.forced_tools == "always" and thinking.budget is None
+        may_force = is_free or not (profile.forced_tools == "never" or thinking_rules.is_active(thinking, profile))
+        request = structured_output.fit(request, profile, dropped, may_force=may_force)
+    if request.stop:
+        request = _fit_stops(request, profile, codec, dropped, passthrough)
     sampling = request.sampling
     # Every model takes its default temperature, so a passthrough has no reason to touch that.
     if sampling and not (passthrough and sampling == {"temperature": 1}):
@@ -51,7 +57,26 @@ def fit_request(request: Request, to: Destination, codec: Codec, dropped: Droppe
     if not (passthrough or profile.openai_hints):
         dropped.update(dict.fromkeys(present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)))
         request = replace(request, verbosity=None, cache_key=None)
-    return replace(request, limit=limit, thinking=thinking, sampling=sampling, stop=stop)
+    return replace(request, limit=limit, thinking=thinking, sampling=sampling)
+
+
+def _room_left(request: Request, window: int) -> int:
+    """The output tokens that fit beside the prompt, with a margin because its size is an estimate."""
+    prompt = usage.estimate_prompt(request).prompt
+    return max(window - prompt - prompt // 4, (window - prompt) // 2, _LEAST_ROOM)
+
+
+def _fit_stops(request: Request, profile: Profile, codec: Codec, dropped: Dropped, passthrough: bool) -> Request:
+    """Send the stop strings that the upstream takes, and keep the others for the gateway to look for in the reply."""
+    most = codec.max_stops if profile.max_stops is None and not passthrough else profile.max_stops
+    sent = tuple(text for text in request.stop if codec.blank_stops or text.strip())[:most]
+    others = [text for text in set(request.stop) - set(sent) if text]
+    own = sorted(text for text in others if len(text) <= _MAX_STOP_LENGTH and request.choices == 1)[:_MAX_OWN_STOPS]
+    if own:
+        dropped["stop (applied by the gateway)"] = None
+    if len(own) < len(others):
+        dropped["stop"] = None
+    return replace(request, stop=sent, own_stops=tuple(own))
 
 
 def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, passthrough: bool) -> Request:
@@ -106,9 +131,11 @@ def _fit_thinking(
     active = thinking_rules.is_active(thinking, profile)
     if _tools_forbid_thinking(request, to, active, strict_budget, passthrough):
         fitted = None
+    if not (request.stream or profile.thinks_unstreamed):
+        fitted = None
     if strict_budget and not passthrough and not _turn_can_think(request):
         fitted = None
-    if fitted is None or (asked.on and not fitted.on):
+    if (fitted is None and (active or strict_budget)) or (asked.on and not (fitted and fitted.on)):
         dropped["thinking"] = None
     return thinking_rules.translate(_OFF, profile, codec) if fitted is None else fitted
 

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.protocol import cache_control, wire
+from gateway.protocol import cache_control, media_types, wire
 from gateway.protocol.codec import Codec, Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
@@ -21,6 +21,7 @@ from gateway.protocol.stored_objects import is_web_address
 from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Request, Result, Text, Tool, ToolChoice
 
 NO_RESULT = "No result was recorded for this call."
+NO_CALL = "Result of the earlier tool call {}:"
 EMPTY_TURN = "(no content)"
 CONTINUE = "Continue."
 LEFT_OUT = "[{} left out: this model cannot read it]"
@@ -98,14 +99,16 @@ def _pair_calls_and_results(
                     queue = waiting[part.id] = deque()
                 queue.append((turn, len(turn.results)))
                 call_id, name = ids.assign(part.id), names.upstream(part.name, part.namespace)
-                turn.parts.append(Call(call_id, name, part.arguments.strip() or "{}", cache=part.cache))
+                turn.parts.append(
+                    Call(call_id, name, wire.well_formed(part.arguments.strip()) or "{}", cache=part.cache)
+                )
                 turn.results.append(Result(call_id, _MISSING_RESULT))
             elif type(part) is Result:
                 if queue := waiting.get(part.id):
                     caller, index = queue.popleft()
                     caller.results[index] = Result(caller.results[index].id, part.parts, part.error, part.cache)
                 else:
-                    turn.parts.append(Text(f"Result of the earlier tool call {part.id}:"))
+                    turn.parts.append(Text(NO_CALL.format(part.id)))
                     turn.parts += [inner for inner in part.parts if isinstance(inner, Media) or inner.text.strip()]
             elif type(part) is not Reasoning or (part.seal and part.seal.issuer == to.issuer and not to.drop_reasoning):
                 turn.parts.append(part)
@@ -158,7 +161,7 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
         raise invalid("messages", "a link to media must be an http, https or data URL")
     kind = "file" if media.kind == "text" else media.kind
     if role == "user" and kind in to.profile.inputs and kind in (codec.linked_inputs if media.url else codec.inputs):
-        return media
+        return replace(media, mime=media_types.actual(media.mime, media.data))
     what = f"{kind} by URL" if media.url and kind in to.profile.inputs and kind in codec.inputs else kind
     if newest:
         raise invalid("messages", f"{to.model} cannot take {what} input ({media.mime[:60]})")

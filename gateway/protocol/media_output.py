@@ -5,7 +5,10 @@ import io
 import wave
 from collections.abc import Sequence
 
-from gateway.protocol.types import Media
+from msgspec.structs import replace
+
+from gateway.protocol.destination import Destination
+from gateway.protocol.types import Media, Request
 
 PCM = "audio/L16;codec=pcm;rate=24000"  # what Gemini speaks, and OpenAI's `pcm16`
 OPENAI_VOICES = (
@@ -23,8 +26,22 @@ OPENAI_VOICES = (
     "shimmer",
 )
 GEMINI_VOICE = "Kore"
+_IMAGE_TOOL = "image_generation"
 # A Chat reply does not name its audio's type. These are the base64 forms of the containers' first bytes.
 _CONTAINERS = {"UklGR": "audio/wav", "SUQz": "audio/mpeg", "T2dnU": "audio/ogg", "ZkxhQ": "audio/flac"}
+
+
+def with_image_output(request: Request, to: Destination) -> Request:
+    """Ask a model that draws by itself for images, where the client offers it Responses' tool for them."""
+    if to.format == request.format or not (to.profile.image_output and _IMAGE_TOOL in request.hosted):
+        return request
+    choice = request.tool_choice
+    return replace(
+        request,
+        hosted=tuple(name for name in request.hosted if name != _IMAGE_TOOL),
+        modalities=("text", "image"),
+        tool_choice=None if choice and choice.mode == "hosted" and choice.names == (_IMAGE_TOOL,) else choice,
+    )
 
 
 def from_data_url(link: str) -> Media:

@@ -107,6 +107,13 @@ def json_reminder(request: Request, opening: Iterable[Part]) -> tuple[Text, ...]
     return () if said else (Text("Answer in JSON."),)
 
 
+def write_format(output: Output | None, nest: str = "") -> Json | None:
+    """The object that asks for JSON. Chat holds the schema's fields under the key `nest`."""
+    if output is None or output.schema is None:
+        return {"type": "json_object"} if output else None
+    return {"type": "json_schema", **({nest: write_schema(output)} if nest else write_schema(output))}
+
+
 def write_schema(output: Output) -> Json:
     strict = schema.is_strict(output.schema or {}) if output.strict is None else output.strict
     return present(name=output.name, description=output.description, schema=output.schema, strict=strict)

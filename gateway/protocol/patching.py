@@ -7,12 +7,12 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from gateway.protocol import reasoning_state, schema
+from gateway.protocol import openai_shapes, reasoning_state, schema, wire
 from gateway.protocol.codec import Dropped, Memory
 from gateway.protocol.destination import Destination
-from gateway.protocol.history import LEFT_OUT
+from gateway.protocol.history import LEFT_OUT, NO_CALL
 from gateway.protocol.names import UpstreamIds, legal_name
-from gateway.protocol.types import Request
+from gateway.protocol.types import Message, Request, Text, Tool
 from gateway.protocol.wire import Json
 
 # Each of these lets the vendor serve a model other than the one that was priced.
@@ -40,6 +40,22 @@ def stop(holder: Json, key: str, asked: Request, fitted: Request) -> None:
     """Apply the change that fitting made to the stop strings."""
     if fitted.stop != asked.stop:
         put(holder, key, list(fitted.stop) or None)
+
+
+def added_tools(asked: Request, fitted: Request) -> tuple[Tool, ...]:
+    """The tools that fitting has declared."""
+    return fitted.tools[len(asked.tools) :]
+
+
+def json_reminder(fitted: Request, messages: Iterable[Message]) -> tuple[Text, ...]:
+    """The instruction that OpenAI's JSON mode needs, unless one of these messages has the word "JSON"."""
+    return openai_shapes.json_reminder(fitted, (part for message in messages for part in message.parts))
+
+
+def orphan_parts(call_id: object, content: object, text_type: str) -> list[Json]:
+    """The content of a result that has no call, as parts of a user's message."""
+    parts = content if type(content) is list else [{"type": text_type, "text": content}] if content else []
+    return [{"type": text_type, "text": NO_CALL.format(call_id or "")}, *parts]
 
 
 def put(holder: Json, key: str, value: object) -> None:
@@ -88,22 +104,27 @@ def no_empty_tools(body: Json) -> None:
 
 
 def functions(specs: Iterable[Json], calls: Iterable[Json]) -> None:
-    """Give each function's schema an object root, and each call with blank arguments `{}`.
+    """Give each function's schema an object root, and each call with blank or cut-off arguments `{}`.
 
-    OpenAI refuses a schema with no `properties`, and hosts that parse a call's arguments fail on blank ones.
+    OpenAI refuses a schema with no `properties`, and hosts that parse a call's arguments fail on such ones.
     """
     for spec in specs:
         if spec.get("parameters"):
             spec["parameters"] = schema.object_root(spec["parameters"])
     for call in calls:
-        if not str(call.get("arguments") or "").strip():
+        given = call.get("arguments")
+        if type(given) is dict:
+            call["arguments"] = wire.to_text(given)
+        elif wire.to_object(given or "") is None:
             call["arguments"] = "{}"
+        else:
+            call["arguments"] = wire.well_formed(given or "")
 
 
 def result_media(
     results: Iterable[Json], key: str, kinds: dict[str, str], text_type: str, to: Destination, dropped: Dropped
 ) -> None:
-    """In tool results, replace media that the model cannot read with a note. `kinds` maps part types to media kinds."""
+    """In results and earlier turns, put a note for media that the model cannot read. `kinds` is by part type."""
     if unreadable := {name: kind for name, kind in kinds.items() if kind not in to.profile.inputs}:
         for parts in (result[key] for result in results if type(result.get(key)) is list):
             for index, part in enumerate(parts):

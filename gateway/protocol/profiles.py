@@ -31,6 +31,9 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     efforts: tuple[Effort, ...] | None = None
     min_budget: Tokens = 1
     max_budget: Tokens | None = None
+    thinks_unstreamed: bool = True  # whether it may think in a reply that is not streamed
+    think_tags: bool = False  # whether <think> tags that open an answer hold its reasoning
+    plain_reasoning: bool = True  # whether a Responses reasoning item may be sent back with readable `content`
     summaries: bool = True  # whether Responses may be asked for reasoning summaries
     reasoning_field: Literal["", "reasoning_content", "reasoning"] | None = None  # takes past reasoning; "": none
     reasoning_required: bool = False  # whether assistant messages need reasoning text when there are tools
@@ -42,14 +45,18 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_temperature: float = 2
     top_k: bool | None = None
     penalties: bool = True
+    seed_field: Literal["seed", "random_seed"] = "seed"
     max_stops: Annotated[int, Meta(ge=0)] | None = None
 
     tools: Literal["always", "unless_thinking"] = "always"
     forced_tools: Allowed = "always"  # when a tool call may be forced
     deferred_tools: bool = True  # whether the host has Anthropic's tool search
     call_ids: Literal["any_40", "any_64", "word", "nine"] = "word"  # a key of names.ID_RULES
-    schemas: Literal["json", "closed", "openapi"] = "json"  # the schema dialect; see schema.py
+    schemas: Literal["json", "openai", "closed", "plain", "openapi"] = "json"  # a key of schema_dialects.DIALECTS
     output_schema: bool = True  # whether it can answer to a JSON schema
+    json_mode: bool = True  # whether it can be held to JSON of any shape
+    json_with_tools: bool = True  # whether those two work beside tools
+    image_output: bool = False  # whether it draws by itself when images are among the modalities
     search: Literal["always", "alone", "never"] = "always"  # web search; "alone" means not beside other tools
 
     inputs: tuple[Input, ...] = ("image", "pdf", "audio", "video", "file")
@@ -57,10 +64,12 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     late_system: bool | None = None  # whether a system message may come in mid-conversation
     developer_role: bool = True
     prefill: bool = True  # whether the last message may be the assistant's
+    prefill_field: Literal["", "prefix", "partial"] = ""  # the mark that such a Chat message needs
     attribution: bool = True  # whether Claude Code's billing header stays in the system prompt
     cache_marks: bool | None = None  # whether it takes `cache_control` breakpoints
     auto_cache: bool = True  # whether to add breakpoints when the client set none
     openai_hints: bool = False  # whether it takes prompt_cache_key and verbosity
+    refused_fields: tuple[str, ...] = ()  # the optional hints to leave out, by their names in hints.py
 
     completions_route: Literal["completions", "fim/completions", "/beta/completions"] = "completions"
     completions_usage_option: bool = True  # whether that route takes `stream_options`
@@ -76,9 +85,15 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 FORMAT_DEFAULTS: dict[str, Json] = {
-    CHAT: {"call_ids": "any_40", "search": "never", "media_in_results": False},
+    CHAT: {"call_ids": "any_40", "search": "never", "media_in_results": False, "think_tags": True},
     RESPONSES: {"call_ids": "any_64", "late_system": True, "max_stops": 0, "openai_hints": True},
-    ANTHROPIC: {"min_budget": 1024, "max_temperature": 1, "sampling": "unless_thinking", "cache_marks": True},
+    ANTHROPIC: {
+        "min_budget": 1024,
+        "max_temperature": 1,
+        "sampling": "unless_thinking",
+        "cache_marks": True,
+        "json_mode": False,
+    },
     GEMINI: {"thinks": "by_default", "call_signatures": True, "late_system": False, "max_stops": 5},
 }
 

@@ -9,10 +9,14 @@ _OPENAI = (CHAT, RESPONSES)
 _LOW_HIGH = ["low", "medium", "high"]
 _ADAPTIVE = {"thinking": ["adaptive", "effort"], "efforts": [*_LOW_HIGH, "xhigh", "max"], "sampling": "never"}
 _REASONING_CONTENT = {"reasoning_field": "reasoning_content"}
-_NOT_CLAUDE = {"attribution": False, "deferred_tools": False, "late_system": False, "search": "never"}
+_NO_SCHEMA = {"output_schema": False}
+_NOT_CLAUDE = {**_NO_SCHEMA, "attribution": False, "deferred_tools": False, "late_system": False, "search": "never"}
+_OPENAI_MODEL = {"schemas": "openai", "plain_reasoning": False}
 
 # (formats, pattern matched at the start of the model id's last path segment, flags)
 MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
+    (_OPENAI, r"(chat)?gpt-(?!oss)|o[134]\b|codex", _OPENAI_MODEL),
+    (_OPENAI, r"gpt-(3|4(-|$)|4o-2024-05)", _NO_SCHEMA),
     (_OPENAI, r"gpt-(3|4)|chatgpt-|gpt-[\d.]+-chat", {"thinking": []}),
     (
         _OPENAI,
@@ -69,6 +73,7 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
             "late_system": False,
         },
     ),
+    ((ANTHROPIC,), r"claude-(3|\w+-4(-0|-\d{8}|@|$))", _NO_SCHEMA),
     ((ANTHROPIC,), r"claude-3(?![-.]7)", {"thinking": []}),
     ((ANTHROPIC, CHAT), r"claude-\w+-4[-.][156]\b", {"temperature_with_top_p": False}),
     ((ANTHROPIC,), r"claude-opus-4[-.]5\b", {"thinking": ["budget", "effort"], "efforts": _LOW_HIGH}),
@@ -81,7 +86,8 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     ((CHAT,), r"deepseek|kimi|glm|minimax|qwen|mimo|llama|gemma|m(ini|agi|i)stral", {"developer_role": False}),
     ((GEMINI, CHAT), r"gemini-", {"penalties": False}),
     ((GEMINI,), r"gemini-[12]", {"thinking": [], "search": "alone", "media_in_results": False}),
-    ((GEMINI,), r"gemini-[12]", {"search_per_prompt": True}),
+    ((GEMINI,), r"gemini-[12]", {"search_per_prompt": True, "json_with_tools": False}),
+    ((GEMINI, CHAT), r"gemini-.*-image", {"image_output": True}),
     ((GEMINI,), r"gemini-2\.5", {"thinking": ["budget"], "max_budget": 24576}),
     ((GEMINI,), r"gemini-2\.5-flash-lite", {"thinks": "on_request", "min_budget": 512}),
     ((GEMINI,), r"gemini-2\.5-pro", {"thinks": "always", "min_budget": 128, "max_budget": 32768}),
@@ -96,6 +102,7 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
         {**_REASONING_CONTENT, "reasoning_required": True, "thinks": "by_default", "forced_tools": "unless_thinking"},
     ),
     ((CHAT,), r"kimi-k(2\.7|[3-9])", {"thinks": "always"}),
+    ((CHAT,), r"kimi-k[3-9]", {"forced_tools": "always"}),
     ((CHAT,), r"(mistral|ministral|magistral|codestral|devstral|pixtral)-", {"call_ids": "nine"}),
     (_OPENAI, r"(chat)?gpt-image", {"image_response_format": False}),
     (_OPENAI, r"(distil-|faster-)?whisper(?!-1$)", {"verbose_transcripts": True}),
@@ -110,13 +117,13 @@ _OPENAI_CHAT = {
     "cache_marks": False,
     "top_k": False,
 }
-_SWITCHED = {**_DIALECT, **_REASONING_CONTENT, "thinking": ["switch"], "thinks": "by_default"}
+_SWITCHED = {**_DIALECT, **_NO_SCHEMA, **_REASONING_CONTENT, "thinking": ["switch"], "thinks": "by_default"}
 _QWEN_STYLE = {**_DIALECT, **_REASONING_CONTENT, "thinking": ["enable_thinking"], "forced_tools": "unless_thinking"}
 _TAKES_NO_PAST_REASONING = {**_DIALECT, "reasoning_field": "", "reasoning_required": False}
 
 # vendor -> rules as above. They come after the model rules: a host decides which fields it takes.
 VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
-    "openai": (((CHAT,), "", _OPENAI_CHAT), (_OPENAI, "", {"default_tier": True})),
+    "openai": (((CHAT,), "", _OPENAI_CHAT), (_OPENAI, "", {**_OPENAI_MODEL, "default_tier": True})),
     "google": (
         ((GEMINI,), "", {"penalties": False}),
         ((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_signatures": True, "efforts": ["none", *_LOW_HIGH]}),
@@ -133,7 +140,6 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
                 "efforts": ["low", "high", "max"],
                 "reasoning_required": True,
                 "forced_tools": "unless_thinking",
-                "output_schema": False,
                 "inputs": ["image"],
                 "max_stops": 16,
             },
@@ -159,7 +165,11 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
         ),
     ),
     "xiaomi": (((CHAT,), "", _SWITCHED),),
-    "alibaba": (((CHAT,), "", _QWEN_STYLE), ((CHAT,), r"qwen3\.[5-9]", {"thinks": "by_default"})),
+    "alibaba": (
+        ((CHAT,), "", _QWEN_STYLE),
+        ((CHAT,), r"qwen3\.[5-9]", {"thinks": "by_default"}),
+        ((CHAT,), r"qwen3-[\d.]+b(-a\d+b)?$", {"thinks": "by_default", "thinks_unstreamed": False}),
+    ),
     "siliconflow": (((CHAT,), "", {**_QWEN_STYLE, "min_budget": 128, "max_budget": 32768, "image_fields": "batch"}),),
     "openrouter": (
         (
@@ -179,9 +189,11 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
     ),
     "mistral": (
         ((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "call_ids": "nine", "efforts": ["none", "high"]}),
+        ((CHAT,), "", {"seed_field": "random_seed", "prefill_field": "prefix"}),
+        ((CHAT,), "", {"refused_fields": ["store", "user", "safety_identifier", "verbosity"]}),
         ((CHAT,), "", {"completions_route": "fim/completions", "completions_usage_option": False}),
     ),
-    "groq": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "efforts": _LOW_HIGH}),),
+    "groq": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "efforts": _LOW_HIGH, "json_with_tools": False}),),
     "xai": (((CHAT,), "", {**_DIALECT, "late_system": True}),),
 }
 

@@ -6,9 +6,10 @@ from typing import Any
 from gateway.protocol import wire
 from gateway.protocol.wire import Json
 
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_SINGLES = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies")
+_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
+_SINGLES: tuple[str, ...] = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_SINGLES += ("additionalItems", "unevaluatedItems", "unevaluatedProperties")
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}
 _OPENAPI_KEYWORDS = {
@@ -80,7 +81,7 @@ def object_root(schema: Json | None) -> Json:
 def from_openapi(schema: Json) -> Json:
     """Convert Gemini's OpenAPI subset to JSON Schema."""
     plain = schema.keys().isdisjoint(_SNAKE_KEYWORDS)
-    node = _each_child(schema if plain else {_SNAKE_KEYWORDS.get(k, k): v for k, v in schema.items()}, from_openapi)
+    node = each_child(schema if plain else {_SNAKE_KEYWORDS.get(k, k): v for k, v in schema.items()}, from_openapi)
     node.pop("propertyOrdering", None)
     if isinstance(schema.get("ref"), str):
         node["$ref"] = schema["ref"].replace("#/defs/", "#/$defs/")
@@ -127,14 +128,14 @@ def to_openapi(root: Json) -> Json:
                 del node["enum"]
         if isinstance(node.get("type"), list):
             node.setdefault("anyOf", [{"type": name} for name in node.pop("type")])
-        return _fold_null(_each_child(node, lambda child: convert(child, depth, nesting + 1)))
+        return _fold_null(each_child(node, lambda child: convert(child, depth, nesting + 1)))
 
     return convert(root, 0, 0)
 
 
 def closed(schema: Json) -> Json:
     """Add `additionalProperties: false` to objects that do not say, since Anthropic enforces a schema only with it."""
-    node = _each_child(schema, closed)
+    node = each_child(schema, closed)
     return (
         {**node, "additionalProperties": False} if "properties" in node and "additionalProperties" not in node else node
     )
@@ -148,7 +149,7 @@ def is_strict(schema: Json) -> bool:
         if node.get("type") == "object" or "properties" in node:
             complete = set(_dict(node.get("properties"))) == set(_names(node.get("required")))
             verdicts.append(complete and node.get("additionalProperties") is False)
-        return _each_child(node, check)
+        return each_child(node, check)
 
     check(schema)
     return all(verdicts)
@@ -163,7 +164,8 @@ def _fold_null(node: Json) -> Json:
     return {**(_dict(others[0]) if len(others) == 1 else {"anyOf": others}), **rest, "nullable": True}
 
 
-def _each_child(schema: Json, change: Callable[[Json], Json]) -> Json:
+def each_child(schema: Json, change: Callable[[Json], Json]) -> Json:
+    """A copy of a schema, with `change` applied to each schema directly inside it."""
     node = dict(schema)
     for key, value in schema.items():
         if type(value) is str:

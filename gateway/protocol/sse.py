@@ -82,7 +82,7 @@ def _read_lines(frame: bytes) -> list[bytes]:
 
 def encode(value: Any) -> bytes:
     """Serialise a value as JSON that is safe on one line of an event."""
-    text = wire.dumps(value)
+    text = wire.dumps(value, is_piece=True)
     if 0xE2 not in text and 0xC2 not in text:
         return text
     # Legal as they are, but clients that split with Python's splitlines would break the event here.

@@ -1,5 +1,8 @@
 """The package's entry points: parse a client's request, and prepare it for one upstream."""
 
+from collections.abc import Iterator
+from itertools import groupby
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,18 +13,23 @@ from gateway.protocol import (
     extras,
     fit,
     gemini,
+    hints,
     history,
+    media_types,
     paid_features,
     reasoning_state,
     responses,
+    schema_dialects,
     wire,
 )
 from gateway.protocol.codec import Codec, Dropped, Memory, Reader
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.names import ClientCalls, ToolNames
+from gateway.protocol.rewriting import Rewriter, StopStrings, ThinkTags
+from gateway.protocol.structured_output import JsonAnswer
 from gateway.protocol.tool_calls import ToolCalls
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Message, Request, Text
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Message, Reasoning, Request, Text
 from gateway.protocol.wire import Json
 
 CODECS: dict[str, Codec] = {
@@ -40,6 +48,8 @@ class PreparedRequest(Struct, frozen=True):
     passthrough: bool
     dropped: Dropped
     unpriced: tuple[str, ...] = ()  # the units for whose want of a price something was left out
+    rewriters: tuple[Rewriter, ...] = ()  # for the reply's events
+    hints: frozenset[str] = frozenset()  # those in the body, without which it could be sent again
 
 
 def load(raw: bytes) -> Json:
@@ -70,9 +80,11 @@ def is_passthrough(request: Request, upstream_format: str) -> bool:
 
 def remembered_by(request: Request, upstream_format: str) -> list[str]:
     """The keys that the caller must look up in its store of reasoning state, to make the `memory` for `prepare`."""
-    if not CODECS[request.format].carries_state:
-        return [call.id for message in request.messages if (call := _first_call(message))]
-    return list(request.signatures) if is_passthrough(request, upstream_format) else []
+    if CODECS[request.format].carries_state and is_passthrough(request, upstream_format):
+        return list(request.signatures)
+    return (
+        [call.id for turn in _turns(request) if (call := _call_without_state(turn))] if _needs_memory(request) else []
+    )
 
 
 def opening(request: Request) -> str:
@@ -97,27 +109,44 @@ def prepare(
     codec, client = CODECS[to.format], CODECS[request.format]
     passthrough = is_passthrough(request, to.format)
     dropped: Dropped = {}
+    to = hints.with_substitutes(to)
     if passthrough:
         names = ToolNames((tool for tool in request.tools if not tool.namespace), codec.tool_names)
         fitted = fit.fit_request(request, to, codec, dropped, passthrough=True)
         screened = paid_features.screen(request, fitted, body, to, dropped)
         codec.patch(body, request, fitted, to, memory, dropped)
+        media_types.correct(body, request)
     else:
         _refuse_untranslatable(request, to)
         dropped = dict.fromkeys(request.dropped)
         names = ToolNames(request.tools)
-        whole = request if client.carries_state or not memory else _with_reasoning_state(request, memory)
+        whole = _with_reasoning_state(request, memory) if memory else request
         repaired = history.repair(whole, to, codec, names, dropped, aside=aside)
         fitted = fit.fit_request(repaired, to, codec, dropped, passthrough=False)
         screened = paid_features.screen(request, fitted, None, to, dropped)
         body = codec.encode(fitted, to, dropped)
+    schema_dialects.fit(codec.schema_slots(body), schema_dialects.DIALECTS[to.profile.schemas], dropped)
+    sent_hints = hints.remove(body, fitted, to, dropped)
     paid_features.set_default_tier(body, to)
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
     calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)
     reader = codec.reader(to.issuer, calls)
     reader.tool_calls = ToolCalls(screened.sent, search_per_prompt=to.profile.search_per_prompt)
     reader.client_media = client.reply_media
-    return PreparedRequest(body, reader, passthrough, dropped, screened.unpriced)
+    rewriters = _rewriters(request, fitted, to, passthrough)
+    return PreparedRequest(body, reader, passthrough, dropped, screened.unpriced, rewriters, sent_hints)
+
+
+def _rewriters(asked: Request, fitted: Request, to: Destination, passthrough: bool) -> tuple[Rewriter, ...]:
+    """What does to the reply all that the upstream could not be asked to do."""
+    needed: list[Rewriter] = []
+    if asked.output and not fitted.output and asked.choices == 1:
+        needed.append(JsonAnswer(fitted.answer_tool))
+    if fitted.own_stops:
+        needed.append(StopStrings(fitted.own_stops))
+    if to.profile.think_tags and (needed or not passthrough):
+        needed.insert(0, ThinkTags(to.issuer))
+    return tuple(needed)
 
 
 def _refuse_untranslatable(request: Request, to: Destination) -> None:
@@ -133,14 +162,30 @@ def _refuse_untranslatable(request: Request, to: Destination) -> None:
         raise invalid("max_tokens", f"must be at least 1 for {to.model}")
 
 
+def _needs_memory(request: Request) -> bool:
+    return request.may_lose_state or not CODECS[request.format].carries_state
+
+
 def _with_reasoning_state(request: Request, memory: Memory) -> Request:
     messages = []
-    for message in request.messages:
-        call = _first_call(message)
+    for turn in _turns(request):
+        call = _call_without_state(turn)
         layout = memory.get(call.id) if call else None
-        messages.append(Message(message.role, reasoning_state.restore(layout, message.parts)) if layout else message)
+        messages.append(Message(turn.role, reasoning_state.restore(layout, turn.parts)) if layout else turn)
     return replace(request, messages=tuple(messages))
 
 
-def _first_call(message: Message) -> Call | None:
-    return next((part for part in message.parts if type(part) is Call), None) if message.role == "assistant" else None
+def _turns(request: Request) -> Iterator[Message]:
+    """The messages, with the items that make up one reply of a Responses model joined."""
+    for role, run in groupby(request.messages, lambda message: message.role):
+        if role == "assistant" and request.format == RESPONSES:
+            yield Message(role, tuple(part for message in run for part in message.parts))
+        else:
+            yield from run
+
+
+def _call_without_state(turn: Message) -> Call | None:
+    """The first call of an assistant's turn that has come back with no reasoning state."""
+    if turn.role != "assistant" or any(type(part) is Reasoning and part.seal for part in turn.parts):
+        return None
+    return next((part for part in turn.parts if type(part) is Call), None)

@@ -211,6 +211,11 @@ class Request(Struct, frozen=True, kw_only=True):
     tier: str | None = None  # the service tier asked for
     wants_usage: bool = True
     relayable: bool = True  # whether passthrough is possible: False if the body is not in its route's format
+    may_lose_state: bool = False  # its format can carry reasoning state, but the client has not asked for any
+
+    # What the gateway does in the upstream's place. Fitting fills these.
+    own_stops: tuple[str, ...] = ()  # the stop strings to look for in the reply
+    answer_tool: str = ""  # the tool whose arguments are the answer
 
     # What the neutral form does not hold. A passthrough keeps all of it.
     extras: tuple[Extra, ...] = ()  # filled by translate.parse

@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ _STEP = 2**20
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook takes a Message for its text
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -42,11 +44,13 @@ def count(data: bytes, marks: bytes) -> int:
     return sum(data.count(mark, at, at + _STEP) for at in range(0, len(data), _STEP) for mark in marks)
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, *, is_piece: bool = False) -> bytes:
+    """Serialise JSON. Half a surrogate pair becomes U+FFFD, unless this is a piece whose next may hold the other."""
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return _utf8(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return _utf8(text if is_piece else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
 def to_text(value: Any) -> str:
@@ -60,6 +64,11 @@ def to_object(text: str) -> Json | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
+
+
+def well_formed(text: str) -> str:
+    """JSON text with U+FFFD for each escape of half a surrogate pair, on which a host that parses it would fail."""
+    return _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text) if "\\u" in text else text
 
 
 def storable(text: str) -> str:

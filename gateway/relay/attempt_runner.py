@@ -10,10 +10,10 @@ from gateway.accounts.keys import Caller
 from gateway.billing.holds import NoCreditError
 from gateway.billing.pricing import prices
 from gateway.endpoints.base import ProxyRequest
+from gateway.protocol import hints
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
-from gateway.protocol.translate import CODECS
 from gateway.relay import affinity, attempts, failover, first_byte, upstream_errors
 from gateway.relay.admission import Admission, scopes_of
 from gateway.relay.attempts import Attempt
@@ -174,7 +174,7 @@ class AttemptRunner:
     def _usage_option_was_refused(self, target: Target, error: UpstreamError) -> bool:
         if error.kind != "bad_request" or target.upstream.stream_usage != "auto":
             return False
-        named = any(word in f"{error.param} {error.message}" for word in CODECS[target.format].usage_options)
+        named = any(word in f"{error.param} {error.message}" for word in hints.BY_NAME[hints.USAGE_OPTION].words)
         return named and self._request.stream and self._asks_usage(target)
 
     def _warn_of_guess(self, target: Target) -> None:

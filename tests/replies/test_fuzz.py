@@ -165,7 +165,10 @@ FLOODS = {
             piece(0, "a", "ls", '{"a":"'), *[piece(0, "a", "ls", "{" + LONG + "}")] * n, chunk("length")
         ),
     ),
-    "early arguments": (CHAT, lambda n: stream_of(*[piece(0, arguments=LONG)] * n, chunk("length"))),
+    "early arguments": (
+        CHAT,
+        lambda n: stream_of(chunk(content="a"), *[piece(0, arguments=LONG)] * n, chunk("length")),
+    ),
     "details": (CHAT, lambda n: stream_of(*[chunk(reasoning_details=[DETAIL])] * n, chunk("stop"))),
     "alternation": (CHAT, lambda n: stream_of(*[chunk(content=LONG, reasoning=LONG)] * n, chunk("stop"))),
     "items": (RESPONSES, lambda n: response(output=[said("a", str(i), [cite(i)]) for i in range(n)])),

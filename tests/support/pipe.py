@@ -15,9 +15,9 @@ import httpx2
 
 from gateway.endpoints.base import MALFORMED
 from gateway.endpoints.generation.request import Generation
+from gateway.protocol import profiles
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
-from gateway.protocol.profiles import Profile
 from gateway.relay import upstream_errors
 from gateway.relay.attempts import Attempt
 from gateway.upstreams.direct import Direct
@@ -88,14 +88,14 @@ class _Stream:
         return data
 
 
-def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False):
-    """`body` is laid over the client's smallest request."""
+def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False, flags=None):
+    """`body` is laid over the client's smallest request, and `flags` over the upstream format's profile."""
     asked = {**hello(client), "model": "asked-for", "stream": stream, "stream_options": {"include_usage": True}}
     asked |= body or {}
     request = Generation(client, 0, asked, asked.copy, as_array=as_array)
     request.reasoning.recall = lambda _: {}
     request.cache_evidence = lambda _: SimpleNamespace(certain=lambda _: 0)
-    to = Destination(format=upstream, model="served", issuer="issuer", profile=Profile())
+    to = Destination(format=upstream, model="served", issuer="issuer", profile=profiles.build(upstream, flags or {}))
     target = SimpleNamespace(format=upstream, model="served", upstream=SimpleNamespace(adapter=Direct(), vendor=None))
     attempt = Attempt(SimpleNamespace(target=target), to, request.build(to, "salt"), feed := _Stream())
     reader, writer = attempt.reader, request.writer("req_0a1b", 1)

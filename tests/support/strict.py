@@ -109,7 +109,11 @@ def _chat(body, request, issued):
         yield "empty", "messages may not be empty"
     yield from _tool_choice(body, request)
     calls = [call for message in messages for call in message.get("tool_calls") or []]
-    yield from _legal("names", [tool[tool["type"]]["name"] for tool in body.get("tools") or []], r"(?a)[\w-]{1,64}")
+    yield from _legal(
+        "names",
+        [tool[tool["type"].removeprefix("builtin_")]["name"] for tool in body.get("tools") or []],
+        r"(?a)[\w-]{1,64}",
+    )
     yield from _legal("names", [call[call["type"]]["name"] for call in calls], r"(?a)[\w-]{1,64}", unique=False)
     yield from _legal("ids", [call["id"] for call in calls], r".{1,40}")
     asked, answered = [], []

@@ -11,7 +11,9 @@ from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, ROOT
 from .kit import User, send, write
 
 PAGE = (ROOT / "docs/translation.md").read_text()
-ROWS = {row[0]: row[1:] for row in re.findall(r"^\| (.+?)" + r" \| (kept|dropped|refused)" * 4, PAGE, re.MULTILINE)}
+ROWS = {
+    row[0]: row[1:] for row in re.findall(r"^\| (.+?)" + r" \| (kept|emulated|dropped|refused)" * 4, PAGE, re.MULTILINE)
+}
 LINK = "https://files.example/a"
 
 
@@ -96,6 +98,8 @@ def outcome(client, upstream, body, trace):
         sent = send(client, upstream, body, "unheard-of")
     except GatewayError:
         return "refused"
+    if any("applied by the gateway" in name for name in sent.dropped):
+        return "emulated"
     return {(True, False): "kept", (False, True): "dropped"}[trace.encode() in sent.body, bool(sent.dropped)]
 
 

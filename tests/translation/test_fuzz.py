@@ -168,5 +168,5 @@ def test_a_schema_nested_to_the_limit_is_taken(client, upstream):
 
 
 @each_pair
-def test_half_a_surrogate_pair_is_carried(client, upstream):
-    assert send(client, upstream, write(client, system="cut \ud83d")).only("system") == [("cut \ud83d",)]
+def test_half_a_surrogate_pair_becomes_the_replacement_character(client, upstream):
+    assert send(client, upstream, write(client, system="cut \ud83d")).only("system") == [("cut \ufffd",)]

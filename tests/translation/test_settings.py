@@ -236,7 +236,9 @@ def test_optional_arguments_stay_optional_on_responses(client):
     assert (tool["strict"], tool["parameters"]) == (False, schema)
     if client != GEMINI:
         body["tools"][0].get("function", body["tools"][0])["strict"] = True
-        assert send(client, RESPONSES, body).tools["f"]["strict"] is True
+        assert send(client, RESPONSES, body, "unheard-of").tools["f"]["strict"] is True
+        at_openai = send(client, RESPONSES, body)  # which cannot enforce optional arguments
+        assert (at_openai.tools["f"]["strict"], at_openai.dropped) == (False, ["tools.strict"])
 
 
 ANSWER = {**WEATHER.parameters, "additionalProperties": False}
@@ -274,11 +276,6 @@ def test_json_mode_leaves_the_users_words_and_the_prefix_alone(upstream):
 def test_a_json_schema_without_its_schema_is_named_as_dropped():
     misplaced = {"type": "json_schema", "json_schema": {"name": "r", "type": "object"}}
     assert send(CHAT, GEMINI, write(CHAT, response_format=misplaced)).dropped == ["response_format.json_schema"]
-
-
-@each_client
-def test_a_model_that_cannot_follow_a_schema_refuses(client):
-    assert "schema" in refusal(client, CHAT, write(client, **OUTPUT[client]), "deepseek-v4-pro", "deepseek")
 
 
 @each_client

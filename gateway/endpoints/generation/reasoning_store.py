@@ -2,13 +2,14 @@
 
 import re
 import time
+from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from gateway.protocol import reasoning_state, translate, wire
 from gateway.protocol.codec import Memory, Reader
-from gateway.protocol.types import Call, Request
+from gateway.protocol.types import Block, Call, Request
 from gateway.store import memos, vault
 from gateway.store.memos import Memo
 
@@ -37,23 +38,29 @@ class ReasoningStore:
 
     def recall(self, upstream_format: str) -> Memory:
         """What was kept from the earlier turns of this request's history."""
-        names = {self._id(name): name for name in translate.remembered_by(self._request, upstream_format)}
+        by_call = not (self._client_carries and translate.is_passthrough(self._request, upstream_format))
+        names = {self._id(name, by_call): name for name in translate.remembered_by(self._request, upstream_format)}
         found = memos.read(list(names)).items()
-        if self._client_carries:
+        if not by_call:
             return {names[memo_id]: issuer for memo_id, issuer in found}
         return {names[memo_id]: wire.loads(vault.decrypt(value, _PURPOSE)) for memo_id, value in found}
 
-    def memos_of(self, reader: Reader, passthrough: bool) -> list[Memo]:
-        """What to keep of a reply: the issuer of a passed signature, or the state that a client cannot carry."""
+    def memos_of(self, reader: Reader, blocks: Sequence[Block], passthrough: bool) -> list[Memo]:
+        """What to keep of a reply: the issuer of a passed signature, or the state that a client may not bring back.
+
+        `blocks` are as the client gets them.
+        """
         expiry = time.time() + KEEP_SECONDS
-        if self._client_carries:
-            return [Memo(self._id(signature), reader.issuer, expiry) for signature in reader.signatures if passthrough]
-        call = next((block for block in reader.blocks.done if isinstance(block, Call)), None)
-        layout = reasoning_state.layout_of(reader.blocks.done) if call else []
+        if self._client_carries and passthrough:
+            return [Memo(self._id(signature, False), reader.issuer, expiry) for signature in reader.signatures]
+        if self._client_carries and not self._request.may_lose_state:
+            return []
+        call = next((block for block in blocks if isinstance(block, Call)), None)
+        layout = reasoning_state.layout_of(blocks) if call else []
         if call and reasoning_state.states_in(layout):
-            return [Memo(self._id(call.id), vault.encrypt(wire.dumps(layout), _PURPOSE), expiry)]
+            return [Memo(self._id(call.id, True), vault.encrypt(wire.dumps(layout), _PURPOSE), expiry)]
         return []
 
-    def _id(self, name: str) -> str:
-        scope = self.opening if not self._client_carries and _COUNTED_ID.fullmatch(name[-200:]) else ""
-        return wire.digest(f"{self._user_id}:{self._client_carries}:{scope}:{name}")
+    def _id(self, name: str, by_call: bool) -> str:
+        scope = self.opening if by_call and _COUNTED_ID.fullmatch(name[-200:]) else ""
+        return wire.digest(f"{self._user_id}:{not by_call}:{scope}:{name}")

@@ -1,6 +1,6 @@
 """A generated reply on its way from the upstream's codec to the client's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -11,11 +11,12 @@ from gateway.base.messages import Message
 from gateway.endpoints.base import MALFORMED, Measured, ReplyReader, ReplyWriter
 from gateway.endpoints.generation.cache_evidence import CacheEvidence
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
-from gateway.protocol import events, sse, usage, wire
+from gateway.protocol import events, rewriting, sse, usage, wire
 from gateway.protocol.codec import Dropped, Reader, Writer
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
-from gateway.protocol.types import Event, Finish, Unknown, Usage
+from gateway.protocol.rewriting import Rewriter
+from gateway.protocol.types import Block, End, Event, Finish, Unknown, Usage
 from gateway.protocol.usage import Estimate, Reported
 from gateway.protocol.wire import Json
 from gateway.store.memos import Memo
@@ -40,9 +41,13 @@ class GenerationReader(ReplyReader):
         *,
         stream: bool,
         passthrough: bool,
+        rewriters: Sequence[Rewriter] = (),
     ) -> None:
         self.codec = codec
-        self.passthrough = passthrough  # it ends if the upstream streams and the client does not, or the reverse
+        # It ends if the upstream streams and the client does not, or the reverse.
+        self.passthrough = passthrough and not rewriters
+        self._rewriters = rewriters
+        self._rewritten: list[Block] = []
         self.events: list[Event] = []
         self.payloads: list[Json] = []
         self._size = 0  # bytes so far
@@ -64,6 +69,7 @@ class GenerationReader(ReplyReader):
         return self.compute(partial(self._close, cut))
 
     def _close(self, cut: bool) -> bool:
+        stop = None
         try:
             rest = [] if cut else self._framing.close()
             if self._framing.is_stream:
@@ -71,8 +77,9 @@ class GenerationReader(ReplyReader):
             elif rest:
                 self._read_document(self.codec.parse(rest[0]))
             stop = self.codec.close()
+            self._forward()
         finally:
-            self._collect()
+            self._collect(last=stop is not None)
         if stop == "failed" and not self.passthrough:
             reason = Message("generation ended with {reason}", code="generation_failed", reason=self.codec.detail)
             raise UpstreamError("server", reason)
@@ -94,12 +101,17 @@ class GenerationReader(ReplyReader):
         return Measured(shown, charged, estimated, reported.tier, reported.cost)
 
     def memos(self) -> list[Memo]:
-        return self._reasoning.memos_of(self.codec, self.passthrough) + self._cache.memos_of(self._reported().usage)
+        blocks = self._rewritten if self._rewriters else self.codec.blocks.done
+        kept = self._reasoning.memos_of(self.codec, blocks, self.passthrough)
+        return kept + self._cache.memos_of(self._reported().usage)
 
     def finish(self, used: Usage) -> Finish:
         if not self.passthrough:
             self.codec.require_answer()
-        return Finish(self.codec.stop or "stop", used, self.codec.detail)
+        finish = Finish(self.codec.stop or "stop", used, self.codec.detail)
+        for rewriter in self._rewriters:
+            finish = rewriter.finish(finish)
+        return finish
 
     def _reported(self) -> Reported:
         try:
@@ -109,7 +121,7 @@ class GenerationReader(ReplyReader):
 
     def _is_blank(self) -> bool:
         """An empty turn that reports its usage is a real answer. One that does not is none."""
-        return not self.has_content and not self._reported().prompt_known
+        return not (self.has_content or self.codec.blocks.done) and not self._reported().prompt_known
 
     def _read_events(self, frames: list[bytes]) -> None:
         codec = self.codec
@@ -125,8 +137,16 @@ class GenerationReader(ReplyReader):
                 continue
             payload = wire.loads(data)
             codec.feed(payload)
+            if codec.inserted:
+                self._forward()
             if self.passthrough:
                 self.payloads.append(payload)
+
+    def _forward(self) -> None:
+        """Add the payloads that the codec has made up to those of a streamed passthrough."""
+        if self.passthrough and self._stream:
+            self.payloads += self.codec.inserted
+        self.codec.inserted = []
 
     def _read_document(self, document: Json | list[Json]) -> None:
         self.passthrough &= not self._stream and isinstance(document, dict)
@@ -137,9 +157,13 @@ class GenerationReader(ReplyReader):
             for payload in document:  # Gemini's other way to stream
                 self.codec.feed(payload)
 
-    def _collect(self) -> None:
+    def _collect(self, last: bool = False) -> None:
         self.has_answer, self.ended = self.codec.stop is not None, self.codec.ended
-        if new := self.codec.blocks.take():
+        new = self.codec.blocks.take()
+        if self._rewriters:
+            new = rewriting.apply(self._rewriters, new, last=last)
+            self._rewritten += [event.block for event in new if type(event) is End]
+        if new:
             self.has_content = True
             self.events += new
             if not self.passthrough:

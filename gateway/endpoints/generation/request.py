@@ -10,7 +10,7 @@ from gateway.endpoints.base import Built, Conversation, ProxyRequest, ReplyWrite
 from gateway.endpoints.generation.cache_evidence import CacheEvidence, PromptDigests
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
 from gateway.endpoints.generation.reply import GenerationReader, StreamWriter, WholeWriter
-from gateway.protocol import fit, paid_features, translate, usage, wire
+from gateway.protocol import fit, media_output, paid_features, translate, usage, wire
 from gateway.protocol.codec import Memory, Writer
 from gateway.protocol.destination import Destination
 from gateway.protocol.translate import CODECS, PreparedRequest
@@ -62,8 +62,10 @@ class Generation(ProxyRequest):
             self.cache_evidence(to.issuer),
             stream=self.stream,
             passthrough=prepared.passthrough and not self.buffer_reply,
+            rewriters=prepared.rewriters,
         )
-        return Built(GENERATE, prepared.body, reader, prepared.dropped, prepared.passthrough, prepared.unpriced)
+        body, dropped = prepared.body, prepared.dropped
+        return Built(GENERATE, body, reader, dropped, prepared.passthrough, prepared.unpriced)
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         settings = replace(self.request, messages=())  # a writer outlasts `drop_body`
@@ -76,7 +78,7 @@ class Generation(ProxyRequest):
         return fit.wanted_limit(self.request, target.profile, codec) if is_limited else None
 
     def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
-        return paid_features.units_ordered(self.request, to)
+        return paid_features.units_ordered(media_output.with_image_output(self.request, to), to)
 
     def probably_cached(self, target: Target) -> int:
         return self.cache_evidence(target.issuer).likely(self.estimate)

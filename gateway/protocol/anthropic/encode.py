@@ -20,10 +20,8 @@ from gateway.protocol.types import (
 from gateway.protocol.wire import Json, present
 
 DEFAULT_SEARCHES = 5
-MAX_STRICT_TOOLS = 20
 # The types of block that a reasoning state may hold.
 SEALED_BLOCKS = ("thinking", "redacted_thinking", "server_tool_use", "web_search_tool_result")
-_JSON_ONLY = "Answer with one JSON object and nothing else."
 
 
 def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
@@ -31,20 +29,13 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     system = [block for part in request.system for block in _blocks(part)]
     config: Json = {}
     if request.output and request.output.schema is not None:
-        config["format"] = {"type": "json_schema", "schema": _enforced(request.output.schema, to.profile)}
-    elif request.output:
-        dropped["json_object (sent as an instruction)"] = None
-        system.append({"type": "text", "text": _JSON_ONLY})
+        config["format"] = {"type": "json_schema", "schema": request.output.schema}
     body |= _tools(request, to.profile, dropped)
     if system:
         body["system"] = system
     body["messages"] = _messages(request.messages)
     body |= request.sampling
-    stops = [text for text in request.stop if text.strip()]  # Anthropic refuses a blank one
-    if stops:
-        body["stop_sequences"] = stops
-    if len(stops) < len(request.stop):
-        dropped["stop"] = None
+    body |= present(stop_sequences=list(request.stop) or None)
     config |= present(effort=effort_field(request.thinking))
     body |= present(thinking=thinking_field(request.thinking, to.profile), output_config=config or None)
     if request.stream:
@@ -143,16 +134,17 @@ def _text_or_media(part: Shown) -> Json:
 
 
 def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
-    strict = sum(bool(tool.strict) for tool in request.tools) <= MAX_STRICT_TOOLS
-    if not strict:
-        dropped["tools.strict"] = None
-    tools = [_tool(tool, strict, profile) for tool in request.tools]
+    tools = [tool_field(tool) for tool in request.tools]
     if request.search and any(tool.name == "web_search" for tool in request.tools):
         dropped["tools.web_search"] = None  # the name is taken by the client's own tool
     elif request.search:
         tools.append(search_tool(request.search))
     if not tools:
         return {}
+    return present(tools=tools, tool_choice=tool_choice_field(request, profile))
+
+
+def tool_choice_field(request: Request, profile: Profile) -> Json | None:
     choice: Json = {}
     if asked := request.tool_choice:
         mode = "any" if asked.mode in ("required", "hosted") else asked.mode
@@ -161,15 +153,9 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
             choice = {"type": "auto"}
     if request.parallel_calls is False and choice.get("type") != "none":
         choice = {"type": "auto", **choice, "disable_parallel_tool_use": True}
-    return present(tools=tools, tool_choice=choice or None)
+    return choice or None
 
 
-def _tool(tool: Tool, may_be_strict: bool, profile: Profile) -> Json:
+def tool_field(tool: Tool) -> Json:
     spec = present(name=tool.name, description=tool.description or None, input_schema=schema.object_root(tool.schema))
-    if tool.strict and may_be_strict:
-        spec |= {"input_schema": _enforced(spec["input_schema"], profile), "strict": True}
-    return cache_control.written(spec, tool.cache)
-
-
-def _enforced(json_schema: Json, profile: Profile) -> Json:
-    return schema.closed(json_schema) if profile.schemas == "closed" else json_schema
+    return cache_control.written(spec | present(strict=tool.strict or None), tool.cache)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gateway.protocol import cache_control, patching, reasoning_state, schema
+from gateway.protocol import cache_control, pairing, patching, reasoning_state, schema
 from gateway.protocol.anthropic import decode, encode
 from gateway.protocol.anthropic.write import OUR_SEARCH
 from gateway.protocol.codec import Dropped, Memory
 from gateway.protocol.destination import Destination
-from gateway.protocol.history import EMPTY_TURN, is_blank
+from gateway.protocol.history import CONTINUE, EMPTY_TURN, NO_RESULT, is_blank
+from gateway.protocol.pairing import Entry
+from gateway.protocol.schema_dialects import Slot
 from gateway.protocol.types import Request, Thinking
 from gateway.protocol.wire import Json
 
@@ -19,6 +21,7 @@ _THINKING = ("thinking", "redacted_thinking")
 def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: Memory, dropped: Dropped) -> None:
     patching.common(body, to, dropped)
     patching.sampling(body, asked, fitted, decode.SAMPLING)
+    patching.stop(body, "stop_sequences", asked, fitted)
     body["max_tokens"] = fitted.limit
     messages = body["messages"]
     lost = [_remove_foreign(message, to, memory, dropped) for message in messages]
@@ -39,12 +42,14 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     if fitted.search and not asked.search and all(tool.name != "web_search" for tool in asked.tools):
         body["tools"] = [*(body.get("tools") or ()), encode.search_tool(fitted.search)]
     patching.no_empty_tools(body)
+    _set_output(body, asked, fitted, to)
+    _repair_history(body, to, dropped)
 
     blocks, tools = list(_blocks(body["messages"])), body.get("tools") or ()
     results = [block for block in blocks if block["type"] == "tool_result" and type(block.get("content")) is list]
     for result in results:
         result["content"] = _without_blank_text(result["content"])
-    patching.result_media(results, "content", {"image": "image"}, "text", to, dropped)
+    patching.result_media((*results, *body["messages"][:-1]), "content", {"image": "image"}, "text", to, dropped)
     system = body["system"] if isinstance(body.get("system"), list) else ()
     cache_control.trim((*tools, *system, *_with_inner(blocks), body), to.profile, dropped)
     for tool in tools:
@@ -55,6 +60,67 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     calls = [block for block in blocks if block["type"] == "tool_use"]
     patching.tool_names((*tools, *calls, body.get("tool_choice") or {}), TOOL_NAME)
     patching.tool_names(_blocks(results), TOOL_NAME, "tool_name")
+
+
+def schema_slots(body: Json) -> Iterator[Slot]:
+    yield from (Slot(tool, "input_schema", "tools") for tool in body.get("tools") or ())
+    output = (body.get("output_config") or {}).get("format") or body.get("output_format") or {}
+    yield Slot(output, "schema", "output schema", always_enforced=True)
+
+
+def _set_output(body: Json, asked: Request, fitted: Request, to: Destination) -> None:
+    """Write what stands in for an output schema that the model does not take."""
+    if fitted.output is not asked.output:
+        body.pop("output_format", None)
+        config = {name: value for name, value in (body.get("output_config") or {}).items() if name != "format"}
+        patching.put(body, "output_config", config or None)
+    if added := patching.added_tools(asked, fitted):
+        body["tools"] = [*(body.get("tools") or ()), *map(encode.tool_field, added)]
+        patching.put(body, "tool_choice", encode.tool_choice_field(fitted, to.profile))
+    for part in fitted.system:
+        body["system"] = [*_as_blocks(body.get("system")), {"type": "text", "text": part.text}]
+
+
+def _repair_history(body: Json, to: Destination, dropped: Dropped) -> None:
+    entries = (entry for message in body["messages"] for entry in _entries(message))
+    body["messages"] = messages = pairing.regrouped(pairing.paired(entries, _missing_result, _orphan), "content")
+    blocks = _as_blocks(messages[-1].get("content")) if messages and messages[-1]["role"] == "assistant" else []
+    # A turn that the vendor paused, to search or to compact, is sent back as it is.
+    if not blocks or not all(block["type"] in ("text", *_THINKING) for block in blocks):
+        return
+    if not to.profile.prefill:
+        dropped["assistant prefill"] = None
+        messages.append({"role": "user", "content": CONTINUE})
+    elif blocks[-1].get("text", "")[-1:].isspace():  # a prefill may not end in white space
+        messages[-1]["content"] = [*blocks[:-1], {**blocks[-1], "text": blocks[-1]["text"].rstrip()}]
+
+
+def _entries(message: Json) -> Iterator[Entry]:
+    blocks = message["content"] if type(message.get("content")) is list else []
+    if message["role"] == "assistant":
+        calls = [(block.get("id") or "", block) for block in blocks if block["type"] == "tool_use"]
+        yield Entry("assistant", message, calls, message=message)
+    elif all(block["type"] != "tool_result" for block in blocks):
+        yield Entry("other", message, message=message)
+    else:
+        for block in blocks:
+            answers = block.get("tool_use_id") or "" if block["type"] == "tool_result" else None
+            yield Entry("other" if answers is None else "result", block, answers=answers, message=message)
+
+
+def _missing_result(call: Json) -> Json:
+    return {"type": "tool_result", "tool_use_id": call.get("id"), "content": NO_RESULT}
+
+
+def _orphan(result: Json) -> list[Json]:
+    parts = patching.orphan_parts(result.get("tool_use_id"), result.get("content"), "text")
+    return [part for part in _without_blank_text(parts) if part["type"] != "tool_reference"]
+
+
+def _as_blocks(content: str | list[Json] | None) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
 
 
 def _blocks(messages: Iterable[Json]) -> Iterator[Json]:

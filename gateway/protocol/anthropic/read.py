@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.protocol import failures, usage, wire
+from gateway.protocol import arguments, failures, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import source_of
 from gateway.protocol.names import ClientCalls
@@ -57,10 +57,12 @@ class MessagesReader(Reader):
                 if index not in self._open:
                     self._start(index, implied_block(delta))
                 block = self._open[index]
-                if delta["type"] == block.streams:
-                    self.blocks.feed(block, delta.get(_TEXT_OF[block.streams]) or "")
-                else:
+                if delta["type"] != block.streams:
                     self._add(block, delta)
+                elif block.streams == "input_json_delta":
+                    delta["partial_json"] = self.blocks.feed_arguments(block, delta.get("partial_json") or "")
+                else:
+                    self.blocks.feed(block, delta.get(_TEXT_OF[block.streams]) or "")
             case "content_block_start":
                 self._start(payload["index"], payload["content_block"])
             case "content_block_stop":
@@ -118,7 +120,7 @@ class MessagesReader(Reader):
                 self.blocks.feed(block, given[kind])
             case "tool_use":
                 call = self.calls.admit(given.get("id"), given["name"])
-                given |= {"id": call.id, "name": call.name, "input": given.get("input") or {}}
+                given |= {"id": call.id, "name": call.name, "input": arguments.as_object(given.get("input") or {})}
                 block.streams = "input_json_delta"
                 self.blocks.open(block, call)
             case "redacted_thinking" | "web_search_tool_result":
@@ -146,6 +148,9 @@ class MessagesReader(Reader):
         if block is None:
             return
         given = block.block
+        if rest := self.blocks.release(block):
+            delta = {"type": block.streams, "partial_json": rest}
+            self.inserted.append({"type": "content_block_delta", "index": index, "delta": delta})
         match given["type"]:
             case "text":
                 self.blocks.close(block)
@@ -161,16 +166,16 @@ class MessagesReader(Reader):
                 self.blocks.add(Reasoning("", self.seal({"blocks": [given]})))
             case "tool_use" if self.blocks.has_text(block):
                 self.blocks.close(block)
-            case "tool_use" if arguments := given["input"]:
-                self.blocks.feed(block, arguments if isinstance(arguments, str) else wire.to_text(arguments))
+            case "tool_use" if stated := given["input"]:
+                self.blocks.feed(block, stated if isinstance(stated, str) else wire.to_text(stated))
                 self.blocks.close(block)
             case "tool_use":
                 # It stays open: only what follows tells a call with no arguments from one that was cut off.
                 self.blocks.close(self._blank_call)
                 self._blank_call = block
             case "server_tool_use" if given.get("name") == "web_search":
-                arguments = wire.to_object("".join(block.input)) or given.get("input") or {}
-                self._uses[given["id"]] = {**given, "input": arguments}
+                query = wire.to_object("".join(block.input)) or given.get("input") or {}
+                self._uses[given["id"]] = {**given, "input": query}
             case "web_search_tool_result":
                 self._searched(given)
 

@@ -22,6 +22,7 @@ CODEC = Codec(
     linked_inputs=("image",),
     modalities=("image", "audio"),
     reply_media=("image", "audio"),
-    usage_options=("stream_options", "include_usage"),
+    schema_slots=patch.schema_slots,
+    max_stops=4,
     carries_state=False,
 )

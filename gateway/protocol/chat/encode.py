@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gateway.protocol import cache_control, media_output, openai_shapes, schema, wire
+from gateway.protocol import cache_control, media_output, openai_shapes, rewriting, schema, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
@@ -10,6 +10,7 @@ from gateway.protocol.types import Call, Media, Message, Part, Reasoning, Reques
 from gateway.protocol.wire import Json, present
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details", "extra_content")
+SEE_BELOW, ATTACHED = "(see the attachment below)", "Attached to the result of tool call {}:"
 _AUDIO_FORMATS = {"audio/mpeg": "mp3", "audio/x-wav": "wav", "audio/wave": "wav"}
 _UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -20,23 +21,18 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     messages = [{"role": "system", "content": _content(system, profile)}] if system else []
     for message in request.messages:
         messages += _messages(message, profile, bool(request.tools))
+    mark_prefill(messages[-1], profile)
     body: Json = {"model": to.model, "messages": messages}
     if request.tools:
-        body["tools"] = [_tool(tool) for tool in request.tools]
-        body |= present(tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
+        body["tools"] = [tool_field(tool) for tool in request.tools]
+        body |= present(tool_choice=tool_choice_field(request), parallel_tool_calls=request.parallel_calls)
     if request.search:
         body["web_search_options"] = {}
     if request.limit is not None:
         body[profile.limit_field or "max_tokens"] = request.limit
-    body |= request.sampling
-    if request.stop:
-        body["stop"] = list(request.stop[: profile.max_stops or 4])
-        if len(body["stop"]) < len(request.stop):
-            dropped["stop"] = None
-    if request.output and request.output.schema is not None:
-        body["response_format"] = {"type": "json_schema", "json_schema": openai_shapes.write_schema(request.output)}
-    elif request.output:
-        body["response_format"] = {"type": "json_object"}
+    body |= {profile.seed_field if name == "seed" else name: value for name, value in request.sampling.items()}
+    output = openai_shapes.write_format(request.output, "json_schema")
+    body |= present(stop=list(request.stop) or None, response_format=output)
     body |= _output_media(request, dropped)
     body |= thinking_fields(request.thinking)
     body |= present(verbosity=request.verbosity, prompt_cache_key=request.cache_key)
@@ -45,6 +41,12 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         if to.ask_usage:
             body["stream_options"] = {"include_usage": True}
     return body
+
+
+def mark_prefill(last: Json, profile: Profile) -> None:
+    """Mark a last message of the assistant's as one to be continued, where the host refuses it unmarked."""
+    if profile.prefill_field and last["role"] == "assistant":
+        last.setdefault(profile.prefill_field, True)
 
 
 def _output_media(request: Request, dropped: Dropped) -> Json:
@@ -88,6 +90,8 @@ def add_reasoning(message: Json, parts: Iterable[Part], profile: Profile, has_to
             for name, value in part.seal.data.items():
                 if name == "call" and position < len(calls):
                     calls[position].setdefault("extra_content", value)
+                elif name == rewriting.TAGGED and calls and type(message.get("content") or "") is str:
+                    message["content"] = f"{value}{message.get('content') or ''}"  # a tool loop goes on from it
                 elif name in REASONING_FIELDS:
                     pieces.setdefault(name, []).append(value)
     state, plain_text = {name: _joined(values) for name, values in pieces.items()}, "".join(texts)
@@ -117,10 +121,10 @@ def _messages(message: Message, profile: Profile, has_tools: bool) -> Iterator[J
         if isinstance(part, Result):
             # A tool message holds text only, so its media follow in the user's turn.
             media = [inner for inner in part.parts if isinstance(inner, Media)]
-            text = openai_shapes.result_text(part) or ("(see the attachment below)" if media else "(no output)")
+            text = openai_shapes.result_text(part) or (SEE_BELOW if media else "(no output)")
             yield {"role": "tool", "tool_call_id": part.id, "content": _content([Text(text, part.cache)], profile)}
             if media:
-                shown += [Text(f"Attached to the result of tool call {part.id}:"), *media]
+                shown += [Text(ATTACHED.format(part.id)), *media]
         elif isinstance(part, Shown):
             shown.append(part)
     if shown:
@@ -165,7 +169,7 @@ def _part(part: Shown) -> Json:
     return {"type": "file", "file": {"filename": openai_shapes.file_name(part), "file_data": part.link}}
 
 
-def _tool(tool: Tool) -> Json:
+def tool_field(tool: Tool) -> Json:
     spec = present(
         name=tool.name,
         description=tool.description or None,
@@ -175,7 +179,7 @@ def _tool(tool: Tool) -> Json:
     return {"type": "function", "function": spec}
 
 
-def _tool_choice(request: Request) -> str | Json | None:
+def tool_choice_field(request: Request) -> str | Json | None:
     choice = request.tool_choice
     if choice is None or choice.mode == "hosted":
         return None

@@ -7,7 +7,7 @@ import re
 from collections import deque
 from typing import Any
 
-from gateway.protocol import failures, media_output, openai_shapes, usage, vendor_cost, wire
+from gateway.protocol import arguments, failures, media_output, openai_shapes, usage, vendor_cost, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks, source_of
 from gateway.protocol.names import ClientCalls
@@ -32,6 +32,7 @@ _MAX_CHOICES = 128
 class _Call:
     def __init__(self, given_id: str) -> None:
         self.given_id = given_id
+        self.opening = ""  # the arguments that came with its name
         self.early: list[str] = []  # arguments that came before the name
         self.index = -1  # its position among the calls sent to the client; -1 until it has a name
 
@@ -46,6 +47,8 @@ class _Choice:
         self.reason = ""
         self.began = False
         self.citations: list[Citation] = []
+        self.released: list[Json] = []  # fragments with arguments that were held back, for a passthrough to forward
+        self._holding: dict[_Call, None] = {}  # the calls with such arguments
         self._announced = 0
         self._text_field = ""  # the field that feeds the open text, refusal or reasoning block; also its key
         self._details: list[tuple[Json, list[str]]] = []  # OpenRouter's reasoning_details, with their text
@@ -102,10 +105,15 @@ class _Choice:
         else:
             self.reason = "tool_calls" if self._announced else reason if reason == "function_call" else "stop"
         entry["finish_reason"] = self.reason
+        self.release_all()
         calls = (entry["message"].get("tool_calls") or []) if whole else []
         for call in calls[:-1] if stop == "length" else calls:
             if call["type"] == "function" and not call["function"]["arguments"].strip():
                 call["function"]["arguments"] = "{}"
+
+    def release_all(self) -> None:
+        while self._holding:
+            self._release(self._holding.popitem()[0])
 
     def close(self) -> None:
         if self._nameless and self.reason != "length":
@@ -156,7 +164,21 @@ class _Choice:
         """Close the blocks that are finished, so that the next block need not wait."""
         self._close_text(keep_state)
         while self._unfinished and self.blocks.is_complete_call(self._unfinished[0]):
+            self._release(self._unfinished[0])
             self.blocks.close(self._unfinished.popleft())
+
+    def _release(self, call: _Call) -> None:
+        if text := self.blocks.release(call):
+            self.released.append({"index": call.index, "function": {"arguments": text}})
+
+    def _feed(self, call: _Call, text: str, streams_json: bool) -> str:
+        if streams_json:
+            text = self.blocks.feed_arguments(call, text)
+            if self.blocks.is_holding(call):
+                self._holding[call] = None
+            return text
+        self.blocks.feed(call, text)
+        return text
 
     def _close_text(self, keep_state: bool = False) -> None:
         """Close the open text or reasoning block, and emit the reasoning state collected so far.
@@ -189,20 +211,26 @@ class _Choice:
         self.citations = []
 
     def _read_calls(self, delta: Json, whole: bool) -> None:
-        delta["tool_calls"] = [repaired for piece in delta["tool_calls"] if (repaired := self._fragment(piece, whole))]
+        for piece in delta["tool_calls"]:
+            if repaired := self._fragment(piece, whole):
+                self.released.append(repaired)
+        delta["tool_calls"], self.released = self.released, []
 
     def _fragment(self, fragment: Json, whole: bool) -> Json | None:
         kind, key = ("custom", "input") if fragment.get("custom") else ("function", "arguments")
         spec = fragment.get(kind) or {}
         name, text = spec.get("name"), spec.get(key) or ""
         text = text if type(text) is str else wire.to_text(text)
+        text = arguments.mended(text) if whole and kind == "function" else text
         call = _Call(fragment.get("id") or "") if whole else self._call_of(fragment, name, text)
         if text == "null" and kind == "function" and not call.early and not self.blocks.has_text(call):
             text = "{}"  # Groq's word for no arguments
         if call.index >= 0:
             if call in self.blocks:
-                self.blocks.feed(call, text)
-            elif text.strip():
+                text = self._feed(call, text, kind == "function")
+            elif text.strip() in ("", "{}", call.opening.strip()):
+                text = ""
+            else:
                 raise failures.UpstreamError("server", "more arguments came for a tool call that was complete")
             repaired = {"index": call.index, kind: {key: text}}
             # A signature that comes after its call has begun. Only a passthrough can forward it.
@@ -223,7 +251,7 @@ class _Choice:
         call.index, self._announced = self._announced, self._announced + 1
         self._unfinished.append(call)
         self.blocks.open(call, admitted)
-        self.blocks.feed(call, text)
+        call.opening, text = text, self._feed(call, text, kind == "function" and not whole)
         fragment |= {"id": admitted.id, "type": kind, kind: {**spec, "name": admitted.name, key: text}}
         return fragment if whole else fragment | {"index": call.index}
 
@@ -237,14 +265,20 @@ class _Choice:
             call = self._by_id.get(given_id) or (call if goes_on else None)
         elif call is None and not name:
             call = self._by_id.get(given_id)
-        # Gemini's Chat endpoint sends whole calls, with blank ids and one index.
-        if call is None or (name and text.lstrip().startswith("{") and self._is_complete(call)):
+        # Gemini's Chat endpoint sends whole calls, with blank ids and one index. Other hosts send a call again.
+        is_another = call and name and text.lstrip().startswith("{") and self._is_complete(call)
+        if call is None or (is_another and not self._is_repeat(call, given_id, text)):
             call = _Call(given_id)
         call.given_id = call.given_id or given_id
         self._latest = self._by_index[index] = call
         if given_id:
             self._by_id[given_id] = call
         return call
+
+    def _is_repeat(self, call: _Call, given_id: str, text: str) -> bool:
+        sent = self.blocks.text_of(call) or call.opening
+        same = sent == "{}" or wire.to_object(text) in ({}, wire.to_object(sent))
+        return bool(given_id) and given_id == call.given_id and same
 
     def _is_complete(self, call: _Call) -> bool:
         return call.index >= 0 and (call not in self.blocks or self.blocks.is_complete_call(call))
@@ -285,6 +319,8 @@ class ChatReader(Reader):
                 self._tier = payload.get("service_tier") or self._tier
                 if all(other.reason for other in self._choices.values()):
                     self.stop = _STOPS.get(self._choices[0].reason, "stop")
+            if choice.released:
+                delta["tool_calls"], choice.released = [*(delta.get("tool_calls") or ()), *choice.released], []
 
     def whole(self, body: Json) -> None:
         if not body.get("choices"):
@@ -299,6 +335,11 @@ class ChatReader(Reader):
 
     def close(self) -> Stop | None:
         if self.stop is not None:
+            for index, choice in self._choices.items():
+                choice.release_all()
+                if choice.released:
+                    entry = {"index": index, "delta": {"tool_calls": choice.released}, "finish_reason": None}
+                    self.inserted.append({"choices": [entry]})
             first = self._choices[0]
             if not first.citations:
                 # Perplexity and xAI list their sources once, for the whole answer.

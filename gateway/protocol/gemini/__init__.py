@@ -14,6 +14,7 @@ CODEC = Codec(
     model_list=write.model_list,
     model_entry=write.model_entry,
     tool_names=patch.TOOL_NAME,
+    schema_slots=patch.schema_slots,
     client_ids=names.ANY_ID,
     sampling=tuple(decode.SAMPLING),
     default_thinking=("budget", "level"),

@@ -13,6 +13,7 @@ from gateway.protocol.wire import Json, present
 
 # Google's documented placeholder signature, for calls that another model made.
 UNSIGNED = "skip_thought_signature_validator"
+ATTACHED = "Attached to the result of {}:"
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
@@ -30,7 +31,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         thinkingConfig=thinking_config(request.thinking),
     )
     for name, value in request.sampling.items():
-        if name == "seed" and not -(2**31) <= value < 2**31:
+        if name == "seed" and not is_seed(value):
             dropped[name] = None
         else:
             config[SAMPLING[name]] = value
@@ -41,6 +42,10 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         elif request.output.schema is not None:
             config["responseJsonSchema"] = request.output.schema
     return body | present(generationConfig=config | _output_media(request, dropped) or None)
+
+
+def is_seed(value: float) -> bool:
+    return -(2**31) <= value < 2**31
 
 
 def _output_media(request: Request, dropped: Dropped) -> Json:
@@ -125,7 +130,7 @@ def _response(result: Result, name: str, profile: Profile, shown: list[Json]) ->
     if media and profile.media_in_results and not any(part.url for part in media):
         response["parts"] = [_part(part) for part in media]
     elif media:
-        shown += [{"text": f"Attached to the result of {name}:"}, *map(_part, media)]
+        shown += [{"text": ATTACHED.format(name)}, *map(_part, media)]
     return {"functionResponse": response}
 
 
@@ -141,12 +146,8 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
     tools: list[Json] = []
     config: Json = {}
     if request.tools:
-        tools.append({"functionDeclarations": [_declaration(tool, profile) for tool in request.tools]})
-        choice = request.tool_choice
-        if choice and choice.mode in _MODES:
-            config["functionCallingConfig"] = present(
-                mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None
-            )
+        tools.append({"functionDeclarations": [declaration(tool, profile) for tool in request.tools]})
+        config |= present(functionCallingConfig=calling_config(request))
         if request.parallel_calls is False:
             dropped["parallel_tool_calls"] = None
         if any(tool.strict for tool in request.tools):
@@ -162,7 +163,14 @@ def _tools(request: Request, profile: Profile, dropped: Dropped) -> Json:
     return present(tools=tools or None, toolConfig=config or None)
 
 
-def _declaration(tool: Tool, profile: Profile) -> Json:
+def calling_config(request: Request) -> Json | None:
+    choice = request.tool_choice
+    if choice is None or choice.mode not in _MODES:
+        return None
+    return present(mode=_MODES[choice.mode], allowedFunctionNames=list(choice.names) or None)
+
+
+def declaration(tool: Tool, profile: Profile) -> Json:
     declared = {"name": tool.name, "description": tool.description}
     return declared | parameters_field(tool.schema or {}, profile)
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from gateway.protocol import failures, usage, wire
+from gateway.protocol import arguments, failures, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import source_of
 from gateway.protocol.gemini.decode import standard_base64
@@ -167,6 +167,8 @@ class GeminiReader(Reader):
             admitted = self.calls.admit(call.get("id"), call["name"])
             call |= {"name": admitted.name, **({"id": admitted.id} if call.get("id") else {})}
             self.blocks.open("call", admitted)
+            if type(call.get("args")) is str:
+                call["args"] = arguments.as_object(call["args"])
             self._arguments = call.get("args") or {}
         for piece in call.get("partialArgs") or ():
             value = next((piece[name] for name in ("stringValue", "numberValue", "boolValue") if name in piece), None)
@@ -176,8 +178,8 @@ class GeminiReader(Reader):
 
     def _end_call(self) -> None:
         if "call" in self.blocks:
-            arguments = _assemble(self._partial) if self._partial else self._arguments
-            self.blocks.feed("call", arguments if isinstance(arguments, str) else wire.to_text(arguments))
+            stated = _assemble(self._partial) if self._partial else self._arguments
+            self.blocks.feed("call", stated if isinstance(stated, str) else wire.to_text(stated))
             self.blocks.close("call")
             self._partial = {}
 

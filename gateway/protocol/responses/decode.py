@@ -25,6 +25,7 @@ from gateway.protocol.wire import Json
 
 SAMPLING = {name: name for name in ("temperature", "top_p")}
 TOOL_SEARCH = "tool_search"
+ENCRYPTED_REASONING = "reasoning.encrypted_content"
 _STORED = ("previous_response_id", "conversation", "background", "prompt", "storage_routing")
 _KNOWN = {
     *("model", "input", "instructions", "stream", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens"),
@@ -70,7 +71,8 @@ def decode(body: Json) -> Request:
         raise invalid("input", "at least one item is required")
     if all(tool.kind != "search" for tool in notes.tools.values()):
         notes.tools |= {(tool.namespace, tool.name): tool for tool in notes.deferred}  # nothing here could find them
-    if set(fields.strings(body, "include")) - {"reasoning.encrypted_content"}:
+    include = set(fields.strings(body, "include"))
+    if include - {ENCRYPTED_REASONING}:
         notes.drop("include")
     if section(body, "prompt_cache_options").get("prewarm"):
         notes.block("prompt_cache_options.prewarm", "a request that only warms the cache")
@@ -93,6 +95,7 @@ def decode(body: Json) -> Request:
         verbosity=get(text_config, "verbosity", str, "text"),
         cache_key=get(body, "prompt_cache_key", str),
         tier=get(body, "service_tier", str),
+        may_lose_state=ENCRYPTED_REASONING not in include,
         **notes.as_fields(),
     )
 

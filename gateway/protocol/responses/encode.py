@@ -7,6 +7,7 @@ from gateway.protocol import openai_shapes, schema
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
+from gateway.protocol.responses.decode import ENCRYPTED_REASONING
 from gateway.protocol.types import (
     Call,
     Media,
@@ -22,30 +23,24 @@ from gateway.protocol.types import (
 )
 from gateway.protocol.wire import Json, present
 
-ENCRYPTED_REASONING = "reasoning.encrypted_content"
-
 
 def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
     profile = to.profile
     body: Json = {"model": to.model}
     if request.system:
         body["instructions"] = "\n\n".join(part.text for part in request.system)
-    tools = [_tool(tool) for tool in request.tools]
+    tools = [tool_field(tool) for tool in request.tools]
     if request.search:
         tools.append(search_tool(request.search))
         lost = {"blocked_domains": request.search.blocked, "max_uses": request.search.max_uses}
         dropped.update((f"tools.web_search.{name}", None) for name, value in lost.items() if value)
     if tools:
-        body |= present(tools=tools, tool_choice=_tool_choice(request), parallel_tool_calls=request.parallel_calls)
+        body |= present(tools=tools, tool_choice=tool_choice_field(request), parallel_tool_calls=request.parallel_calls)
     # JSON mode needs the word "JSON" in `input`; it does not count in `instructions`.
     reminder = Message("system", openai_shapes.json_reminder(request, request.messages[0].parts))
     body["input"] = [item for message in (reminder, *request.messages) for item in _items(message, profile)]
     body |= request.sampling
-    text = present(verbosity=request.verbosity)
-    if request.output and request.output.schema is not None:
-        text["format"] = {"type": "json_schema", **openai_shapes.write_schema(request.output)}
-    elif request.output:
-        text["format"] = {"type": "json_object"}
+    text = present(verbosity=request.verbosity, format=openai_shapes.write_format(request.output))
     body |= present(
         max_output_tokens=request.limit,
         reasoning=reasoning_field(request.thinking, profile),
@@ -136,13 +131,13 @@ def _part(part: Shown) -> Json:
     return {"type": "input_file", "filename": openai_shapes.file_name(part), "file_data": part.link}
 
 
-def _tool(tool: Tool) -> Json:
+def tool_field(tool: Tool) -> Json:
     # A missing `strict` means true here, which would make optional arguments mandatory.
     spec = present(type="function", name=tool.name, description=tool.description or None)
     return spec | {"parameters": schema.object_root(tool.schema), "strict": bool(tool.strict)}
 
 
-def _tool_choice(request: Request) -> str | Json | None:
+def tool_choice_field(request: Request) -> str | Json | None:
     choice = request.tool_choice
     if choice is None:
         return None

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.protocol import failures, openai_shapes, usage, wire
+from gateway.protocol import arguments, failures, openai_shapes, usage, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import source_of
 from gateway.protocol.names import ClientCalls
@@ -28,6 +28,7 @@ class _Item:
     def __init__(self, kind: Any, item_id: Any) -> None:
         self.kind = kind
         self.id = item_id
+        self.where: Json = {}  # the fields by which a call's streamed events name it
         self.done = self.hosted = False
         self.call: Call | None = None
         self.section: Any = None  # the part that the open block is fed from
@@ -62,9 +63,11 @@ class ResponsesReader(Reader):
         elif kind == "response.function_call_arguments.delta" or kind == "response.function_call_arguments.done":
             item = self._open(index, "function_call", payload.get("item_id"))
             if item.call and "delta" in payload:
-                self.blocks.feed(item, payload["delta"])
+                payload["delta"] = self.blocks.feed_arguments(item, payload["delta"])
+                item.where = item.where or {"item_id": payload.get("item_id"), "output_index": index}
             elif item.call and not item.arguments:
-                item.arguments = self._complete(item, payload.get("arguments") or "")
+                item.arguments = self._complete(item, arguments.mended(payload.get("arguments") or ""))
+                payload["arguments"] = item.arguments
         elif kind == "response.output_item.added" and (given := payload.get("item")):
             self._register_call(self._new(index, given.get("type"), given.get("id")), given)
         elif kind == "response.output_item.done" and (given := payload.get("item")):
@@ -157,15 +160,20 @@ class ResponsesReader(Reader):
 
     def _complete(self, item: _Item, whole: str) -> str:
         """Send what the deltas left out of a call's arguments, and return all that has been sent."""
-        sent = self.blocks.text_of(item)
-        self.blocks.feed(item, whole[len(sent) :] if whole.startswith(sent) else "")
+        is_sound = not self.blocks.is_holding(item) or wire.to_object(whole) is not None
+        if (rest := self.blocks.release(item, whole if is_sound else "")) and item.where:
+            self.inserted.append({"type": "response.function_call_arguments.delta", **item.where, "delta": rest})
         return self.blocks.text_of(item)
 
     def _done(self, item: _Item, given: Json) -> None:
         self._register_call(item, given)
         cut = given.get("status") == "incomplete"
-        if item.call and item.kind == "function_call" and not given["arguments"].strip():
-            item.arguments = given["arguments"] = self.blocks.text_of(item) or item.arguments or ("" if cut else "{}")
+        if item.call and item.kind == "function_call":
+            stated = arguments.mended(given["arguments"])
+            item.arguments = item.arguments if item.done else self._complete(item, stated)
+            if not stated.strip() or (wire.to_object(stated) is None and wire.to_object(item.arguments) is not None):
+                stated = item.arguments or ("" if cut else "{}")
+            given["arguments"] = stated
         if given.get("encrypted_content"):
             self.signatures.append(str(given["encrypted_content"]))  # the final list's copy may differ
         if item.done:
@@ -181,8 +189,8 @@ class ResponsesReader(Reader):
             case "function_call" | "custom_tool_call" if not item.hosted:
                 if item.call is None:
                     raise failures.UpstreamError("server", "a tool call came without a name")
-                custom = item.kind == "custom_tool_call"
-                self._complete(item, wire.to_text({"input": given.get("input")}) if custom else given["arguments"])
+                if item.kind == "custom_tool_call":
+                    self._complete(item, wire.to_text({"input": given.get("input")}))
                 self.blocks.close(item, cut=cut)
             case "reasoning":
                 if not self.blocks.has_text(item):

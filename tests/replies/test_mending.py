@@ -1,0 +1,165 @@
+"""Replies that hosts fragment, repeat or leave undone reach each client as if they had been well made."""
+
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, WEATHER, Call, Thought, Turn
+from tests.support.pipe import frames, pipe, stream_of, whole
+
+from .shapes import (
+    both_ways,
+    called,
+    candidate,
+    chunk,
+    delta,
+    event,
+    every_client,
+    from_chat,
+    message,
+    piece,
+    response,
+    start,
+    stop,
+)
+
+WHOLE = '{"x":"y"}'
+PIECES = {
+    "snapshots": ['{"x":', WHOLE],
+    "many snapshots": ["{", '{"x"', '{"x":"', WHOLE],
+    "twice": [WHOLE, WHOLE],
+    "twice in one piece": [WHOLE + WHOLE],
+    "pieces, then the whole": ['{"x":', '"y"}', WHOLE],
+    "a placeholder first": ["{}", '{"x":', '"y"}'],
+    "in a string": [json.dumps(WHOLE)],
+    "in a string, in pieces": [json.dumps(WHOLE)[:5], json.dumps(WHOLE)[5:]],
+}
+STOP = {
+    CHAT: {"stop": "</v>"},
+    MESSAGES: {"stop_sequences": ["</v>"]},
+    GEMINI: {"generationConfig": {"stopSequences": ["</v>"]}},
+}
+
+
+def streamed_call(upstream, pieces):
+    if upstream == CHAT:
+        return stream_of(
+            piece(0, "a", "f", ""), *(piece(0, arguments=text) for text in pieces), chunk("tool_calls"), "[DONE]"
+        )
+    if upstream == MESSAGES:
+        deltas = (delta(0, "input_json_delta", partial_json=text) for text in pieces)
+        return message(start(0, "tool_use", id="a", name="f", input={}), *deltas, stop(0), stop="tool_use")
+    item = called("f", "".join(pieces))
+    return response(
+        event("output_item.added", 0, item=called("f", "")),
+        *(event("function_call_arguments.delta", 0, item_id="fc_a", delta=text) for text in pieces),
+        event("function_call_arguments.done", 0, item_id="fc_a", arguments=item["arguments"]),
+        event("output_item.done", 0, item=item),
+        output=[item],
+    )
+
+
+@every_client
+@pytest.mark.parametrize("upstream", [CHAT, RESPONSES, MESSAGES])
+@pytest.mark.parametrize("pieces", PIECES.values(), ids=PIECES)
+def test_arguments_arrive_once_as_an_object(upstream, client, pieces):
+    assert both_ways(upstream, client, streamed_call(upstream, pieces)).seen.calls == [Call("f", {"x": "y"})]
+
+
+@every_client
+@pytest.mark.parametrize("upstream", [CHAT, RESPONSES, MESSAGES])
+def test_an_object_nested_in_its_like_is_no_snapshot(upstream, client):
+    sent = both_ways(upstream, client, streamed_call(upstream, ['{"x":', WHOLE, "}"]))
+    assert sent.seen.calls == [Call("f", {"x": {"x": "y"}})]
+
+
+@every_client
+def test_geminis_arguments_in_a_string_are_an_object(client):
+    reply = candidate({"functionCall": {"name": "f", "args": WHOLE}}, finishReason="STOP")
+    assert pipe(GEMINI, client, whole(reply), stream=False).seen.calls == [Call("f", {"x": "y"})]
+
+
+@every_client
+def test_a_call_that_is_sent_again_is_one_call(client):
+    assert from_chat(client, *[piece(0, "a", "f", WHOLE)] * 2).seen.calls == [Call("f", {"x": "y"})]
+
+
+def cut_at(text, offsets):
+    bounds = sorted({0, len(text), *(offset % len(text) for offset in offsets)})
+    return [text[start:end] for start, end in pairwise(bounds)]
+
+
+cuts = st.lists(st.integers(0, 200), max_size=12)
+leaves = st.sampled_from(["", "{", "}{", '{"x":', 1])
+values = st.recursive(
+    leaves, lambda inner: st.dictionaries(st.sampled_from("xy"), inner) | st.lists(inner), max_leaves=5
+)
+
+
+@given(
+    st.dictionaries(st.sampled_from("xy"), values),
+    cuts,
+    st.sampled_from([CHAT, RESPONSES, MESSAGES]),
+    st.sampled_from(FORMATS),
+)
+def test_sound_arguments_are_never_changed(arguments, offsets, upstream, client):
+    pieces = cut_at(json.dumps(arguments, separators=(",", ":")), offsets)
+    assert pipe(upstream, client, streamed_call(upstream, pieces)).seen.calls == [Call("f", arguments)]
+
+
+@pytest.mark.parametrize("client", [RESPONSES, MESSAGES, GEMINI])
+def test_think_tags_become_reasoning(client):
+    shown = {"generationConfig": {"thinkingConfig": {"includeThoughts": True}}} if client == GEMINI else {}
+    seen = both_ways(CHAT, client, frames(CHAT, Turn("<thi", "nk>Add them.</think>", "Four")), body=shown).seen
+    assert (seen.reasoning, seen.text) == ("Add them.", "Four")
+
+
+@given(cuts)
+def test_think_tags_are_found_wherever_they_are_cut(offsets):
+    seen = pipe(CHAT, MESSAGES, frames(CHAT, Turn(*cut_at("\n<think>a < b</think>\n\nSo <think>.", offsets)))).seen
+    assert (seen.reasoning, seen.text) == ("a < b", "So <think>.")
+
+
+@pytest.mark.parametrize(("client", "text"), [(CHAT, "<think>a</think>b"), (MESSAGES, "<thi"), (MESSAGES, " <b>x</b>")])
+def test_a_chat_clients_tags_and_other_markup_stay_text(client, text):
+    assert both_ways(CHAT, client, frames(CHAT, Turn(*text))).seen.text == text
+
+
+def test_a_tool_loop_gives_tagged_thinking_back(gateway, vendor):
+    vendor.reply(Turn("<think>Look it up.</think>", Call("weather", {"city": "Oslo"})))
+    talk = gateway.route(vendor, CHAT, "minimax-m2").conversation(MESSAGES, tools=[WEATHER])
+    talk.say("Weather?")
+    talk.answer("-3")
+    assert vendor.last.json["messages"][1]["content"] == "<think>Look it up.</think>"
+
+
+@pytest.mark.parametrize("client", STOP)
+@pytest.mark.parametrize("upstream", [CHAT, RESPONSES])
+def test_the_gateway_applies_a_stop_string_that_the_model_does_not_take(client, upstream):
+    turn = Turn("yes<", "/v", "> and more", Call("f"))
+    sent = both_ways(upstream, client, frames(upstream, turn), body=STOP[client], flags={"max_stops": 0})
+    assert (sent.seen.text, sent.seen.calls, sent.seen.stop, sent.usage.output) == ("yes", [], "end", 20)
+    assert "stop (applied by the gateway)" in sent.dropped
+    if client == MESSAGES:
+        assert (sent.by_sdk().native.stop_reason, sent.by_sdk().native.stop_sequence) == ("stop_sequence", "</v>")
+
+
+@given(st.text("</v> a", min_size=1, max_size=20), cuts)
+def test_a_stop_string_is_found_wherever_it_is_cut(text, offsets):
+    sent = pipe(RESPONSES, CHAT, frames(RESPONSES, Turn(*cut_at(text, offsets))), body=STOP[CHAT])
+    assert sent.seen.text == text.partition("</v>")[0]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("upstream", [CHAT, MESSAGES, GEMINI])
+def test_state_returns_although_a_responses_client_drops_its_reasoning_items(gateway, vendor, upstream, stream):
+    thought = Thought("Hmm.")
+    vendor.reply(Turn(thought, "Looking.", Call("weather", {"city": "Oslo"}), Call("weather", {"city": "Rome"})))
+    talk = gateway.route(vendor, upstream).conversation(RESPONSES, tools=[WEATHER], stream=stream)
+    talk.say("Weather?")
+    talk.history = [item for item in talk.history if item.get("type") != "reasoning"]
+    talk.answer("-3", "20")
+    assert vendor.last.body.count((thought.text if upstream == CHAT else thought.signature).encode()) == 1
