@@ -76,6 +76,8 @@ class User(Spender):
     is_admin = BooleanField(default=False)
     password_hash = TextField(null=True)  # with none, the account cannot sign in to the console
     login_epoch = IntegerField(default=0)  # raising it ends every login
+    link_digest = TextField(null=True, unique=True)  # of a one-time link that sets the password
+    link_expires_at = DoubleField(null=True)
     created_at = DoubleField(default=time.time)
 
     class Meta:
@@ -91,6 +93,7 @@ class ApiKey(Spender):
     digest = TextField(unique=True)
     hint = TextField()
     enabled = BooleanField(default=True)
+    locked = BooleanField(default=False)  # the operator disabled it, so its owner cannot enable it
     revoked = BooleanField(default=False)
     capture_until = DoubleField(null=True)
     created_at = DoubleField(default=time.time)
@@ -486,6 +489,10 @@ class AuditEvent(Table):
     action = TextField()
     subject = TextField()
     detail = TextField()
+    actor_id = IntegerField(null=True)  # of a user; none for a program, such as the command line
+    renamed_to = TextField(null=True)  # the subject's present name, if it has changed since
+    changes = TextField(null=True)  # JSON: [name, old value, new value] for each setting
+    once = TextField(null=True, unique=True)  # names the form that made the change, so that a resend is refused
 
     class Meta:
         table_name = "audit_events"

@@ -111,14 +111,27 @@ def is_admin_link(token: str) -> bool:
     return bool(link) and link["until"] > time.time() and hmac.compare_digest(link["digest"], keys.digest(token))
 
 
+def new_password_link(user: User, days: float) -> str:
+    """A link that sets this account's password. Making one ends the account's last. Call inside a write."""
+    token = secrets.token_urlsafe(32)
+    link = {"link_digest": keys.digest(token), "link_expires_at": time.time() + days * 86_400}
+    User.update(**link).where(User.id == user.id).execute()
+    return f"{store.settings().public_url}/console/password?key={token}"
+
+
+def user_of_link(token: str) -> User | None:
+    """The account whose password a link would set, if the link still works."""
+    return User.get_or_none(User.link_digest == keys.digest(token), User.link_expires_at > time.time(), User.enabled)
+
+
 def _stamp(user: User) -> str:
-    """A digest that ties a login to its password. The salt in it also tells apart two users given one id."""
+    """A digest that ties a login to its password."""
     return keys.digest(f"{user.password_hash}:{user.login_epoch}")
 
 
 def expire_tickets(user: User, **changes: str | None) -> User:
-    """End every login of an account, with any change to its columns. Call inside a write."""
-    User.update(login_epoch=User.login_epoch + 1, **changes).where(User.id == user.id).execute()
+    """End an account's logins and its password link, with any change to its columns. Call inside a write."""
+    User.update(login_epoch=User.login_epoch + 1, link_digest=None, **changes).where(User.id == user.id).execute()
     return User.get_by_id(user.id)
 
 

@@ -88,6 +88,24 @@ def disable() -> bool:
     return bool(Setting.delete().where(Setting.name.in_([webhook.OPTION, _TIMER, _STATE])).execute())
 
 
+def note_test(error: str | None) -> None:
+    """Keep a test's outcome as that of the last delivery."""
+
+    def job() -> None:
+        state = _state()
+        state.error, state.stored_error = error and str(error), to_stored(error)
+        if error is None:
+            state.delivered_at, state.failures, state.retry_at = time.time(), 0, 0
+        _save(state)
+
+    store.write(job)
+
+
+def forget_deliveries() -> None:
+    """For a new URL, of which the old one's failure or success says nothing. Call inside a write."""
+    _save(msgspec.structs.replace(_state(), delivered_at=None, error=None, stored_error=None))
+
+
 def show() -> dict[str, Any] | None:
     if not (hook := webhook.get()):
         return None

@@ -7,6 +7,7 @@ import click
 
 from gateway.accounts import login, users
 from gateway.base import parsing
+from gateway.base.messages import term
 from gateway.cli import common
 from gateway.cli.common import Group
 from gateway.services import admin_access, logins, site_settings
@@ -42,6 +43,17 @@ def password(name: str, password: str | None) -> None:
         click.echo(chosen)
     if not user.enabled:
         common.warn(f"{user.name} is disabled, and cannot sign in before `gateway user set NAME --enable`.")
+
+
+@admin.command("password-link")
+@click.argument("name")
+@click.option("--days", default=str(login.LINK_DAYS), show_default=True, help="How long it lasts.")
+def password_link(name: str, days: str) -> None:
+    """Print a one-time link with which an account's owner sets a password. The account's last link stops working."""
+    user = users.find(name)
+    click.echo(logins.new_password_link(COMMAND_LINE, user, parsing.number(days, term("number of days"))))
+    if not user.enabled:
+        common.warn(f"{user.name} is disabled, so the link will not work. Enable the account, then make another.")
 
 
 @admin.command("sign-up")

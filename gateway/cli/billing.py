@@ -147,6 +147,14 @@ def show_request(request_id: str, as_json: bool) -> None:
 
 
 @log.command()
+@click.argument("request_id")
+@click.option("--note", default="", help="The customer sees it.")
+def refund(request_id: str, note: str) -> None:
+    """Give a request's charge back to the balance, once, and print the amount."""
+    click.echo(money.show(credit_service.refund_request(COMMAND_LINE, request_id, note)))
+
+
+@log.command()
 @click.option("--days", type=click.FloatRange(0), required=True, help="How many days of requests to keep.")
 def prune(days: float) -> None:
     """Delete older requests, and print how many. Their charges, bills and usage totals stay."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.accounts import users
+from gateway.accounts import login, users
 from gateway.base import parsing
 from gateway.base.parsing import with_timestamps
 from gateway.billing import money
@@ -177,15 +177,18 @@ def add_code(dollars: str, invitation: bool, **given: Any) -> None:
     """Print new codes, one to a line. They cannot be shown again."""
     given |= {"amount": dollars, "kind": codes.INVITATION if invitation else codes.CREDIT}
     click.echo("\n".join(code_service.add(COMMAND_LINE, **parsing.given(given, code_service.PARSERS))))
+    if invitation and login.sign_up_mode() == "closed":
+        common.warn("Sign-up is closed, so invitations do not work before `gateway admin sign-up invitation`.")
 
 
 @code.command("list")
 @click.option("--kind", metavar="|".join(codes.KINDS))
+@click.option("--search", default="", help="A code or its start, or part of its note or of its user's name.")
 @_limit
 @common.as_json
-def list_codes(kind: str | None, limit: int, as_json: bool) -> None:
+def list_codes(kind: str | None, search: str, limit: int, as_json: bool) -> None:
     """List codes, newest first."""
-    common.print_rows(with_timestamps(codes.listing(kind, limit)), as_json)
+    common.print_rows(with_timestamps(codes.listing(kind, limit, search=search)), as_json)
 
 
 @code.command("show")

@@ -1,7 +1,11 @@
 """Signing in, up and out. Like the front pages, these need no login."""
 
+from contextlib import suppress
+
 from flask import Blueprint, current_app, g, redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
+from flask_wtf.csrf import CSRFError, validate_csrf
+from wtforms import ValidationError
 
 from gateway.accounts import login
 from gateway.console import PREFIX, display, language, pages
@@ -10,6 +14,7 @@ from gateway.services import admin_access, first_start, logins
 from models import User
 
 routes = Blueprint("access", __name__)
+_TOKEN, _SIGNED_OUT_TOKEN = "csrf_token", "signed_out_token"  # in the session
 
 
 @routes.get("")
@@ -30,7 +35,7 @@ def sign_in() -> ResponseReturnValue:
 def sign_out() -> None:
     if g.user:
         login.sign_out(session["login"])
-    session.clear()
+    _renew_session(_TOKEN)
 
 
 @routes.get("/sign-up")
@@ -60,6 +65,21 @@ def create_admin() -> ResponseReturnValue:
     return pages.go(".home")
 
 
+@routes.get("/password")
+def password_page() -> str:
+    key = request.values.get("key", "")
+    if request.method == "POST":
+        g.page_url = url_for(".password_page", key=key)
+    return pages.render("password.html", account=login.user_of_link(key))
+
+
+@action(routes, "/password", password_page)
+def set_password() -> ResponseReturnValue:
+    with pages.THREADS:
+        begin_login(logins.use_password_link(field("key"), field("password")))
+    return pages.go(".home")
+
+
 @routes.get("/prefer")
 def prefer() -> ResponseReturnValue:
     response = redirect(pages.local(request.args.get("next", "")), 303)
@@ -72,6 +92,25 @@ def prefer() -> ResponseReturnValue:
 
 
 def begin_login(user: User) -> None:
-    session.clear()
+    _renew_session(_SIGNED_OUT_TOKEN)
     session.permanent = True
     session["login"], g.user = login.new_ticket(user), user
+
+
+def check_token() -> None:
+    """Refuse a form that this browser was not given during this login.
+
+    The forms that lead to a login also work from a tab that was opened before it, so their token is kept.
+    """
+    leads_to_login = request.blueprint == routes.name and request.endpoint != "access.sign_out"
+    for name in (_TOKEN, _SIGNED_OUT_TOKEN) if leads_to_login else (_TOKEN,):
+        with suppress(ValidationError):
+            return validate_csrf(field(_TOKEN), token_key=name)
+    raise CSRFError
+
+
+def _renew_session(keep_token_as: str) -> None:
+    token = session.get(_SIGNED_OUT_TOKEN) or (None if g.user else session.get(_TOKEN))
+    session.clear()
+    if token:
+        session[keep_token_as] = token

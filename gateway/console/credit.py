@@ -2,19 +2,20 @@
 
 from functools import partial
 
-from flask import Blueprint, flash, g
+from flask import Blueprint, Response, flash, g
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from gateway.billing import money
 from gateway.billing.payments import checkout, orders, processors
-from gateway.console import display, pages
+from gateway.console import display, downloads, pages
 from gateway.console.pages import action, field
 from gateway.services import codes as code_service
 from gateway.services import orders as order_service
 from gateway.usage import reports
 
 routes = Blueprint("credit", __name__)
+_STATEMENT_COLUMNS = ("created_at", "id", "kind", "amount", "model", "request_id", "note", "reference")
 
 
 @routes.get("/top-up")
@@ -42,16 +43,34 @@ def redeem() -> None:
     flash(_("%(amount)s was added to your balance.", amount=display.dollars(amount)))
 
 
+@routes.get("/statement.csv")
+def export() -> Response:
+    return statement_file(g.user.id)
+
+
 @routes.get("/orders/<order_id>")
 def order(order_id: str) -> str:
-    return pages.render("order.html", order=orders.show(orders.find(order_id, g.user.id)))
+    found = orders.find(order_id, g.user.id)
+    return pages.render("order.html", order=orders.show(found), can_ask=checkout.can_ask(found))
 
 
 @action(routes, "/orders/<order_id>/check", order)
 def check_order(order_id: str) -> None:
-    checkout.check_for_customer(orders.find(order_id, g.user.id))
+    found = orders.find(order_id, g.user.id)
+    answered = checkout.can_ask(found) and checkout.ask_for_customer(found)
+    if orders.find(order_id).state == orders.PAID:
+        return  # the page says so
+    if answered:
+        flash(_("The processor has not confirmed a payment for this order."), "warn")
+    else:
+        flash(_("The processor could not be asked just now. Try again in a minute."), "warn")
 
 
 def statement(user_id: int) -> pages.Page:
     before, charges = pages.number_argument("before"), bool(pages.argument("charges"))
     return pages.by_id(partial(reports.entries, user_id, before=before, charges=charges, for_customer=not g.operating))
+
+
+def statement_file(user_id: int) -> Response:
+    """Every entry, so that the amounts add up to the balance."""
+    return downloads.csv_file("statement", _STATEMENT_COLUMNS, partial(reports.entries, user_id))

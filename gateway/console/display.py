@@ -5,7 +5,6 @@ import secrets
 from datetime import UTC, datetime, tzinfo
 from decimal import ROUND_DOWN, Decimal
 from pathlib import Path
-from typing import Any
 
 from babel.numbers import get_currency_symbol
 from flask import Flask, current_app, g, request, url_for
@@ -14,7 +13,8 @@ from markupsafe import Markup
 from gateway.base import parsing, time_zones
 from gateway.billing import money
 from gateway.billing.pricing import units
-from gateway.console import labels, language, pages
+from gateway.console import edits, labels, language, pages, standing
+from gateway.console.edits import begin_form, typed
 from gateway.services import site_settings
 
 THEMES = ("auto", "light", "dark")
@@ -36,6 +36,8 @@ def install(app: Flask) -> None:
             f.__name__: f
             for f in (static, theme, site, site_name, zone_name, begin_form, typed, pages.here, pages.this_page)
         },
+        account_state=standing.account_state,
+        end_form=edits.end_form,
         language=language.chosen,
         word=labels.word,
         unit_name=labels.unit_name,
@@ -135,18 +137,6 @@ def static(name: str) -> str:
 
 def theme() -> str:
     return next((name for name in THEMES if name == request.cookies.get("theme")), "auto")
-
-
-def begin_form(action: str) -> bool:
-    """Whether this is the form that was just refused. Its fields then show what was typed."""
-    g.refused = "problem" in g and request.path == action
-    return g.refused
-
-
-def typed(name: str, stored: Any) -> Any:
-    if g.get("refused"):
-        return request.form.get(name, "")
-    return "" if stored is None else stored
 
 
 def _zone() -> tzinfo:

@@ -1,13 +1,16 @@
 """API keys: a customer's own, and under /admin everyone's."""
 
+from typing import Any
+
 from flask import Blueprint, flash, g
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from gateway import store
 from gateway.accounts import users
-from gateway.console import pages
-from gateway.console.pages import action, field, ticked
+from gateway.console import edits, pages, standing
+from gateway.console.pages import action, field
+from gateway.routing.price_list import price_list
 from gateway.services import api_keys
 from gateway.usage import reports
 from models import ApiKey
@@ -17,9 +20,16 @@ routes = Blueprint("keys", __name__)
 
 @routes.get("/keys")
 def index(made: str = "") -> str:
-    after = pages.number_argument("after") or 0
-    page = pages.by_id(lambda limit: reports.api_keys(user_id=pages.scope(), after=after, limit=limit), "after")
-    return pages.render("keys.html", page=page, made=made, url=store.settings().public_url)
+    filters: dict[str, Any] = {"search": pages.argument("search"), "after": pages.number_argument("after") or 0}
+    page = pages.by_id(lambda limit: reports.api_keys(user_id=pages.scope(), limit=limit, **filters), "after")
+    return pages.render(
+        "keys.html",
+        page=page,
+        states=standing.key_states(page.rows),
+        models=_models(None if g.operating else g.user.id),
+        made=made,
+        url=store.settings().public_url,
+    )
 
 
 @action(routes, "/keys/new", index)
@@ -32,13 +42,16 @@ def add() -> str:
 
 @routes.get("/keys/<id:key_id>")
 def show(key_id: int) -> str:
-    return pages.render("key.html", key=reports.api_keys(key_id=_key(key_id).id)[0])
+    row = _key(key_id)
+    [key] = reports.api_keys(key_id=row.id)
+    state, locked = standing.key_states([key])[row.id], row.locked and not g.user.is_admin
+    return pages.render("key.html", key=key, state=state, locked=locked, models=_models(key["user_id"]))
 
 
 @action(routes, "/keys/<id:key_id>/settings", show)
 def update(key_id: int) -> None:
     key = _key(key_id)
-    change = api_keys.KeyChange(name=field("name"), enabled=ticked("enabled"), limits=pages.limits_change())
+    change = api_keys.KeyChange(**edits.changed("name", switches=("enabled",)), limits=pages.limits_change())
     api_keys.update(pages.actor(), key, change)
     flash(_("Saved."))
 
@@ -53,3 +66,7 @@ def revoke(key_id: int) -> ResponseReturnValue:
 
 def _key(key_id: int) -> ApiKey:
     return pages.row(ApiKey, ApiKey.id == key_id, *(() if g.operating else (ApiKey.user == g.user.id,)))
+
+
+def _models(user_id: int | None) -> list[str]:
+    return [row["model"] for row in price_list(user_id)]

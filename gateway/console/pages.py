@@ -9,20 +9,20 @@ from functools import wraps
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from flask import Blueprint, g, redirect, render_template, request, url_for
+from flask import Blueprint, flash, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 from peewee import Model
-from werkzeug.exceptions import NotFound
 from werkzeug.routing import BaseConverter
 
 from gateway.accounts import login, users
 from gateway.base import parsing, tasks
-from gateway.base.errors import InputError
+from gateway.base.errors import InputError, NotFoundError
 from gateway.billing import limits
-from gateway.console import language
+from gateway.console import edits, language
 from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError
 from gateway.routing import table
+from gateway.services import actors
 from gateway.services.actors import Actor
 
 T = TypeVar("T")
@@ -108,7 +108,8 @@ def render(template: str, **values: Any) -> str:
 def action(routes: Blueprint, rule: str, page: View) -> Callable[[View], View]:
     """A form's target. It leads back to its page: by a redirect, or on bad input with the reason and what was typed.
 
-    The view returns None for that redirect, or a response of its own.
+    The view returns None for that redirect, or a response of its own. A form that has the field `once` is carried
+    out only the first time that it is sent.
     """
     wanted = inspect.signature(page).parameters
 
@@ -118,7 +119,12 @@ def action(routes: Blueprint, rule: str, page: View) -> Callable[[View], View]:
             arguments = {name: value for name, value in found.items() if name in wanted}
             g.page_url = url_for(f".{page.__name__}", **arguments)
             try:
+                if g.user:
+                    actors.check_not_done(actor())
                 return view(**found) or redirect(g.page_url, 303)
+            except actors.AlreadyDoneError as error:
+                flash(language.translate(error.message), "warn")
+                return redirect(g.page_url, 303)
             except (InputError, GatewayError) as error:
                 refuse(error)
                 shown = off_the_loop(lambda: page(**arguments))
@@ -136,13 +142,14 @@ def go(endpoint: str, **values: Any) -> ResponseReturnValue:
 
 
 def actor() -> Actor:
-    return Actor(g.user.name, g.user.id)
+    once = wire.storable(field("once")[:64])
+    return Actor(g.user.name, g.user.id, f"{g.user.id}:{once}" if once else None)
 
 
 def row(kind: type[M], *conditions: Any) -> M:
     found = kind.get_or_none(*conditions)
     if found is None:
-        raise NotFound
+        raise NotFoundError("That does not exist. It may have been removed.", code="row_not_found")
     return found
 
 
@@ -201,7 +208,10 @@ def scope() -> int | None:
 
 
 def limits_change() -> limits.LimitsChange:
-    return limits.parse_change({name: request.form.get(name) for name in limits.NAMES})
+    typed = {name: edits.text(name) for name in limits.NAMES}
+    if picked := field("pick_model"):  # the script would have added it to the list
+        typed["models"] = f"{parsing.optional(field('models')) or ''},{picked}"
+    return limits.parse_change(typed)
 
 
 def fields(*names: str, parsers: parsing.Parsers | None = None) -> dict[str, Any]:

@@ -4,22 +4,25 @@ from flask import Blueprint, flash, g
 from flask_babel import gettext as _
 
 from gateway.clients import client_settings
-from gateway.console import access, front, language, pages, usage
+from gateway.console import access, front, language, pages, standing, usage
 from gateway.console.pages import action, field
 from gateway.routing.price_list import price_list
 from gateway.services import logins, site_settings
 from gateway.usage import reports
-from models import ApiKey
 
 routes = Blueprint("portal", __name__)
 
 
 @routes.get("/overview")
 def overview() -> str:
+    keys = [key for key in reports.api_keys(user_id=g.user.id) if key["state"] == "enabled"]
+    states = standing.key_states(keys)
     return pages.render(
         "overview.html",
         account=reports.accounts(g.user.id)[0],
-        has_key=ApiKey.select().where(ApiKey.user == g.user.id, ApiKey.enabled).exists(),
+        has_key=bool(keys),
+        keys_at_limit=[key for key in keys if states[key["id"]] == "at_limit"],
+        refusal=standing.recent_refusal(g.user.id),
         notice=site_settings.current()["notice"],
         report=usage.report(g.user.id),
     )

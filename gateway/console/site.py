@@ -7,7 +7,7 @@ from typing import Any
 from flask import Flask, Response, g, redirect, request, session, url_for
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
-from flask_wtf.csrf import CSRFError, CSRFProtect
+from flask_wtf.csrf import CSRFError, generate_csrf
 from werkzeug.exceptions import Forbidden, HTTPException
 
 from gateway import store
@@ -51,15 +51,13 @@ def create(settings: Settings) -> Flask:
         PERMANENT_SESSION_LIFETIME=timedelta(days=login.LOGIN_DAYS),
         SEND_FILE_MAX_AGE_DEFAULT=timedelta(days=365),  # a file's URL changes with its content
         WTF_CSRF_TIME_LIMIT=None,
-        WTF_CSRF_SSL_STRICT=False,  # it needs a Referer, and a Host that no proxy has changed
-        WTF_CSRF_HEADERS=[],
     )
     # Werkzeug's own redirects are absolute, and would take their host from the request.
     site.url_map.merge_slashes = site.url_map.strict_slashes = False
     site.url_map.converters["id"] = pages.RowId
     site.before_request(_check_access)
     site.before_request(_read_form)
-    CSRFProtect(site)
+    site.jinja_env.globals["csrf_token"] = generate_csrf
     language.install(site)
     display.install(site)
     for area in (access, portal, keys, credit, log):
@@ -94,6 +92,8 @@ def _check_access() -> Any:
 def _read_form() -> None:
     if request.method not in ("GET", "HEAD"):
         inbound.read_form(request, MAX_FORM_BYTES if g.user else MAX_ANONYMOUS_FORM_BYTES)
+        if request.endpoint:
+            access.check_token()
 
 
 def _add_headers(response: Response) -> Response:
@@ -106,7 +106,9 @@ def _add_headers(response: Response) -> Response:
 
 
 def _error_page(error: Exception) -> ResponseReturnValue:
-    if isinstance(error, CSRFError):
+    if isinstance(error, CSRFError) and session:
+        status, message = 400, _("This form is out of date: you have signed in or out since. Reload it and try again.")
+    elif isinstance(error, CSRFError):
         status, message = 400, _("This form is out of date, or cookies are blocked. Go back, reload and try again.")
     elif isinstance(error, InputError):
         status, message = 404 if isinstance(error, NotFoundError) else 400, language.translate(error.message)

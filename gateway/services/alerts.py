@@ -44,6 +44,8 @@ def configure(actor: Actor, change: WebhookChange) -> None:
             )
         webhook.put(after)
         dispatcher.enable()
+        if after.url != before.url:
+            dispatcher.forget_deliveries()
         actors.record(actor, "alert set", "", actors.differences(_settings(before), _settings(after)))
 
     store.write(job)
@@ -71,12 +73,14 @@ def send_test(actor: Actor) -> None:
     try:
         webhook.deliver(hook, [alert.shown()])
     except outbound.UnreachableError as error:
+        dispatcher.note_test(error.message)
         raise InputError(
             "The webhook at {host} did not take the alert: {why}.",
             code="webhook_failed",
             host=hook.host,
             why=error.message,
         ) from None
+    dispatcher.note_test(None)
 
 
 def _checked_url(typed: str) -> str:

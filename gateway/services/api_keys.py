@@ -24,8 +24,8 @@ def add(actor: Actor, user: User, name: str = "", limits: LimitsChange = NO_CHAN
     """Make a key, and return it. It cannot be shown again."""
 
     def job() -> str:
-        by_customer = actor.user_id == user.id and not user.is_admin
-        if by_customer and ApiKey.select().where(ApiKey.user == user, ~ApiKey.revoked).count() >= MAX_KEYS:
+        in_use = ApiKey.select().where(ApiKey.user == user, ~ApiKey.revoked)
+        if _is_customer(actor, user) and in_use.count() >= MAX_KEYS:
             raise InputError("An account can have {most} keys. Revoke one first.", code="too_many_keys", most=MAX_KEYS)
         secret = keys.add(user)
         _change(actor, "key add", keys.find(secret), KeyChange(name=name, limits=limits))
@@ -56,10 +56,17 @@ def _change(actor: Actor, action: str, key: ApiKey, change: KeyChange) -> None:
     if change.name is not UNSET:
         key.name = keys.check_label(change.name)
     if change.enabled is not UNSET:
-        key.enabled = change.enabled
+        if key.locked and _is_customer(actor, key.user):
+            raise InputError("The operator disabled this key, and only the operator can enable it.", code="key_locked")
+        key.enabled, key.locked = change.enabled, not (change.enabled or _is_customer(actor, key.user))
     limiting.apply(key, change.limits)
     key.save()
     actors.record(actor, action, key.user.name, {"key_id": key.id} | actors.differences(before, _settings(key)))
+
+
+def _is_customer(actor: Actor, owner: User) -> bool:
+    """Whether a key's owner is acting, with no more than an owner's rights."""
+    return actor.user_id == owner.id and not owner.is_admin
 
 
 def _settings(key: ApiKey) -> dict[str, object]:

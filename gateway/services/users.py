@@ -67,6 +67,8 @@ def update(actor: Actor, name: str, change: UserChange) -> User:
             )
         old_name, before = user.name, _settings(user)
         _apply(user, change)
+        if user.enabled != before["enabled"]:  # or the logins from before it was disabled would work again
+            user = login.expire_tickets(user)
         actors.record(actor, "user set", old_name, actors.differences(before, _settings(user)))
         return user
 

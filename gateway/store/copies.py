@@ -28,6 +28,11 @@ def take(source: peewee.Database, path: Path) -> None:
                 with peewee.__exception_wrapper__, source.connection().cursor(name="copy") as cursor:  # type: ignore[attr-defined]
                     cursor.itersize = 2000
                     copy.connection().executemany(insert, cursor.execute(f'SELECT {_list(columns)} FROM "{table}"'))
+            for table in _counted(copy):
+                last = "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, 'id')::regclass)"
+                copy.execute_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+                (last_id,) = source.execute_sql(last, (table,)).fetchone()
+                copy.execute_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last_id or 0))
 
 
 def check(copy: peewee.Database) -> None:
@@ -54,6 +59,10 @@ def load(copy: peewee.Database, target: peewee.Database) -> None:
         for table in _emptied(target, copy):
             columns = _columns(copy, table)
             postgres.load(target, table, columns, copy.execute_sql(f'SELECT {_list(columns)} FROM "{table}"'))
+        for table in _counted(copy):
+            last = "SELECT seq FROM sqlite_sequence WHERE name = ? AND seq > 0"
+            for (last_id,) in copy.execute_sql(last, (table,)):
+                target.execute_sql("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", (table, last_id))
         if counts(target, tables(copy)) != counts(copy, tables(copy)):
             raise InputError("PostgreSQL did not take every row, so nothing was changed.", code="copy_incomplete")
 
@@ -67,6 +76,12 @@ def tables(copy: peewee.Database) -> list[str]:
 
 def counts(database: peewee.Database, names: Iterable[str]) -> dict[str, int]:
     return {name: database.execute_sql(f'SELECT COUNT(*) FROM "{name}"').fetchone()[0] for name in names}
+
+
+def _counted(copy: peewee.Database) -> list[str]:
+    """The tables that never reuse an id. Their counters travel with their rows, since the last row may be gone."""
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND instr(sql, 'AUTOINCREMENT')"
+    return [name for (name,) in copy.execute_sql(query)]
 
 
 def _emptied(database: peewee.Database, copy: peewee.Database) -> list[str]:

@@ -21,6 +21,7 @@ class AccountRow(LimitsRow):
 class KeyRow(LimitsRow):
     id: int
     user: str
+    user_id: int
     name: str
     hint: str
     state: str
@@ -93,6 +94,7 @@ class RequestRow(UsageCounts):
     status: int | None
     error: str | None
     cost: str
+    refunded_at: str | None
     estimated: bool
     context_window: int | None
     context_used: int

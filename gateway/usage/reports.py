@@ -4,9 +4,10 @@ import json
 import time
 from typing import Any, cast
 
-from peewee import JOIN, fn
+from peewee import JOIN, chunked, fn
 
 from gateway import store
+from gateway.accounts import keys
 from gateway.base import inputs
 from gateway.base.errors import NotFoundError
 from gateway.base.messages import as_message, term
@@ -56,13 +57,18 @@ def accounts(
 
 
 def api_keys(
-    *, user_id: int | None = None, key_id: int | None = None, after: int = 0, limit: int | None = None
+    *, user_id: int | None = None, key_id: int | None = None, search: str = "", after: int = 0, limit: int | None = None
 ) -> list[KeyRow]:
+    """Keys, oldest first. `search` finds a whole key, or part of its hint, its label or its user's name."""
     query = _named(ApiKey).where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
+    if text := _text(search):
+        by_name = ApiKey.name.contains(text) | User.folded.contains(inputs.fold(text))
+        query = query.where(by_name | ApiKey.hint.contains(text) | (ApiKey.digest == keys.digest(text)))
     return [
         {
             "id": row["id"],
             "user": row["user_name"],
+            "user_id": row["user"],
             "name": row["name"],
             "hint": row["hint"],
             "state": _key_state(row),
@@ -117,7 +123,7 @@ def requests(
     tests += [log.id < min(ends)] if ends else []
     page = log.select(log.id).where(log.id >= request_log.id_at(since or 0), *tests).order_by(log.id.desc())
     found = store.dicts(_named(log).where(log.id.in_(page.limit(limit))).order_by(log.id.desc()))
-    return [_request(row, for_customer) for row in found]
+    return _requests(found, for_customer)
 
 
 def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> RequestWithBill:
@@ -130,7 +136,15 @@ def request(request_id: str, user_id: int | None = None, *, for_customer: bool =
         raise NotFoundError("No request has that id.", code="request_not_found")
     row = logged[0] if logged else _from_charge(request_id, charges[0])
     bill = stored_bills.of_entry(charges[0] if charges else None)
-    return {**_request(row, for_customer), "pruned": not logged, **bill}
+    return {**_requests([row], for_customer)[0], "pruned": not logged, **bill}
+
+
+def has_pruned(user_id: int | None) -> bool:
+    """Whether requests have left the log. The oldest go first, so the first charge tells."""
+    ledger = CreditTransaction
+    first = ledger.select(ledger.reference).where(ledger.kind == "usage", *_equal((ledger.user, user_id)))
+    reference = first.order_by(ledger.id).limit(1).scalar()
+    return bool(reference) and not RequestLog.select().where(RequestLog.id == reference.partition(":")[2]).exists()
 
 
 def _equal(*pairs: tuple[Any, Any]) -> list[Any]:
@@ -166,7 +180,7 @@ def _entry(row: Row, for_customer: bool) -> EntryRow:
         "created_at": timestamp(row["created_at"]),
         "note": _note(row),
         **stored_bills.of_entry(row),
-        "request_id": row["reference"].removeprefix("request:") if row["kind"] == "usage" else None,
+        "request_id": row["reference"].partition(":")[2] if row["kind"] in ("usage", "refund") else None,
     }
     del shown["lines"]
     return cast(EntryRow, _public(shown) if for_customer else shown)
@@ -177,6 +191,15 @@ def _note(entry: Row) -> str | None:
     if entry["kind"] == "code":
         return codes.note_as_message(entry["note"])
     return OPENING_NOTE if entry["note"] == OPENING_NOTE else entry["note"]
+
+
+def _requests(rows: list[Row], for_customer: bool) -> list[RequestRow]:
+    ledger = CreditTransaction
+    refunds: dict[str, str | None] = {}
+    for some in chunked((f"refund:{row['id']}" for row in rows), 500):
+        query = ledger.select(ledger.reference, ledger.created_at).where(ledger.reference.in_(some))
+        refunds |= {entry["reference"]: timestamp(entry["created_at"]) for entry in store.dicts(query)}
+    return [_request(row | {"refunded_at": refunds.get(f"refund:{row['id']}")}, for_customer) for row in rows]
 
 
 def _request(row: Row, for_customer: bool) -> RequestRow:

@@ -9,8 +9,12 @@ import click
 import pytest
 from werkzeug.security import generate_password_hash
 
+from gateway import store
 from gateway.accounts import login
+from gateway.billing import ledger, money
+from gateway.billing.pricing.prices import Prices
 from gateway.cli import main
+from gateway.protocol.types import Usage
 from tests.console.visitor import PASSWORD, World
 from tests.routing import test_services
 from tests.support import Gateway, Raw
@@ -62,6 +66,12 @@ def changes(world, epay, hook):
         "user set ann --disable --group none --tpm 1.5m",
         ("PATCH /users/ann", {"enabled": False, "group": None, "limits": {"tokens_per_minute": "1.5m"}}),
         (ann, "/settings", {"enabled": None, "group": "", "tokens_per_minute": "1,500,000"}),
+    )
+    yield (
+        ("admin password-link", "ann", "days=7"),
+        "admin password-link ann",
+        ("POST /users/ann/password-link", None),
+        None,  # the page offers no link for a disabled account
     )
     yield (
         ("group remove", "gold", ""),
@@ -190,9 +200,28 @@ def changes(world, epay, hook):
     )
     yield ("alert test", "", ""), "alert test", ("POST /alerts/test", None), (alerts, "/test", {})
     yield ("alert remove", "", ""), "alert remove", ("DELETE /alerts", None), (alerts, "/remove", {})
+    request_id = charged_request(world)
+    yield (
+        ("request refund", "owner", "request_id=N; amount=2; note=sorry"),
+        f"log refund {request_id} --note sorry",
+        (f"POST /requests/{request_id}/refund", {"note": "sorry"}),
+        (f"{ADMIN}/requests/{request_id}", "/refund", {"note": "sorry"}),
+    )
     yield ("admin link", "", ""), "admin link", ("POST /setup-link", None), None
     yield ("log prune", "", "days=30"), "log prune --days 30", ("POST /requests/prune", {"days": 30}), None
     yield ("admin token", "", ""), "admin token", None, (f"{ADMIN}/settings", "/token", {})
+
+
+def charged_request(world):
+    world.gateway.open()
+    charge = ledger.Charge(
+        1,
+        "model",
+        Usage(input=1_000_000),
+        Prices(input=2 * money.NANO, cache_read=0, cache_write=0, cache_write_long=0, output=0),
+    )
+    store.write(lambda: ledger.post(1, -charge.cost, "usage", "request:req_1", charge=charge))
+    return "req_1"
 
 
 @contextmanager

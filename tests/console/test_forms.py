@@ -3,7 +3,7 @@
 import json
 import re
 
-from gateway.console import log, pages
+from gateway.console import downloads, pages
 from tests.console.visitor import HOSTILE, PASSWORD, VENDOR_KEY
 from tests.support import Error, Raw
 
@@ -126,7 +126,7 @@ def test_the_bill_is_itemised_and_outlives_the_log(world):
 
 def test_the_log_and_its_export_page_through_every_request(world, monkeypatch):
     monkeypatch.setattr(pages, "PAGE_SIZE", 2)
-    monkeypatch.setattr(log, "_BATCH", 2)
+    monkeypatch.setattr(downloads, "BATCH", 2)
     name, customer = world.user(None, "--credit", "1")
     key = world.run("key", "add", name)
     sent = [world.call(key, world.model).headers["X-Request-Id"] for _ in range(5)][::-1]
@@ -203,7 +203,7 @@ def test_the_audit_trail_has_commands_and_forms_but_no_secret(world):
     assert "input_price=7" in trail[-3][3] and "credit=3" in trail[-1][3]
     assert not re.search(f"-secret|secret-|sk-gw|made_up|{PASSWORD}|{world.epay.key}", str(trail))
     world.admin.send(f"{ADMIN}/users/{world.gateway.json('user', 'show', 'audited')['id']}", "/settings", enabled=None)
-    assert "enabled=off" in world.admin.get(f"{ADMIN}/audit?search=audited").text
+    assert "enabled: on → off" in world.admin.get(f"{ADMIN}/audit?search=audited").text
     assert "provider add audited" in world.admin.get(f"{ADMIN}/audit?search=AUDITED").text
 
 

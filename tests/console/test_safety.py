@@ -9,7 +9,7 @@ from tests.console.visitor import HOSTILE, VENDOR_KEY
 from tests.support import ROOT
 
 FRONT = {"/", "/prices"}
-OPEN_TO_ALL = {"", "/sign-in", "/sign-out", "/sign-up", "/setup", "/prefer", "/static/console.css"}
+OPEN_TO_ALL = {"", "/sign-in", "/sign-out", "/sign-up", "/setup", "/password", "/prefer", "/static/console.css"}
 
 
 def _visit(visitor, method, path, token):

@@ -3,10 +3,12 @@
 from flask import Blueprint, Response
 
 from gateway.accounts import keys, users
-from gateway.api import arguments
+from gateway.api import arguments, replies
 from gateway.api.admin import common
 from gateway.api.admin.common import ID
 from gateway.api.arguments import switch, text
+from gateway.base import parsing
+from gateway.base.messages import term
 from gateway.services import api_keys, logins
 from gateway.services import users as user_service
 from gateway.services.actors import ADMIN_API
@@ -51,6 +53,12 @@ def set_password(name: str) -> Response:
     return _user(logins.set_password(ADMIN_API, users.find(name), given["password"]).name)
 
 
+@routes.post("/users/<path:name>/password-link")
+def new_password_link(name: str) -> Response:
+    given = arguments.body({"days": arguments.parsed(lambda days: parsing.number(days, term("number of days")))})
+    return replies.json({"url": logins.new_password_link(ADMIN_API, users.find(name), **given)}, 201)
+
+
 @routes.delete("/users/<path:name>")
 def remove_user(name: str) -> Response:
     user_service.remove(ADMIN_API, name)
@@ -59,7 +67,8 @@ def remove_user(name: str) -> Response:
 
 @routes.get("/keys")
 def list_keys() -> Response:
-    return common.paged(reports.api_keys, **common.with_user_id(arguments.query({"user": text, **_PAGING})))
+    given = arguments.query({"user": text, "search": text, **_PAGING})
+    return common.paged(reports.api_keys, **common.with_user_id(given))
 
 
 @routes.post("/keys")

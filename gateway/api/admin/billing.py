@@ -63,6 +63,12 @@ def show_request(request_id: str) -> Response:
     return common.shown(lambda: reports.request(request_id))
 
 
+@routes.post("/requests/<request_id>/refund")
+def refund_request(request_id: str) -> Response:
+    credit.refund_request(ADMIN_API, request_id, **arguments.body({"note": text}))
+    return show_request(request_id)
+
+
 def _adjust(sign: int) -> Response:
     given = arguments.body(
         {"user": text, "amount": arguments.dollars, "note": text, "reference": figure}, "user", "amount"

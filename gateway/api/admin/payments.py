@@ -96,7 +96,7 @@ def refund_order(order_id: str) -> Response:
 
 @routes.get("/codes")
 def list_codes() -> Response:
-    given = arguments.query({"kind": text, **_PAGING})
+    given = arguments.query({"kind": text, "search": text, **_PAGING})
     return common.paged(lambda **filters: with_timestamps(codes.listing(**filters)), **given)
 
 

@@ -77,6 +77,11 @@ def listing(kind: str | None = None, limit: int = 50, offset: int = 0, search: s
     return [show(code) for code in query]
 
 
+def has_unused(kind: str) -> bool:
+    in_time = Code.expires_at.is_null() | (Code.expires_at > time.time())
+    return Code.select().where(Code.kind == kind, Code.used_at.is_null(), ~Code.revoked, in_time).exists()
+
+
 def show(code: Code) -> CodeRow:
     return {
         "id": code.id,

@@ -7,6 +7,7 @@ from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
 
 from gateway import store
+from gateway.accounts import login
 from gateway.billing.payments import codes
 from gateway.console import pages
 from gateway.console.pages import action, field
@@ -18,7 +19,9 @@ routes = Blueprint("codes", __name__, url_prefix="/codes")
 @routes.get("")
 def index(made: Sequence[str] = ()) -> str:
     sign_up = store.settings().public_url + url_for("access.sign_up_page")
-    return pages.render("admin/codes.html", page=pages.paged(partial(codes.listing, None)), made=made, sign_up=sign_up)
+    page = pages.paged(partial(codes.listing, None, search=pages.argument("search")))
+    unusable = login.sign_up_mode() == "closed" and codes.has_unused(codes.INVITATION)
+    return pages.render("admin/codes.html", page=page, made=made, sign_up=sign_up, unusable=unusable)
 
 
 @action(routes, "/new", index)

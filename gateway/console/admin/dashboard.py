@@ -6,7 +6,7 @@ from flask import Blueprint
 
 from gateway import alerts
 from gateway.accounts import login
-from gateway.billing.payments import checkout
+from gateway.billing.payments import checkout, processors
 from gateway.console import pages, usage
 from gateway.routing import price_list
 from gateway.usage import rollups
@@ -34,5 +34,6 @@ def index() -> str:
         steps=steps,
         resting=list(resting.distinct()),
         unpriced=sum(not model["prices"] for model in offered),
+        has_test_key=any(found.name == processors.STRIPE and found.merchant == "test" for found in checkout.offered()),
         alerts=alerts.show(),
     )

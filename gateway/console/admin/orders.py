@@ -6,7 +6,7 @@ from flask_babel import gettext as _
 
 from gateway.base.errors import InputError
 from gateway.billing import money
-from gateway.billing.payments import orders
+from gateway.billing.payments import checkout, orders
 from gateway.console import pages
 from gateway.console.pages import action, argument, field
 from gateway.services import orders as order_service
@@ -28,19 +28,27 @@ def index() -> ResponseReturnValue:
 @routes.get("/<order_id>")
 def show(order_id: str) -> str:
     order = orders.find(order_id)
-    return pages.render("admin/order.html", order=orders.show(order), user_id=order.user.id)
+    return pages.render(
+        "admin/order.html", order=orders.show(order), user_id=order.user.id, can_ask=checkout.can_ask(order)
+    )
 
 
 @action(routes, "/<order_id>/check", show)
 def check(order_id: str) -> None:
-    order_service.check(pages.actor(), order_id)
-    flash(_("The processor has answered."))
+    if not checkout.can_ask(orders.find(order_id)):
+        flash(_("The processor was not asked, since it has nothing more to tell of this order."), "warn")
+    elif order_service.check(pages.actor(), order_id).state == orders.PAID:
+        flash(_("The processor was asked, and the order is paid."))
+    else:
+        flash(_("The processor has not confirmed a payment for this order."), "warn")
 
 
 @action(routes, "/<order_id>/mark-paid", show)
 def mark_paid(order_id: str) -> None:
     if order_service.mark_paid(pages.actor(), order_id, field("note")):
         flash(_("The order is credited."))
+    else:
+        flash(_("The order had been credited already, so nothing was added."), "warn")
 
 
 @action(routes, "/<order_id>/refund", show)

@@ -4,9 +4,9 @@ from flask import Blueprint, flash
 from flask_babel import gettext as _
 
 from gateway.base import inputs
-from gateway.console import pages
+from gateway.console import edits, pages
 from gateway.console.admin import models
-from gateway.console.pages import action, field, ticked
+from gateway.console.pages import action, field
 from gateway.routing import describe
 from gateway.routing.catalog import refresh
 from gateway.routing.table import TIER_SWITCHES
@@ -30,7 +30,7 @@ def index() -> str:
 
 @action(routes, "/tiers", index)
 def switch_tiers() -> None:
-    routing_rules.switch_tiers(pages.actor(), {tier: ticked(tier) for tier in TIER_SWITCHES})
+    routing_rules.switch_tiers(pages.actor(), edits.changed(switches=tuple(TIER_SWITCHES)))
     flash(_("Saved."))
 
 

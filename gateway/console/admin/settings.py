@@ -1,21 +1,19 @@
 """Sign-up, the markup and groups, payment processors and alerts."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
 from flask import Blueprint, flash, url_for
 from flask_babel import gettext as _
-from msgspec import UNSET
 
 from gateway import alerts, store
 from gateway.accounts import login
-from gateway.base import time_zones
+from gateway.base import parsing, time_zones
 from gateway.base.errors import InputError
 from gateway.billing import groups, ledger, money
 from gateway.billing.payments import processors, stripe_checkout
 from gateway.billing.pricing import prices
-from gateway.console import pages
-from gateway.console.pages import action, field, ticked
+from gateway.console import edits, pages
+from gateway.console.pages import action, field
 from gateway.services import admin_access, payment_settings, site_settings
 from gateway.services import alerts as alert_service
 from gateway.services import groups as group_service
@@ -37,28 +35,24 @@ def index(token: str = "") -> str:
 
 @action(routes, "/site", index)
 def set_site() -> None:
-    change = site_settings.SiteChange(
-        site_name=field("site_name"),
-        notice=field("notice"),
-        sign_up=field("mode"),
-        public_prices=ticked("public_prices"),
-    )
-    site_settings.update(pages.actor(), change)
+    given = edits.changed("site_name", "notice", switches=("public_prices",))
+    given |= parsing.given({"sign_up": edits.text("mode")})
+    site_settings.update(pages.actor(), site_settings.SiteChange(**given))
     flash(_("Saved."))
 
 
 @action(routes, "/time-zone", index)
 def set_time_zone() -> None:
-    site_settings.update(pages.actor(), site_settings.SiteChange(time_zone=field("time_zone")))
+    site_settings.update(pages.actor(), site_settings.SiteChange(**edits.changed("time_zone")))
     flash(_("Saved."))
 
 
 @action(routes, "/currency", index)
 def set_currency() -> None:
-    # The form comes filled in, so a rate that was left as it stood is no rate for another currency.
-    typed = field("currency_rate")
-    rate = UNSET if typed == site_settings.current()["currency_rate"] else typed
-    site_settings.update(pages.actor(), site_settings.SiteChange(currency=field("currency"), currency_rate=rate))
+    given = edits.changed("currency", "currency_rate")
+    if "currency_rate" in given:  # it was meant in the currency beside it, whatever is stored by now
+        given["currency"] = field("currency")
+    site_settings.update(pages.actor(), site_settings.SiteChange(**given))
     flash(_("Saved."))
 
 
@@ -86,7 +80,8 @@ def pricing() -> str:
 
 @action(routes, "/pricing/markup", pricing)
 def set_markup() -> None:
-    site_settings.set_markup(pages.actor(), money.parse_markup(field("percent")))
+    if (percent := edits.text("percent")) is not None:
+        site_settings.set_markup(pages.actor(), money.parse_markup(percent))
     flash(_("Saved."))
 
 
@@ -116,7 +111,7 @@ def payments() -> str:
         "admin/payments.html",
         found=found,
         callbacks=callbacks,
-        private=urlsplit(store.settings().public_url).hostname in ("127.0.0.1", "localhost", "::1", "0.0.0.0"),
+        is_public=processors.is_public,
         currencies=processors.CURRENCIES,
         events=stripe_checkout.EVENTS,
     )
@@ -124,15 +119,17 @@ def payments() -> str:
 
 @action(routes, "/payments/epay", payments)
 def set_epay() -> None:
-    change = payment_settings.EpayChange(**_processor_fields("url", "merchant", "methods"), confirm=ticked("confirm"))
-    payment_settings.set_epay(pages.actor(), change)
+    given = _processor_fields("url", "merchant", "methods") | edits.changed(switches=("confirm",))
+    payment_settings.set_epay(pages.actor(), payment_settings.EpayChange(**given))
     flash(_("Saved."))
 
 
 @action(routes, "/payments/stripe", payments)
 def set_stripe() -> None:
-    change = payment_settings.StripeChange(**_processor_fields("webhook_secret", "currency"))
-    payment_settings.set_stripe(pages.actor(), change)
+    given = _processor_fields("webhook_secret", "currency")
+    if "rate" in given:  # it was meant in the currency beside it, whatever is stored by now
+        given |= pages.fields("currency")
+    payment_settings.set_stripe(pages.actor(), payment_settings.StripeChange(**given))
     flash(_("Saved."))
 
 
@@ -143,7 +140,10 @@ def probe_callback() -> None:
         raise InputError(
             "A notice sent to {url} would not arrive: {why}.", code="callback_unreachable", url=url, why=why
         )
-    flash(_("The callback URL leads to this gateway."))
+    if processors.is_public(url):
+        flash(_("The callback URL leads to this gateway."))
+    else:
+        flash(_("The callback URL leads to this gateway from here, but no processor can reach that address."), "warn")
 
 
 @action(routes, "/payments/remove", payments)
@@ -159,7 +159,7 @@ def alerts_page() -> str:
 
 @action(routes, "/alerts/set", alerts_page)
 def set_alerts() -> None:
-    given = pages.fields("url", "low_balance", "format", parsers=alert_service.PARSERS)
+    given = edits.filled("url", "low_balance", "format", parsers=alert_service.PARSERS)
     alert_service.configure(pages.actor(), alert_service.WebhookChange(**given))
     flash(_("Saved."))
 
@@ -182,5 +182,5 @@ def _multiplier() -> int:
 
 def _processor_fields(*own: str) -> dict[str, Any]:
     """A processor's settings. A blank keeps what is stored, since a secret is never shown to be sent back."""
-    filled = pages.fields("key", "rate", "minimum", "maximum", *own, parsers=processors.PARSERS)
-    return filled | {"callback_origin": field("callback_origin"), "enabled": ticked("enabled")}
+    filled = edits.filled("key", "rate", "minimum", "maximum", *own, parsers=processors.PARSERS)
+    return filled | edits.changed("callback_origin", switches=("enabled",))

@@ -1,13 +1,15 @@
 """Accounts, their limits and their credit."""
 
-from flask import Blueprint, flash, g
+from flask import Blueprint, Response, flash, g
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
+from gateway.accounts import login
 from gateway.base import parsing
 from gateway.billing import groups, money
-from gateway.console import access, credit, pages, usage
+from gateway.console import access, credit, edits, pages, usage
 from gateway.console.pages import action, field, ticked
+from gateway.routing.price_list import price_list
 from gateway.services import credit as credit_service
 from gateway.services import logins
 from gateway.services import users as user_service
@@ -35,27 +37,30 @@ def add() -> ResponseReturnValue:
 
 
 @routes.get("/<id:user_id>")
-def show(user_id: int) -> str:
+def show(user_id: int, link: str = "") -> str:
     return pages.render(
         "admin/user.html",
         has_password=bool(_user(user_id).password_hash),
         account=reports.accounts(user_id)[0],
+        models=[row["model"] for row in price_list()],
+        link=link,
+        link_days=login.LINK_DAYS,
         groups=_group_names(),
         report=usage.report(user_id),
         ledger=credit.statement(user_id),
     )
 
 
+@routes.get("/<id:user_id>/statement.csv")
+def export(user_id: int) -> Response:
+    return credit.statement_file(_user(user_id).id)
+
+
 @action(routes, "/<id:user_id>/settings", show)
 def update(user_id: int) -> None:
-    change = user_service.UserChange(
-        rename=field("name"),
-        enabled=ticked("enabled"),
-        unlimited=ticked("unlimited"),
-        is_admin=ticked("is_admin"),
-        group=parsing.optional(field("group")),
-        limits=pages.limits_change(),
-    )
+    given = edits.changed("group", switches=("enabled", "unlimited", "is_admin"), parsers=user_service.PARSERS)
+    given |= parsing.given({"rename": edits.text("name")})
+    change = user_service.UserChange(**given, limits=pages.limits_change())
     user_service.update(pages.actor(), _user(user_id).name, change)
     flash(_("Saved."))
 
@@ -63,10 +68,8 @@ def update(user_id: int) -> None:
 @action(routes, "/<id:user_id>/credit", show)
 def adjust(user_id: int) -> None:
     user, amount, taking = _user(user_id), money.parse(field("amount")), field("direction") == "remove"
-    # The form's own reference makes a second click, or a second send, harmless.
-    reference = f"console:{field('once')}"
-    if credit_service.adjust(pages.actor(), user.name, -amount if taking else amount, field("note"), reference).posted:
-        flash(_("The balance is changed."))
+    credit_service.adjust(pages.actor(), user.name, -amount if taking else amount, field("note"))
+    flash(_("The balance is changed."))
 
 
 @action(routes, "/<id:user_id>/password", show)
@@ -75,6 +78,12 @@ def set_password(user_id: int) -> None:
     if user.id == g.user.id:
         access.begin_login(user)
     flash(_("The password is set, and earlier logins have ended."))
+
+
+@action(routes, "/<id:user_id>/password-link", show)
+def new_password_link(user_id: int) -> str:
+    link = logins.new_password_link(pages.actor(), _user(user_id))
+    return pages.off_the_loop(lambda: show(user_id, link))
 
 
 @action(routes, "/<id:user_id>/remove", show)

@@ -49,6 +49,13 @@ on("submit", "form[method=post]", (form, event) => {
   sendInPlace(form).catch(() => form.submit());
 });
 
+each("[data-reveal]", (button) => (button.hidden = false));
+on("click", "[data-reveal]", (button) => {
+  const input = button.previousElementSibling;
+  button.ariaPressed = input.type === "password";
+  input.type = input.type === "password" ? "text" : "password";
+});
+
 on("click", ".copy button", async (button) => {
   const text = button.parentNode.querySelector("pre");
   getSelection().selectAllChildren(text);
@@ -64,6 +71,12 @@ on("click", "#log tbody tr", (row, event) => {
 });
 on("click", "[data-amount]", (button) => (button.form.amount.value = button.dataset.amount));
 on("change", "select[name=preset]", (select) => (select.form.base_url.placeholder = select.selectedOptions[0].dataset.url ?? ""));
+
+on("change", "select[name=pick_model]", (select) => {
+  const listed = select.form.models.value.split(/[,，、]/).map((name) => name.trim());
+  select.form.models.value = [...new Set([...listed, select.value])].filter(Boolean).join(", ");
+  select.value = "";
+});
 
 on("input", "[data-filter]", (input) =>
   each(input.dataset.filter, (node) => (node.hidden = !node.textContent.toLowerCase().includes(input.value.trim().toLowerCase()))),
