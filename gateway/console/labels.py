@@ -56,6 +56,9 @@ _WORDS = {
     "chat": _("Chat"),
     "embedding": _("Embedding"),
     "rerank": _("Rerank"),
+    "speech": _("Speech"),
+    "transcription": _("Transcription"),
+    "moderation": _("Moderation"),
     "exact": _("By name"),
     "prefix": _("By prefix"),
     # Why an attempt failed, or a key is set aside

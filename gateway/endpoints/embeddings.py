@@ -1,8 +1,11 @@
 """Embeddings: a vector for each input."""
 
+import msgspec
+from msgspec import Raw
+
 from gateway.endpoints import gemini_embeddings
 from gateway.endpoints.base import Built, ClientRequest, Endpoint, ProxyRequest, ReplyReader, ReplyWriter
-from gateway.endpoints.input_only import InputOnlyRequest, model_of, required, tokens_in
+from gateway.endpoints.input_only import InputOnlyRequest, ResultsReader, model_of, required, tokens_in
 from gateway.protocol import translate
 from gateway.protocol.destination import Destination
 from gateway.protocol.types import CHAT, GEMINI, Usage
@@ -27,7 +30,18 @@ class _Writer(ReplyWriter[ReplyReader]):
     def finish(self, reader: ReplyReader, usage: Usage) -> bytes:
         if isinstance(reader, gemini_embeddings.VectorReader):
             return gemini_embeddings.as_openai(reader, self._model, usage, self._encoding)
+        if self._encoding == "base64" and isinstance(reader, ResultsReader) and "data" in reader.body:
+            reader.body["data"] = list(map(_packed, msgspec.json.decode(reader.body["data"], type=list[Raw])))
         return self._passthrough.finish(reader, usage)
+
+
+def _packed(result: Raw) -> object:
+    """A result with its vector in base64. Some hosts send floats whatever was asked for."""
+    try:
+        parts = msgspec.json.decode(result, type=dict[str, Raw])
+        return {**parts, "embedding": gemini_embeddings.as_base64(parts["embedding"])}
+    except (msgspec.ValidationError, KeyError):  # it is packed already, or is no plain vector
+        return result
 
 
 def parse(request: ClientRequest) -> ProxyRequest:

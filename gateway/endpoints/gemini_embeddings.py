@@ -120,13 +120,14 @@ class VectorReader(ReplyReader):
 
 def as_openai(reader: VectorReader, model: str, used: Usage, encoding: str) -> bytes:
     """The reply for a client of OpenAI's format."""
-    encode: Callable[[Raw], object] = _as_base64 if encoding == "base64" else lambda raw: raw
+    encode: Callable[[Raw], object] = as_base64 if encoding == "base64" else lambda raw: raw
     data = [{"object": "embedding", "index": at, "embedding": encode(raw)} for at, raw in enumerate(reader.vectors)]
     counts = {"prompt_tokens": used.prompt, "total_tokens": used.prompt}
     return wire.dumps({"object": "list", "data": data, "model": model, "usage": counts})
 
 
-def _as_base64(raw: Raw) -> str:
+def as_base64(raw: Raw) -> str:
+    """A vector as OpenAI packs it, in 32-bit floats."""
     return base64.b64encode(array("f", msgspec.json.decode(raw, type=list[float]))).decode()
 
 

@@ -28,7 +28,7 @@ MAX_IMAGES, MAX_INPUT_IMAGES, MAX_PROMPT = 10, 16, 32_000
 # The most output tokens of an image of up to 1536 by 1024, by quality. Vendors have no table for their newest models.
 _TOKENS = {"low": 600, "medium": 2000, "xhigh": 16_000, "max": 16_000}
 _OTHER_TOKENS, _USUAL_PIXELS, _PARTIAL_TOKENS = 6500, 1536 * 1024, 100
-_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"RIFF": "image/webp", b"GIF8": "image/gif"}
+_SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "webp": rb"(?s)RIFF....WEBP", "gif": rb"GIF8"}
 _GEMINI_TAKES = {"model", "prompt", "n", "size", "stream", "images", "user"}
 # Other hosts' names for the number and the size of images, on which the hold and the price depend.
 _OTHER_NAMES = ("batch_size", "num_images", "num_outputs", "image_size", "width", "height", "resolution")
@@ -145,8 +145,8 @@ def _checked(file: Upload) -> Upload:
     """An uploaded image, under the type that its bytes have."""
     if file.field not in ("image", "image[]", "mask"):
         raise invalid(file.field[:100], "is not a field for a file. Send images as image, image[] or mask")
-    start = file.read(0, 4)
-    mime = next((mime for signature, mime in _SIGNATURES.items() if start.startswith(signature)), None)
+    start = file.read(0, 12)
+    mime = next((f"image/{name}" for name, signature in _SIGNATURES.items() if re.match(signature, start)), None)
     if mime is None:
         raise invalid(file.field, "must be a PNG, JPEG, WebP or GIF file")
     return replace(file, content_type=mime)

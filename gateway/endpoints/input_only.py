@@ -33,7 +33,7 @@ class InputOnlyRequest(ProxyRequest):
         dropped: Dropped = {}
         patching.common(body, to, dropped)
         screened = paid_features.screen_options(body, to, dropped)
-        reader = partial(_Reader, self.estimate, ToolCalls(screened.sent))
+        reader = partial(ResultsReader, self.estimate, ToolCalls(screened.sent))
         return Built(self._operation, body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
 
     def drop_body(self) -> None:
@@ -62,7 +62,7 @@ def tokens_in(value: Any) -> int:
     return 1
 
 
-class _Reader(ReplyReader):
+class ResultsReader(ReplyReader):
     def __init__(self, estimate: Estimate, options: ToolCalls, framing: Framing) -> None:
         self.body: Json = {}
         self._estimate, self._options, self._framing = estimate, options, framing
@@ -100,10 +100,10 @@ class _Reader(ReplyReader):
         )
 
 
-class _Writer(ReplyWriter[_Reader]):
+class _Writer(ReplyWriter[ResultsReader]):
     def __init__(self, model: str) -> None:
         self._model = model
 
-    def finish(self, reader: _Reader, usage: Usage) -> bytes:
+    def finish(self, reader: ResultsReader, usage: Usage) -> bytes:
         counts = reader.body.get("usage") or {"prompt_tokens": usage.prompt, "total_tokens": usage.prompt}
         return wire.dumps({**reader.body, "model": self._model, "usage": counts})

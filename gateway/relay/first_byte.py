@@ -22,7 +22,7 @@ def limit(request: ProxyRequest, target: Target, has_fallback: bool) -> float:
         return math.inf
     reading = request.estimate.prompt / _READ_A_SECOND
     if target.kind != "chat":
-        return reading + (QUICK_SECONDS if target.kind in ("embedding", "rerank") else THINKING_SECONDS)
+        return reading + (QUICK_SECONDS if target.kind in ("embedding", "rerank", "moderation") else THINKING_SECONDS)
     may_think = target.profile.thinking != ()  # None is a model of which nothing is known
     thinks_first = may_think and not (request.stream and target.format in _OPENS_BEFORE_THINKING)
     writing = 0 if request.stream else min(request.output_limit(target) or _LONG_REPLY, _LONG_REPLY) / _WRITTEN_A_SECOND

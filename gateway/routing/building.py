@@ -58,6 +58,7 @@ def build(
         needs_output=kind == "chat",
         model=like or model,
         vendor=upstream.vendor or "",
+        kind=kind,
     )
     why: Reasons = {
         "price": _sources(own_prices and _OWN, known.price_source, upstream.prices and _FALLBACK_PRICE)

@@ -14,7 +14,7 @@ from peewee import Expression
 from gateway import store
 from gateway.base.messages import Message
 from gateway.base.parsing import timestamp
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import prices, units
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
@@ -275,7 +275,7 @@ def _target_warnings(name: str, found: Route, target: Target) -> list[Message]:
             Message(
                 "{name} has no price at {provider}, so only unlimited accounts can use it there.",
                 code="target_has_no_price",
-                hint="Set --input-price and --output-price." if found.kind == "chat" else "Set --input-price.",
+                hint=f"Set {' and '.join(map(_price_option, units.needed_for(found.kind)))}.",
                 name=name,
                 provider=upstream.name,
             )
@@ -292,6 +292,10 @@ def _target_warnings(name: str, found: Route, target: Target) -> list[Message]:
             )
         )
     return notes
+
+
+def _price_option(unit: str) -> str:
+    return f"--{unit}-price" if unit in units.BASIC else f"--price {unit}=DOLLARS"
 
 
 def _models(which: Expression) -> list[ModelRecord]:

@@ -2,11 +2,23 @@
 
 import re
 
-from gateway.upstreams.adapter import GENERATE
+from gateway.protocol.types import GEMINI
+from gateway.upstreams.adapter import EMBED, GENERATE
 
 # The kinds that the gateway serves, each with the operation that its upstream is asked for.
-OPERATIONS = {"chat": GENERATE, "embedding": "embeddings", "rerank": "rerank"}
+OPERATIONS = {
+    "chat": GENERATE,
+    "embedding": "embeddings",
+    "rerank": "rerank",
+    "image": "images/generations",
+    "speech": "audio/speech",
+    "transcription": "audio/transcriptions",
+    "moderation": "moderations",
+}
 KINDS = tuple(OPERATIONS)
+AT_GEMINI = {"chat": GENERATE, "image": GENERATE, "speech": GENERATE, "embedding": EMBED}
+# The families whose image and speech models answer chat requests too.
+_ALSO_CHAT = re.compile(r"gemini|nano-banana|gpt-\d.*-image", re.IGNORECASE)
 # The first row that fits a name decides.
 _NAMES = (
     ("rerank", r"rerank"),
@@ -18,7 +30,8 @@ _NAMES = (
     ("video", r"\b(sora|veo|kling|seedance|hailuo|cogvideox)(\b|\d)|\b[it]2v\b|imagine-video"),
     (
         "image",
-        r"\b(dall-e|imagen|flux|sdxl|stable-diffusion|seedream|cogview|kolors)(\b|\d)|(gpt|qwen|glm|imagine)-image\b",
+        r"\b(dall-e|imagen|flux|sdxl|stable-diffusion|seedream|cogview|kolors)(\b|\d)"
+        r"|(gpt|qwen|glm|imagine|flash|lite|pro)-image\b",
     ),
 )
 
@@ -28,5 +41,18 @@ def guess_kind(listed: str | None, names: str) -> str:
     if listed not in (None, "chat"):
         return str(listed)
     suggested = next((kind for kind, pattern in _NAMES if re.search(pattern, names.lower())), "chat")
-    # A catalog that names no kind means chat, but often says so of embedding and rerank models too.
+    # A catalog that names no kind means chat, but often says so of the other kinds too.
     return suggested if listed is None or suggested in KINDS else "chat"
+
+
+def operation(kind: str, wire_format: str) -> str:
+    """What an upstream of this format is asked for on behalf of a model of this kind."""
+    return AT_GEMINI.get(kind, OPERATIONS[kind]) if wire_format == GEMINI else OPERATIONS[kind]
+
+
+def serves(actual: str, wanted: str, names: str) -> bool:
+    """Whether a model of the `actual` kind, known by these names, answers calls of the `wanted` kind."""
+    made = guess_kind(actual, names)
+    return actual == wanted or (
+        made in ("image", "speech") and wanted in ("chat", made) and bool(_ALSO_CHAT.search(names))
+    )

@@ -3,6 +3,7 @@
 Each worker keeps an immutable copy of the configuration, and builds a new one when the stored version changes.
 """
 
+import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import TypedDict, cast
 from gateway import store
 from gateway.base import tasks
 from gateway.base.messages import Message
-from gateway.billing.pricing import prices
+from gateway.billing.pricing import prices, resolution
 from gateway.protocol.errors import GatewayError, unavailable
 from gateway.protocol.types import ModelCard
 from gateway.routing import building, kinds, providers, targets, wildcards
@@ -144,7 +145,7 @@ class RoutingTable:
                 prefix=prefix,
                 provider=upstream.name,
             )
-            _check_kind(name, self._catalog_kind(name, upstream) or kind, kind)
+            _check_kind(name, self._catalog_kind(name, upstream) or kind, kind, name)
             return Route("prefix", name, kind, why, (self._target(upstream, {}, name, kind),))
         is_chat = kind == "chat" == kinds.guess_kind(self._catalog_kind(name, None), name)
         if self.tiers["default"] and is_chat and (row := self.default()):
@@ -229,10 +230,13 @@ class RoutingTable:
                 Message("The model {name} is being changed. Try again.", code="model_being_changed", name=asked),
                 retry_after=1,
             )
+        if final["kind"] != kind:
+            rows = [_priced_for(kind, stored) for stored in rows]
         found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, is_pattern) for t in rows)
         # Chat is also what a model is taken for when nothing says otherwise. Then its upstream is the judge.
         if final["kind"] != "chat" or "chat" in self._listed_kinds(final, name):
-            _check_kind(asked, final["kind"], kind, hint="If that is wrong, the operator can set its --kind.")
+            hint = "If that is wrong, the operator can set its --kind."
+            _check_kind(asked, final["kind"], kind, rows[0]["like_model"] or found[0].model, hint)
         if final is not row:
             why = Message("{reason}, an alias of {model}", code="route_through_alias", reason=why, model=final["name"])
         return Route(tier, name, kind, why, found, bool(final["web_search"]))
@@ -241,8 +245,13 @@ class RoutingTable:
         return building.build(upstream, row, name, kind, self._markup, is_pattern)
 
 
-def _check_kind(name: str, actual: str, wanted: str, hint: str = "") -> None:
-    if actual != wanted:
+def _priced_for(kind: str, row: TargetRow) -> TargetRow:
+    """The target of a model of another kind, with only those of its own prices that were meant for this one."""
+    return {**row, "prices": json.dumps(resolution.meant_for(kind, json.loads(row["prices"])))}
+
+
+def _check_kind(name: str, actual: str, wanted: str, upstream_model: str, hint: str = "") -> None:
+    if not kinds.serves(actual, wanted, upstream_model):
         message = Message(
             "The model {name} is for {actual}, and this route is for {wanted} models.",
             code="wrong_model_kind",

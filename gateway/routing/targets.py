@@ -152,9 +152,8 @@ class Target:
 
     def url(self, stream: bool = False) -> str:
         """Where a call to this target goes."""
-        call = UpstreamCall(
-            operation=kinds.OPERATIONS[self.kind], format=self.format, root=self.root, model=self.model, stream=stream
-        )
+        operation = kinds.operation(self.kind, self.format)
+        call = UpstreamCall(operation=operation, format=self.format, root=self.root, model=self.model, stream=stream)
         return self.upstream.adapter.url(call)
 
 
@@ -180,13 +179,12 @@ def choose_endpoint(
     upstream: Upstream, model: str, kind: str, own_format: str | None, listing: CatalogModel | None
 ) -> tuple[str, str, Reasons]:
     """The format, the root of its URLs, and the rule that decided each."""
-    if kind == "chat":
-        wire_format, format_why = choose_format(upstream, model, own_format, listing)
-    else:
-        wire_format, format_why = (
-            CHAT,
-            Message("{kind} models use the Chat endpoint", code="format_from_kind", kind=kind),
-        )
+    wire_format, format_why = choose_format(upstream, model, own_format, listing)
+    # Besides OpenAI's routes, only Gemini's format has a place for other kinds. A Chat URL that is set wins.
+    as_gemini = wire_format == GEMINI and kind in kinds.AT_GEMINI and not is_guess(wire_format, format_why)
+    if kind != "chat" and (not as_gemini or (kind == "embedding" and CHAT in upstream.urls and not own_format)):
+        wire_format = CHAT
+        format_why = Message("{kind} models use the Chat endpoint", code="format_from_kind", kind=kind)
     # A model too new for the catalog is served where the others of its format are, unless the base URL leads elsewhere.
     if listing is None and (sibling := upstream.listed_formats.get(wire_format)):
         is_on_the_way = urlsplit(upstream.base_url).path in ("", urlsplit(sibling.endpoint or "").path)

@@ -5,7 +5,9 @@ from urllib.parse import urlsplit
 
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
-_OPENAI_END = r"/(chat/completions|responses|embeddings|rerank)$"
+_OPENAI_END = (
+    r"/((chat/)?completions|responses|embeddings|rerank|moderations|images/generations|audio/(speech|transcriptions))$"
+)
 # What ends each format's whole endpoint.
 _ENDS = {
     CHAT: _OPENAI_END,

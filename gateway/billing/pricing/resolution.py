@@ -68,6 +68,14 @@ def for_model(
     )
 
 
+def meant_for(kind: str, own: PriceConfig) -> PriceConfig:
+    """A chat model's or pattern's own prices in a call of another kind. Those for text pay for no image or sound."""
+    marks = (*MEDIA.get(kind, ()), "output_image", "output_audio", "input_audio")
+    if kind not in MEDIA or any(unit.startswith(marks) for unit in units_of(own)):
+        return own
+    return {"markup": own["markup"]} if "markup" in own else {}
+
+
 def resolve(
     own: PriceConfig,
     catalog: PriceConfig,

@@ -39,6 +39,8 @@ def complete(listed: PriceConfig, model: str, vendor: str) -> PriceConfig:
             text = Fraction(1, ratio) if Fraction(prices["output"]) > threshold else Fraction(1)
             prices["output_image"] = price_config.times(prices["output"], text * ratio)
             prices["output"] = price_config.times(prices["output"], text)
+    if re.match(r"gemini-.*-tts", name) and "output" in prices:  # all of its output is sound
+        prices.setdefault("output_audio", prices["output"])
     config: PriceConfig = {**listed, **price_config.of_units(prices)}
     config["tiers"] = [complete(tier, model, "") for tier in listed.get("tiers", ())]
     if vendor in _HOURS:
