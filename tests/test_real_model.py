@@ -1,17 +1,21 @@
-"""A real model, served by `transformers serve`, answers every client format and is charged for."""
+"""Real models, served by `transformers serve`, answer through the gateway and are charged for."""
 
 import contextlib
+import math
 import os
+import shutil
 import subprocess
+import wave
 from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
 import requests
 
+from tests.media.kit import paid, sdk, sell
 from tests.support import CHAT, FORMATS, RESPONSES, Usage, cost, free_port, wait_until
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL, LISTENER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
 PROGRAM = os.environ.get("GATEWAY_TEST_TRANSFORMERS")
 
 pytestmark = [
@@ -20,10 +24,10 @@ pytestmark = [
 ]
 
 
-@pytest.fixture(scope="module")
-def model_server(tmp_path_factory):
-    port, log = free_port(), tmp_path_factory.mktemp("model") / "serve.log"
-    command = [PROGRAM, "serve", MODEL, "--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
+@contextlib.contextmanager
+def serving(model, folder):
+    port, log = free_port(), folder / "serve.log"
+    command = [PROGRAM, "serve", model, "--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
     # The model must be in the Hugging Face cache already, since tests call no outside host.
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
 
@@ -43,6 +47,12 @@ def model_server(tmp_path_factory):
         server.wait()
 
 
+@pytest.fixture
+def model_server(tmp_path):
+    with serving(MODEL, tmp_path) as server:
+        yield server
+
+
 # One test for all cases, so that parallel test processes do not each load the model.
 def test_a_real_model_answers_every_format_and_is_charged_for(model_server, gateway, subtests):
     for upstream in (CHAT, RESPONSES):
@@ -60,3 +70,27 @@ def test_a_real_model_answers_every_format_and_is_charged_for(model_server, gate
                     assert (entry["input"], entry["output"]) == (result.usage.input, result.usage.output)
                     charge = cost(Usage(entry["input"], entry["output"]))
                     assert before - route.balance() == Decimal(entry["cost"]) == charge > 0
+    route = gateway.route(model_server, CHAT, MODEL)
+    for stream in (False, True):
+        with subtests.test("completion", stream=stream):
+            before = route.balance()
+            reply = sdk(route).completions.create(
+                model=route.model, prompt="The capital of France is", max_tokens=8, temperature=0, stream=stream
+            )
+            parts = list(reply) if stream else [reply]
+            assert "Paris" in "".join(choice.text for part in parts for choice in part.choices)
+            entry = route.logs()[0]
+            assert before - route.balance() == cost(Usage(entry["input"], entry["output"])) > 0
+
+
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng to speak a sentence")
+def test_a_real_model_transcribes_and_is_charged_for_the_length(gateway, tmp_path):
+    sound = tmp_path / "speech.wav"
+    subprocess.run(["espeak-ng", "-s", "130", "-w", sound, "Good morning. How are you today?"], check=True, env={})
+    with wave.open(str(sound)) as opened:
+        seconds = math.ceil(opened.getnframes() / opened.getframerate())
+    with serving(LISTENER, tmp_path) as server:
+        route = sell(gateway, server, "transcription", LISTENER, minute="0.6")
+        text = sdk(route).audio.transcriptions.create(model=route.model, file=sound, response_format="text")
+    assert "how are you" in text.lower()
+    assert paid(route) == seconds * Decimal("0.01")

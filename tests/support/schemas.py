@@ -26,12 +26,16 @@ OPTIONAL = {"id", "status", "annotations", "logprobs", "strict", "parameters", "
 SCALARS = {str: str, int: int, float: int | float, bool: bool, type(None): type(None)}
 
 
+class GeminiSettings(genai.GenerationConfig):
+    image_config: genai.ImageConfig | None = None  # which the SDK sends here, though its type for this place lacks it
+
+
 class GeminiRequest(pydantic.BaseModel, extra="forbid", alias_generator=to_camel, populate_by_name=True):
     contents: list[genai.Content]
     system_instruction: genai.Content | None = None
     tools: list[genai.Tool] = []
     tool_config: genai.ToolConfig | None = None
-    generation_config: genai.GenerationConfig | None = None
+    generation_config: GeminiSettings | None = None
     safety_settings: list[genai.SafetySetting] = []
     service_tier: str | None = None
     labels: dict[str, str] = {}
