@@ -277,7 +277,9 @@ def _check_switches(model: Mapping) -> None:
     while final.alias_of:
         final = mappings.find(final.alias_of)
     if final.kind != "chat":
-        raise InputError("Only a chat model can be the default, or search the web.", code="chat_only_setting")
+        raise InputError(
+            "A model that does not chat cannot be the default, or search the web.", code="chat_only_setting"
+        )
     if model.is_default and not _is_one_model(final):
         raise InputError(
             "{name} stands for many models. To be the default, it needs an --upstream-model.",

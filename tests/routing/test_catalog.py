@@ -102,7 +102,7 @@ def test_suggested_models_are_current_and_within_their_real_limits(real_catalog)
 
 
 def test_the_catalog_fills_only_blanks(cli):
-    load_catalog(cli, relay=entry(HOST + "/v1", {"m": listed(), "broken": 7, "art": listed(type="image")}), odd=[])
+    load_catalog(cli, relay=entry(HOST + "/v1", {"m": listed(), "broken": 7, "art": listed(type="video")}), odd=[])
     add(cli, "relay", HOST, "m", options=["--input-price", "9", "--output-price", "9"])
     cli.run("model", "set", "m", "--output-limit", "4k", "--output-price", "5")
     found = cli.json("route", "m")

@@ -51,7 +51,7 @@ def test_provider_test_calls_with_each_key_and_says_what_is_wrong(cli, vendor, f
 
 
 def test_import_adds_the_chosen_models_with_their_kinds(cli, vendor):
-    load_catalog(cli, hub=entry(vendor.url(), {"a-1": listed(), "a-art": listed(type="image")}))
+    load_catalog(cli, hub=entry(vendor.url(), {"a-1": listed(), "a-art": listed(type="video")}))
     add(cli, "hub", vendor.origin, "a-taken")
     vendor.always(Raw({"data": [{"id": name} for name in ("a-1", "a-art", "a-embed", "a-taken", "a-*", "b[1]")]}))
     assert len(cli.json("provider", "import", "hub")) == 6 and len(cli.json("model", "list")) == 1
