@@ -482,6 +482,48 @@ class Code(Table):
         table_name = "codes"
 
 
+class StoredRecord(Table):
+    """A response or a conversation that the gateway keeps for an account."""
+
+    id = TextField(primary_key=True)
+    user = ForeignKeyField(User, on_delete="CASCADE")
+    content = TextField()  # encrypted JSON
+    size = BigIntegerField()
+    last_input = TextField(null=True, index=True)  # the digests of the items that end its input and its history
+    last_item = TextField(null=True, index=True)
+    history_size = BigIntegerField()
+    expires_at = DoubleField(index=True)
+
+    class Meta:
+        table_name = "stored_records"
+
+
+class StoredItem(Table):
+    """One item of a response's history, which names the item before it, or of a conversation."""
+
+    id = BigAutoField()
+    user = ForeignKeyField(User, on_delete="CASCADE")
+    digest = TextField(unique=True)
+    parent = TextField(null=True, index=True)
+    conversation = ForeignKeyField(StoredRecord, null=True, on_delete="CASCADE")
+    name = TextField(index=True)  # a digest of the account and the item's id
+    content = TextField()  # encrypted
+    size = BigIntegerField()
+
+    class Meta:
+        table_name = "stored_items"
+
+
+class StoredTotal(Table):
+    """The bytes of an account's stored records and items, which its quota limits."""
+
+    user = ForeignKeyField(User, primary_key=True, on_delete="CASCADE")
+    size = BigIntegerField()
+
+    class Meta:
+        table_name = "stored_totals"
+
+
 class AuditEvent(Table):
     id = BigAutoField()
     created_at = DoubleField(default=time.time)

@@ -17,7 +17,7 @@ from benchmarks.script import PAIRS, Pair
 from benchmarks.systems import LITELLM, OURS, ROSETTA, Checkout, Gateway, Upstream
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
 
-PARTS = ("peers", "pairs", "streams", "scaling", "isolation")
+PARTS = ("peers", "pairs", "stored", "streams", "scaling", "isolation")
 _PAIRS = {str(pair): pair for pair in PAIRS}
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -109,6 +109,8 @@ def _sections(run: Run, folder: Path, upstream: Upstream) -> Iterator[str]:
         workloads.start(gateway)
         if "pairs" in run.parts:
             yield comparison.of_pairs(gateway, run.names, run.pairs or PAIRS, run.rounds, run.seconds / 2)
+        if "stored" in run.parts:
+            yield comparison.of_storing(gateway, run.rounds, run.seconds)
         if "profile" in run.parts:
             py_spy = systems.installed("py-spy", run.cache) / "py-spy"
             for name in run.names:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchmarks import report, workloads
 from benchmarks.processes import Server
-from benchmarks.script import Pair
+from benchmarks.script import RESPONSES, Pair
 from benchmarks.systems import LITELLM, OURS, ROSETTA
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
 
@@ -71,6 +71,18 @@ def of_pairs(gateway: Server, names: list[str], pairs: list[Pair], rounds: int, 
     headers = ["client:upstream", *(f"{name}, {WORKLOADS[name].unit}" for name in names)]
     title = f"Every pair: CPU, and its ratio to the costlier of the first two (target: at most {PAIR_LIMIT})"
     return report.table(title, headers, list(zip(pairs, *columns, strict=True)))
+
+
+def of_storing(gateway: Server, rounds: int, seconds: float) -> str:
+    """A small Responses request with `store: false` and with `store: true`, which take turns."""
+    rows = []
+    for pair in (Pair(RESPONSES, upstream) for upstream in (MAIN_PAIRS[0].upstream, RESPONSES)):
+        works = [replace(WORKLOADS["small"], store=store) for store in (False, True)] * rounds
+        cpu = [workloads.measure(work, [(gateway, pair)], 1, seconds)[0].cpu for work in works]
+        plain, stored = statistics.median(cpu[::2]), statistics.median(cpu[1::2])
+        rows.append([str(pair), plain, stored, stored / plain])
+    headers = ["client:upstream", "store: false", "store: true", "Ratio"]
+    return report.table("A small request that is stored: CPU ms/request", headers, rows)
 
 
 def with_baseline(

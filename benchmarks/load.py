@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from benchmarks import questions, replies
@@ -26,10 +26,11 @@ class Call:
     key: str
     script: Script
     stream: bool
+    stored: int = 0  # as in `questions.question`
 
     @cached_property
     def http(self) -> bytes:
-        path, body = questions.question(self.format, self.model, self.script, self.stream)
+        path, body = questions.question(self.format, self.model, self.script, self.stream, self.stored)
         head = (
             f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {self.key}\r\nx-api-key: {self.key}\r\n"
             f"anthropic-version: 2023-06-01\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
@@ -147,7 +148,8 @@ async def in_turn(port: int, call: Call, seconds: float) -> list[Answer]:
     connection, deadline = Connection(port), time.monotonic() + seconds
     answers = [await connection.ask(call)]
     while time.monotonic() < deadline:
-        answers.append(await connection.ask(call))
+        # The gateway stores a repeated prompt only once, which would flatter it.
+        answers.append(await connection.ask(replace(call, stored=time.time_ns()) if call.stored else call))
     connection.close()
     return answers
 

@@ -25,12 +25,15 @@ _SEARCH_TOOLS: dict[str, Json] = {
 _SYSTEM = "You are a careful assistant. Answer in few words."
 
 
-def question(wire_format: str, model: str, script: Script, stream: bool) -> tuple[str, bytes]:
-    """The path and the body."""
+def question(wire_format: str, model: str, script: Script, stream: bool, stored: int = 0) -> tuple[str, bytes]:
+    """The path and the body. A number in `stored` asks for the response to be kept, and makes the prompt its own."""
     tools = [{"name": f"tool_{n}", "description": "Reads a file. " * 40} for n in range(TOOLS)]
     calls = [(f"call_{n:024}", f"tool_{n % TOOLS}") for n in range(script.tool_results)]
     path, build = _BUILDERS[wire_format]
-    body = build(script.prompt, calls, tools if calls else [], min(script.output_tokens + 16, 4096))
+    prompt = f"{script.prompt} {stored}" if stored else script.prompt
+    body = build(prompt, calls, tools if calls else [], min(script.output_tokens + 16, 4096))
+    if stored:
+        body["store"] = True
     if script.searches:
         body["tools"].append(_SEARCH_TOOLS[wire_format])
     if wire_format == GEMINI:

@@ -21,13 +21,14 @@ class Workload:
     stream: bool = True
     per_delta: bool = False  # else the unit is the request
     streams: int = 1  # with more than one, they run together, once
+    store: bool = False  # for a Responses client
 
     @property
     def unit(self) -> str:
         return "µs/delta" if self.per_delta else "ms/request"
 
     def call(self, pair: Pair, key: str) -> Call:
-        return Call(pair.client, model_on(pair.upstream), key, self.script, self.stream)
+        return Call(pair.client, model_on(pair.upstream), key, self.script, self.stream, int(self.store))
 
 
 WORKLOADS = {

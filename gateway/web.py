@@ -12,10 +12,22 @@ from typing import Any
 from flask import Flask
 
 from gateway import alerts, console, settings, store
-from gateway.api import account, admin, balance, cors, discovery, health, payment_callbacks, proxy, replies
+from gateway.api import (
+    account,
+    admin,
+    balance,
+    cors,
+    discovery,
+    health,
+    payment_callbacks,
+    proxy,
+    replies,
+    stored_responses,
+)
 from gateway.api.cors import Wsgi
 from gateway.base import logs, tasks
 from gateway.billing import payments
+from gateway.conversations import records
 from gateway.endpoints import ENDPOINTS
 from gateway.relay import refusals, settlement
 from gateway.routing.catalog import refresh
@@ -26,7 +38,10 @@ from gateway.store import connections, memos, opening, vault
 from gateway.usage import captures, monitoring, request_log
 
 # Base URLs are pasted with a version or without, and each client then adds its own or does not.
-_API_ROOTS = "|".join({path.split("/")[2] for endpoint in ENDPOINTS for path in endpoint.paths} | {*balance.ROOTS})
+_API_ROOTS = "|".join(
+    {path.split("/")[2] for endpoint in ENDPOINTS for path in endpoint.paths}
+    | {*balance.ROOTS, *stored_responses.ROOTS}
+)
 _API_PATH = re.compile(rf"(?:/+(v1(?:beta|alpha)?))*/+((?:{_API_ROOTS})(?:/.*)?)")
 # All that these listeners serve.
 _ONLY = {CALLBACK: ("/pay/",), METRICS: ("/metrics", "/healthz", "/readyz")}
@@ -50,7 +65,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
 
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = app.url_map.strict_slashes = False
-    for area in (proxy, discovery, account, balance, admin, payment_callbacks, health):
+    for area in (proxy, stored_responses, discovery, account, balance, admin, payment_callbacks, health):
         app.register_blueprint(area.routes)
     console.install(app, chosen)
     app.register_error_handler(Exception, replies.error)
@@ -71,6 +86,7 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(refresh.refresh_if_stale, 600)
     tasks.repeat(memos.prune, 3600)
     tasks.repeat(captures.prune, 600)
+    tasks.repeat(records.prune, 60)
     if not chosen.database_url:
         tasks.repeat(partial(connections.trim_wal, chosen.data_dir), 2)
 

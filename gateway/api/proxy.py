@@ -12,7 +12,7 @@ from gateway.api import bodies, capturing, replies, request_parsing, uploads
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness
 from gateway.endpoints import ENDPOINTS
-from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
+from gateway.endpoints.base import ClientRequest, Endpoint, Expansion, ProxyRequest
 from gateway.endpoints.generation import COUNTING_ENDPOINTS
 from gateway.protocol.errors import GatewayError
 from gateway.relay import early_refusal, settlement, token_counting
@@ -23,6 +23,7 @@ from gateway.relay.request_record import RequestRecord
 
 REQUEST_ID = "gateway.request_id"  # where the application leaves it in the WSGI environment
 _FREE_COUNT_BYTES = 4 * 2**20  # up to this size, even a key with no credit may count tokens
+_STORED_WEIGHT = 2  # stored items are in memory both as they were read and as part of the body
 routes = Blueprint("proxy", __name__)
 
 
@@ -35,7 +36,13 @@ def serve(endpoint: Endpoint, **in_path: str) -> Response:
     capture = capturing.begin(record.id, caller, http) if caller.capture_until else None
     try:
         parsed = _parse(endpoint, http, caller, figures, reservation, in_path, capture)
-        client = Client(http.headers, environ.get("gunicorn.socket"), partial(_release, parsed, reservation), capture)
+        client = Client(
+            http.headers,
+            environ.get("gunicorn.socket"),
+            partial(_release_body, parsed, reservation),
+            capture,
+            partial(_release_rest, parsed, reservation),
+        )
         exchange = Exchange(parsed, record, client)
     except BaseException as error:
         reservation.release()
@@ -96,24 +103,40 @@ def _parse(
     arguments = http.args.to_dict() | in_path if http.query_string else in_path
     form = uploads.read(http, reservation) if endpoint.takes_form and http.mimetype == "multipart/form-data" else None
     body = b"" if form else bodies.read(http, reservation)
-    given = ClientRequest(caller.user_id, body, http.environ.get("CONTENT_TYPE", ""), arguments, form)
+    content_type = http.environ.get("CONTENT_TYPE", "")
+    given = ClientRequest(caller.user_id, body, content_type, arguments, form, caller.config_version)
     if capture:
         capturing.add_body(capture, given)
+    size = len(body)
+    parsed = fairness.compute(size, lambda: _warmed_up(endpoint.parse(given), size))
+    while isinstance(parsed, Expansion):
+        size += parsed.size
+        reservation.grow_to(max(reservation.size, len(body)) + _STORED_WEIGHT * parsed.size)
+        parsed = fairness.compute(size, partial(_expanded, parsed, size))
+    return parsed
 
-    def parse() -> ProxyRequest:
-        parsed = endpoint.parse(given)
-        parsed.size = len(body)
-        if parsed.size > fairness.SMALL_BYTES:
+
+def _expanded(expansion: Expansion, size: int) -> ProxyRequest | Expansion:
+    return _warmed_up(expansion.finish(), size)
+
+
+def _warmed_up(parsed: ProxyRequest | Expansion, size: int) -> ProxyRequest | Expansion:
+    if not isinstance(parsed, Expansion):
+        parsed.size = size
+        if size > fairness.SMALL_BYTES:
             parsed.warm_up()
-        return parsed
-
-    return fairness.compute(len(body), parse)
+    return parsed
 
 
-def _release(parsed: ProxyRequest, reservation: Reservation) -> None:
+def _release_body(parsed: ProxyRequest, reservation: Reservation) -> None:
     """The body is dropped outright, since a failed attempt's error may keep the request until a full collection."""
-    reservation.release()
+    reservation.correct(min(parsed.retained, reservation.size))
     parsed.drop_body()
+
+
+def _release_rest(parsed: ProxyRequest, reservation: Reservation) -> None:
+    reservation.release()
+    parsed.drop_retained()
 
 
 def _add_routes(endpoints: tuple[Endpoint, ...], view: Callable[..., Response]) -> None:

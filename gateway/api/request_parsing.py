@@ -5,10 +5,11 @@ from flask import Request
 from gateway.accounts import keys
 from gateway.accounts.keys import Caller
 from gateway.endpoints import ENDPOINTS
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI
+from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
 # A URL that is not quite right still gets its error in the format that its first part suggests.
 _FORMAT_BY_PATH = {path.split("/")[2]: endpoint.format for endpoint in ENDPOINTS for path in endpoint.paths}
+_FORMAT_BY_PATH["conversations"] = RESPONSES
 
 
 def format_of(request: Request) -> str:

@@ -14,6 +14,7 @@ from gateway.cli import (
     providers,
     routing,
     serving,
+    stored_responses,
 )
 from gateway.cli.common import Group
 
@@ -27,6 +28,19 @@ def main() -> None:
     """
 
 
-for _area in (serving, providers, models, routing, accounts, billing, pricing, payments, admin, alerts, operations):
+for _area in (
+    serving,
+    providers,
+    models,
+    routing,
+    accounts,
+    billing,
+    pricing,
+    payments,
+    admin,
+    alerts,
+    stored_responses,
+    operations,
+):
     for _command in _area.COMMANDS:
         main.add_command(_command)

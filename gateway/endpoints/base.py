@@ -33,6 +33,7 @@ class ClientRequest(Struct, frozen=True):
     content_type: str = ""
     arguments: Mapping[str, str] = {}  # from the URL's path and query
     form: Form | None = None  # in place of the body, for an upload
+    config_version: int = 0
 
 
 class Measured(Struct, frozen=True):
@@ -124,6 +125,7 @@ class ProxyRequest(ABC):
     model: str
     estimate: Estimate
     size = 0  # of the client's body, in bytes. Work that grows with it goes through `fairness.compute`
+    retained = 0  # the bytes that `to_save` needs, which outlast `drop_body`
     stream = False
     choices = 1
     # The writer makes something else of the answer, so it sees only a complete one, which is charged either way.
@@ -143,6 +145,17 @@ class ProxyRequest(ABC):
 
     def drop_body(self) -> None:  # noqa: B027
         """Let go of all that only `build` needs. A stream that has begun cannot fail over, and may last for long."""
+
+    def drop_retained(self) -> None:  # noqa: B027
+        """Let go of what `to_save` needs, since the request has ended."""
+
+    def preparation(self, target: Target) -> "ProxyRequest | None":
+        """A call that is to come before this one, with a bill of its own. If it fails, this one goes on without it."""
+        return None
+
+    def to_save(self, measured: Measured) -> list[Callable[[], None]]:
+        """The writes that go with the charge for a complete reply. Asked for after the writer has finished."""
+        return []
 
     def output_limit(self, target: Target) -> int | None:
         """The most output tokens that each choice may have at this target, or None if nothing is known to limit it."""
@@ -169,10 +182,17 @@ class ProxyRequest(ABC):
         return None
 
 
+class Expansion(Struct, frozen=True):
+    """A request that names stored items. Memory is reserved for their `size` in bytes before `finish` reads them."""
+
+    size: int
+    finish: Callable[[], ProxyRequest]
+
+
 class Endpoint(Struct, frozen=True):
     """One kind of call, as clients reach it."""
 
     paths: tuple[str, ...]  # in Flask's syntax
     format: str  # in which its errors are written
-    parse: Callable[[ClientRequest], ProxyRequest]
+    parse: Callable[[ClientRequest], ProxyRequest | Expansion]
     takes_form: bool = False  # a multipart form, as well as JSON

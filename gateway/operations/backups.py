@@ -14,6 +14,7 @@ import peewee
 from gateway import store
 from gateway.base.errors import InputError
 from gateway.billing import ledger, money
+from gateway.conversations import records
 from gateway.services import actors, first_start
 from gateway.services.actors import SCRIPT, Actor
 from gateway.settings import Settings
@@ -288,6 +289,7 @@ def reset_secret(chosen: Settings, *, actor: Actor = SCRIPT) -> list[str]:
         names = store.rows("SELECT name FROM settings WHERE value LIKE ? ORDER BY name", encrypted)
         for table in ("settings", "memos", "captures"):
             store.execute(f"DELETE FROM {table} WHERE value LIKE ?", encrypted)
+        records.delete_all()
         store.execute("DELETE FROM provider_keys")
         store.execute("UPDATE providers SET private = NULL")
         store.execute("DELETE FROM settings WHERE name = ?", (vault.CHECK,))

@@ -69,6 +69,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cache_marks: bool | None = None  # whether it takes `cache_control` breakpoints
     auto_cache: bool = True  # whether to add breakpoints when the client set none
     openai_hints: bool = False  # whether it takes prompt_cache_key and verbosity
+    compaction: bool = False  # whether it compacts by itself at a threshold in `context_management`
     refused_fields: tuple[str, ...] = ()  # the optional hints to leave out, by their names in hints.py
 
     completions_route: Literal["completions", "fim/completions", "/beta/completions"] = "completions"

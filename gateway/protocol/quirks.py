@@ -10,12 +10,20 @@ _LOW_HIGH = ["low", "medium", "high"]
 _ADAPTIVE = {"thinking": ["adaptive", "effort"], "efforts": [*_LOW_HIGH, "xhigh", "max"], "sampling": "never"}
 _REASONING_CONTENT = {"reasoning_field": "reasoning_content"}
 _NO_SCHEMA = {"output_schema": False}
-_NOT_CLAUDE = {**_NO_SCHEMA, "attribution": False, "deferred_tools": False, "late_system": False, "search": "never"}
+_NOT_CLAUDE = {
+    **_NO_SCHEMA,
+    "attribution": False,
+    "deferred_tools": False,
+    "late_system": False,
+    "search": "never",
+    "compaction": False,
+}
 _OPENAI_MODEL = {"schemas": "openai", "plain_reasoning": False}
 
 # (formats, pattern matched at the start of the model id's last path segment, flags)
 MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     (_OPENAI, r"(chat)?gpt-(?!oss)|o[134]\b|codex", _OPENAI_MODEL),
+    ((RESPONSES,), r"gpt-(?!oss)|o[134]\b|codex", {"compaction": True}),
     (_OPENAI, r"gpt-(3|4(-|$)|4o-2024-05)", _NO_SCHEMA),
     (_OPENAI, r"gpt-(3|4)|chatgpt-|gpt-[\d.]+-chat", {"thinking": []}),
     (
@@ -53,6 +61,7 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
         {**_ADAPTIVE, "thinks": "always", "forced_tools": "never", "prefill": False, "late_system": True},
     ),
     ((ANTHROPIC,), r"claude-", {"schemas": "closed"}),
+    ((ANTHROPIC,), r"claude-((opus|sonnet)-(4[-.][6-9]\b|[5-9])|fable|mythos)", {"compaction": True}),
     ((ANTHROPIC,), r"claude-(fable|mythos)-(5(?![-.]\d\b)|preview)", {"forced_tools": "always"}),
     ((ANTHROPIC,), r"claude-sonnet-5[-.]5\b", {"thinks": "by_default", "thinking_off": "between_tools"}),
     (
@@ -184,7 +193,7 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
             },
         ),
         ((CHAT,), r"claude-", {"cache_marks": True}),
-        ((*_OPENAI, ANTHROPIC), "", {"model_fields": ["preset", "route"]}),
+        ((*_OPENAI, ANTHROPIC), "", {"model_fields": ["preset", "route"], "compaction": False}),
         (_OPENAI, "", {"images_route": "images", "verbose_transcripts": False}),
     ),
     "mistral": (

@@ -21,10 +21,12 @@ class Client:
         connection: socket.socket | None,
         release_body: Callable[[], None] = lambda: None,
         capture: Capture | None = None,
+        release_rest: Callable[[], None] = lambda: None,
     ) -> None:
         self.headers = headers
         self.release_body = release_body  # for when the request will not be sent again
         self.capture = capture
+        self._release_rest = release_rest
         self.gone = False
         self.wake = tasks.event()  # set when the client leaves, and when an upstream has sent more
         self._connection = connection
@@ -34,6 +36,10 @@ class Client:
     def session(self) -> str | None:
         return next(filter(None, map(self.headers.get, _SESSION_HEADERS)), None)
 
+    def again(self) -> "Client":
+        """The same client, for another call that is made on its behalf. Closing that one releases nothing."""
+        return Client(self.headers, self._connection, capture=self.capture)
+
     def watch(self) -> None:
         if self._connection is not None and tasks.cooperative():
             self._watcher = gevent.get_hub().loop.io(self._connection.fileno(), 1)
@@ -41,6 +47,7 @@ class Client:
 
     def close(self) -> None:
         self.release_body()
+        self._release_rest()
         watcher, self._watcher = self._watcher, None
         if watcher is not None:
             watcher.stop()

@@ -8,8 +8,8 @@ the client was settled before its last frame.
 import errno
 import logging
 import time
-from collections.abc import Callable, Generator, Iterator
-from functools import partial
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 
 from gateway import store
 from gateway.base.messages import Message
@@ -24,6 +24,7 @@ from gateway.relay.credit import ClientLeftError, RequestCredit
 from gateway.relay.request_record import RequestRecord
 from gateway.routing import key_pool
 from gateway.store import memos
+from gateway.usage import request_log
 
 MAX_SECONDS = 4 * 3600  # a client's departure does not always cross a tunnel
 LEAVING_SECONDS = 5  # how long to read on for the usage of a stream whose client has left
@@ -83,6 +84,8 @@ class Exchange:
         request, record, wake = self._request, self._record, self._client.wake
         record.route = admission.find_route(record.caller, request)
         admitted = admission.admit(record.caller, request, record.route)
+        if preparation := request.preparation(admitted.targets[0]):
+            yield from self._prepare(preparation)
         credit = RequestCredit(record.id, record.caller, request, record.route.name, record.created_at, self._client)
         runner = self._runner = AttemptRunner(record.id, record.caller, request, admitted, credit, self._client)
         attempt = self._begin_attempt(runner.start_next())
@@ -120,6 +123,17 @@ class Exchange:
         runner.succeeded(attempt)
         yield from self._finish(attempt)
 
+    def _prepare(self, preparation: ProxyRequest) -> Iterator[bytes]:
+        """Run an earlier call as an exchange of its own. The client sees nothing of it but this one's pings."""
+        record = RequestRecord(request_log.new_id(), self._record.caller, self._record.client_format)
+        frames = Exchange(preparation, record, self._client.again()).frames()
+        with closing(frames), suppress(GatewayError, ConnectionResetError):
+            for _ in filter(None, frames):
+                yield from self._ping(self._writer.ping())
+        self._record.preparation_cost = record.cost
+        if self._client.gone:
+            raise ClientLeftError
+
     def _begin_attempt(self, attempt: Attempt) -> Attempt:
         self._attempt, self._is_logged = attempt, False
         self._record.attempt_started(attempt)
@@ -151,11 +165,12 @@ class Exchange:
         measured = attempt.reader.measure()
         try:
             last = self._writer.finish(attempt.reader, measured.shown)
+            writes = self._request.to_save(measured)
         except MALFORMED:
             raise upstream_errors.for_client(attempt.malformed(), self._request.model) from None
-        charge, save_memos = self._charge(attempt, measured)
+        charge, save = self._charge(attempt, measured, writes)
         deadline = time.monotonic() + SETTLING_SECONDS
-        while not settlement.try_now(self._record.entry("ok"), charge, save_memos):
+        while not settlement.try_now(self._record.entry("ok"), charge, save):
             if time.monotonic() > deadline:
                 raise unavailable(DATABASE_UNAVAILABLE, retry_after=2)
             time.sleep(0.2)
@@ -204,14 +219,23 @@ class Exchange:
 
     def _note_settled(self, charge: Charge | None) -> None:
         self._settled, record = True, self._record
-        record.cost = charge.cost if charge else None
+        record.cost = charge.cost + (record.preparation_cost or 0) if charge else record.preparation_cost
         if record.unpriced and record.route:
             unpriced.report(record.route, record.target or record.route.targets[0], record.unpriced_units())
 
-    def _charge(self, attempt: Attempt, measured: Measured) -> tuple[Charge, Callable[[], None]]:
+    def _charge(
+        self, attempt: Attempt, measured: Measured, writes: Sequence[Callable[[], None]] = ()
+    ) -> tuple[Charge, Callable[[], None]]:
         """The charge for an attempt, and the write that goes with it."""
         record = self._record
         assert record.route and self._runner
         target = attempt.candidate.target
         charge = metering.charge(record.caller, self._request, record.route.name, target, measured, record.created_at)
-        return charge, partial(memos.save, self._runner.memos(attempt))
+        kept = self._runner.memos(attempt)
+
+        def save() -> None:
+            memos.save(kept)
+            for write in writes:
+                write()
+
+        return charge, save

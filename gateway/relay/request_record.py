@@ -33,6 +33,7 @@ class RequestRecord:
         self.first_token_ms: int | None = None
         self.unpriced: tuple[str, ...] = ()  # the units that were denied for want of a price
         self.cost: int | None = None  # once it has been charged
+        self.preparation_cost: int | None = None  # which has an entry of its own
         self._dropped: Dropped = {}
         self._attempts: list[Json] = []
         self._began = time.monotonic()

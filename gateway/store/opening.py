@@ -11,9 +11,10 @@ from pathlib import Path
 from gateway.base.errors import InputError
 from gateway.base.messages import Message
 from gateway.settings import Settings
-from gateway.store import archive, connections, files, schema, vault
+from gateway.store import archive, connections, files, options, schema, vault
 
 BACKUPS = "backups"
+STORED_RESPONSES_OPTION = "stored_responses"
 
 
 def connect(settings: Settings) -> None:
@@ -57,6 +58,8 @@ def migrate(settings: Settings) -> None:
             with files.drafting(backup_path(settings, f"before-{pending[0]}")) as draft:
                 archive.make(database, draft)
         schema.apply(database)
+        if not applied:  # an older installation has promised its customers to store no prompts
+            options.put(STORED_RESPONSES_OPTION, {"enabled": True})
 
 
 def backup_path(settings: Settings, reason: str, folder: Path | None = None) -> Path:

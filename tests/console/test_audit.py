@@ -207,6 +207,12 @@ def changes(world, epay, hook):
         (f"POST /requests/{request_id}/refund", {"note": "sorry"}),
         (f"{ADMIN}/requests/{request_id}", "/refund", {"note": "sorry"}),
     )
+    yield (
+        ("stored-responses set", "", "enabled=off; days=30; quota_mb=1000"),
+        "stored-responses set --disable --days 30 --quota-mb 1k",
+        ("PATCH /stored-responses", {"enabled": False, "days": 30, "quota_mb": 1000}),
+        (f"{ADMIN}/settings/stored-responses", "/set", {"enabled": None, "days": "30", "quota_mb": "1,000"}),
+    )
     yield ("admin link", "", ""), "admin link", ("POST /setup-link", None), None
     yield ("log prune", "", "days=30"), "log prune --days 30", ("POST /requests/prune", {"days": 30}), None
     yield ("admin token", "", ""), "admin token", None, (f"{ADMIN}/settings", "/token", {})

@@ -1,4 +1,4 @@
-"""Sign-up, the markup and groups, payment processors and alerts."""
+"""Sign-up, the markup and groups, payment processors, alerts and stored responses."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from gateway.billing.payments import processors, stripe_checkout
 from gateway.billing.pricing import prices
 from gateway.console import edits, pages
 from gateway.console.pages import action, field
-from gateway.services import admin_access, payment_settings, site_settings
+from gateway.services import admin_access, payment_settings, site_settings, stored_responses
 from gateway.services import alerts as alert_service
 from gateway.services import groups as group_service
 
@@ -174,6 +174,18 @@ def test_alerts() -> None:
 def remove_alerts() -> None:
     alert_service.remove(pages.actor())
     flash(_("Removed."))
+
+
+@routes.get("/stored-responses")
+def storage() -> str:
+    return pages.render("admin/stored_responses.html", stored=stored_responses.current())
+
+
+@action(routes, "/stored-responses/set", storage)
+def set_storage() -> None:
+    given = edits.changed("days", "quota_mb", switches=("enabled",), parsers=stored_responses.PARSERS)
+    stored_responses.update(pages.actor(), stored_responses.StorageChange(**given))
+    flash(_("Saved."))
 
 
 def _multiplier() -> int:

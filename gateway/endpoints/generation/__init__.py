@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.endpoints.base import ClientRequest, Endpoint, ProxyRequest
-from gateway.endpoints.generation import compaction, size_limits
+from gateway.endpoints.generation import parsing, size_limits
 from gateway.endpoints.generation.request import Generation
 from gateway.endpoints.generation.token_count import TokenCount
 from gateway.protocol.errors import invalid
@@ -19,9 +19,9 @@ def sample(upstream_format: str) -> ProxyRequest:
     return Generation(ANTHROPIC if upstream_format != ANTHROPIC else RESPONSES, 0, body, body.copy)
 
 
-def _parse(wire_format: str, request: ClientRequest) -> ProxyRequest:
+def _parse_chat(request: ClientRequest) -> ProxyRequest:
     load = partial(size_limits.load, request.body)
-    return Generation(wire_format, request.user_id, load(), load)
+    return Generation(CHAT, request.user_id, load(), load)
 
 
 def _parse_gemini(request: ClientRequest, *, stream: bool) -> ProxyRequest:
@@ -30,15 +30,6 @@ def _parse_gemini(request: ClientRequest, *, stream: bool) -> ProxyRequest:
 
     as_array = stream and request.arguments.get("alt", "").strip().lower() != "sse"
     return Generation(GEMINI, request.user_id, load(), load, as_array=as_array)
-
-
-def _count_messages(request: ClientRequest) -> TokenCount:
-    return TokenCount(ANTHROPIC, request.user_id, size_limits.load(request.body), "input_tokens")
-
-
-def _count_responses(request: ClientRequest) -> TokenCount:
-    body = compaction.expand(size_limits.load(request.body), request.user_id)
-    return TokenCount(RESPONSES, request.user_id, body, "input_tokens", answer={"object": "response.input_tokens"})
 
 
 def _count_gemini(request: ClientRequest) -> TokenCount:
@@ -64,16 +55,16 @@ def _gemini(method: str, parse: Callable[[ClientRequest], ProxyRequest]) -> Endp
 
 
 ENDPOINTS = (
-    Endpoint(("/v1/chat/completions",), CHAT, partial(_parse, CHAT)),
-    Endpoint(("/v1/messages",), ANTHROPIC, partial(_parse, ANTHROPIC)),
-    Endpoint(("/v1/responses",), RESPONSES, compaction.parse),
-    Endpoint(("/v1/responses/compact",), RESPONSES, partial(compaction.parse, compact_route=True)),
+    Endpoint(("/v1/chat/completions",), CHAT, _parse_chat),
+    Endpoint(("/v1/messages",), ANTHROPIC, parsing.messages),
+    Endpoint(("/v1/responses",), RESPONSES, parsing.responses),
+    Endpoint(("/v1/responses/compact",), RESPONSES, parsing.compact_responses),
     _gemini("generateContent", partial(_parse_gemini, stream=False)),
     _gemini("streamGenerateContent", partial(_parse_gemini, stream=True)),
 )
 # These cost nothing, so they take no hold and leave no entry in the request log.
 COUNTING_ENDPOINTS = (
-    Endpoint(("/v1/messages/count_tokens",), ANTHROPIC, _count_messages),
-    Endpoint(("/v1/responses/input_tokens",), RESPONSES, _count_responses),
+    Endpoint(("/v1/messages/count_tokens",), ANTHROPIC, parsing.count_messages),
+    Endpoint(("/v1/responses/input_tokens",), RESPONSES, parsing.count_responses),
     _gemini("countTokens", _count_gemini),
 )

@@ -121,7 +121,7 @@ class MessagesWriter(Writer):
     def finish(self, finish: Finish) -> bytes:
         delta = self._stop_fields(finish) | self._ending.get("delta", {})
         # Some clients read the input count only here.
-        counts = _usage(finish.usage, self._ending.get("usage"))
+        counts = usage_field(finish.usage, self._ending.get("usage"))
         ending = {"type": "message_delta", **self._ending, "delta": delta, "usage": counts}
         closing = self._begin() + self._stop_text() + b"".join(map(self._stop_passed, list(self._client_index)))
         return closing + sse.named(ending) + sse.named({"type": "message_stop"})
@@ -153,10 +153,10 @@ class MessagesWriter(Writer):
             texts.append(content[-1])
         for index, citation in map(self._citation, citations):
             texts[index].setdefault("citations", []).append(citation)
-        return {**self._message(), "content": content, **self._stop_fields(finish), "usage": _usage(finish.usage)}
+        return {**self._message(), "content": content, **self._stop_fields(finish), "usage": usage_field(finish.usage)}
 
     def pass_whole(self, body: Json, finish: Finish) -> Json:
-        return {**self._message(), **body, "model": self.model, "usage": _usage(finish.usage, body.get("usage"))}
+        return {**self._message(), **body, "model": self.model, "usage": usage_field(finish.usage, body.get("usage"))}
 
     def _message(self) -> Json:
         return {"id": f"msg_{self.reply.id}", "type": "message", "role": "assistant", "model": self.model}
@@ -203,7 +203,7 @@ class MessagesWriter(Writer):
         given = original["message"] if original else {}
         message = {**self._message(), "stop_reason": None, "stop_sequence": None, **given, "model": self.model}
         message["content"] = given.get("content") or []
-        message["usage"] = {"input_tokens": 0, "output_tokens": 0} | (given.get("usage") or _usage(Usage()))
+        message["usage"] = {"input_tokens": 0, "output_tokens": 0} | (given.get("usage") or usage_field(Usage()))
         self._index = len(message["content"]) - 1
         return sse.named({"type": "message_start", **(original or {}), "message": message})
 
@@ -246,7 +246,7 @@ def _block(block: Text | Reasoning | Call, *, opening: bool) -> Json:
     }
 
 
-def _usage(usage: Usage, given: Json | None = None) -> Json:
+def usage_field(usage: Usage, given: Json | None = None) -> Json:
     counts: Json = {**(given or {}), "input_tokens": usage.input, "output_tokens": usage.output}
     counts |= {"cache_read_input_tokens": usage.cache_read, "cache_creation_input_tokens": usage.written}
     if usage.cache_write_long:

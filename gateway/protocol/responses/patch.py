@@ -9,7 +9,7 @@ from gateway.protocol.destination import Destination
 from gateway.protocol.errors import stored_object
 from gateway.protocol.pairing import Entry
 from gateway.protocol.responses import decode, encode
-from gateway.protocol.responses.write import OUR_ITEM
+from gateway.protocol.responses.item_ids import OUR_ITEM, vendors_own
 from gateway.protocol.schema_dialects import Slot
 from gateway.protocol.types import Request
 from gateway.protocol.wire import Json
@@ -118,6 +118,8 @@ def _replayable(items: list[Json], to: Destination, memory: Memory, dropped: Dro
     orphaned = False  # the item follows reasoning that was left out, to which its id is tied
     for item in items:
         kind, ours = item.get("type"), OUR_ITEM in str(item.get("id"))
+        if type(item.get("id")) is str:
+            item["id"] = vendors_own(item["id"])
         if kind == "reasoning":
             state, is_plain = item.get("encrypted_content") or "", item.get("content") and to.profile.plain_reasoning
             if own := patching.own_state(state, to):

@@ -6,6 +6,7 @@ from typing import Any
 from gateway.protocol import events, fields, openai_shapes, reasoning_state, sse, wire
 from gateway.protocol.codec import Writer
 from gateway.protocol.errors import OVERFLOW, GatewayError
+from gateway.protocol.responses.item_ids import OUR_ITEM
 from gateway.protocol.types import (
     Block,
     Call,
@@ -25,11 +26,10 @@ from gateway.protocol.types import (
 )
 from gateway.protocol.wire import Json, present
 
-OUR_ITEM = "_gateway"  # marks item ids that no vendor issued
 _INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 _SEARCH_STEPS = ("in_progress", "searching", "completed")
 _PARTS = {"response.output_text.delta": Text(""), "response.refusal.delta": Text("", refusal=True)}
-_ENDINGS = ("response.completed", "response.incomplete", "response.done")
+ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
 
 class ResponsesWriter(Writer):
@@ -83,7 +83,7 @@ class ResponsesWriter(Writer):
                 self._began, self._id = True, response.get("id") or self._id
                 response["output"] = []
             response |= {"id": self._id, "model": self.model}
-        if kind in _ENDINGS:
+        if kind in ENDINGS:
             self._ending = payload
             return b""
         return self._begin() + self._missing_openers(kind, index, payload) + self._frame(payload)
