@@ -7,11 +7,12 @@ from string import Formatter
 import pytest
 
 from gateway.base.messages import Message, as_message, to_stored
-from gateway.console import language, site
+from gateway.clients import client_settings
+from gateway.console import audit_words, language, site
 from gateway.console.plain_errors import PlainErrors
-from tests.console.messages import placeholders, uses
+from tests.console.messages import SOURCE, placeholders, uses
 from tests.console.sentences import VALUE, english_in, sentences
-from tests.console.visitor import Page
+from tests.console.visitor import HOSTILE, Page
 from tests.release import read_json
 from tests.support import CHAT, Error, Raw, hello
 
@@ -27,7 +28,6 @@ def explain(world):
 def _words(world, path, visitor=None):
     """What a page in Chinese says, with its hints and confirmations, less code and the names that the test chose."""
     visitor = visitor or world.admin
-    visitor.client.set_cookie("language", "zh", path="/console")
     visitor.client.set_cookie("language", "zh")
     with visitor.client.get(path, follow_redirects=True) as reply:
         assert reply.status_code == 200, path
@@ -119,3 +119,47 @@ def test_refused_and_failed_requests_are_shown_in_chinese(world):
     assert set(english_in(logged(json=body))) == {"The vendor", "said this"}
     world.vendor.always(lambda request: Raw({"choices": []}))
     assert not english_in(logged(json=body))
+
+
+def test_no_page_has_english_of_its_own(world):
+    world.run(
+        "model",
+        "add",
+        "m1",
+        "--provider",
+        HOSTILE,
+        "--upstream-model=deepseek-v4-pro",
+        "--input-price=1",
+        "--output-price=2",
+    )
+    world.run("site", "set", "--currency=CNY", "--currency-rate=7.2", "--time-zone=Asia/Shanghai")
+    world.run("key", "set", "1", "--name=k1")  # the first start's key has a name, like any other
+    world.run("model", "set", "m1", "--time-prices=Mon-Fri 01:00-04:00=2; Sat,Sun 00:00-08:00=0.5")
+    clients = [f"/console/connect?client={name}" for name in client_settings.CLIENTS]
+    found = {}
+    for path in [*world.pages(), *clients, "/console/admin/routing?model=absent", "/console/top-up?charges=1"]:
+        if english := english_in(_words(world, path, world.admin if "/admin" in path else world.customer)):
+            found[path] = sorted(set(english))
+    assert not found, "\n".join(f"{path}: {english}" for path, english in found.items())
+
+
+def _audited_actions():
+    """The literal that follows the actor in each call that writes an entry."""
+    call = re.compile(r'\b(?:record|_record|_change|_\w+_password)\(\s*(?:Actor\(.*?\)|\w+),\s*f?"([a-z][a-z -]*[a-z])')
+    return {action for path in SOURCE.rglob("*.py") for action in call.findall(path.read_text())}
+
+
+def test_every_action_of_the_audit_trail_is_all_chinese(explain):
+    """A failure names the actions whose words translations/audit.zh.po lacks."""
+    actions = _audited_actions() | {action for _, action, *_ in read_json("expected.json")["audit"]}
+    assert len(actions) > 50
+    assert not [action for action in actions if re.search(r"\b[a-z]", audit_words.action(action))]
+
+
+def test_the_audit_trail_shows_a_change_in_chinese_and_finds_it_by_the_words_shown(world):
+    world.run("site", "set", "--time-zone=none", "--public-prices")
+    world.run("site", "set", "--time-zone=Asia/Tokyo", "--no-public-prices")
+    found = _words(world, "/console/admin/audit?search=时区+公开价格表")
+    assert "设置 · 修改" in found and "时区: 无 → | Asia/Tokyo" in found and "公开价格表: 开 → | 关" in found
+    assert "供应商 · 添加" not in found
+    world.run("site", "set", "--public-prices")

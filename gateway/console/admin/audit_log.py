@@ -8,7 +8,7 @@ from flask_babel import gettext as _
 
 from gateway.accounts import audit
 from gateway.base import inputs
-from gateway.console import pages
+from gateway.console import audit_words, pages
 from gateway.services import actors
 from models import AuditEvent
 
@@ -60,7 +60,7 @@ def _meanings(word: str) -> list[str]:
     plain = inputs.plain(word)
     meant = [text for text, words in _ORDINARY_WORDS.items() if plain in words.split()]
     # As it stands, "enable" would also find every `enabled=off`.
-    return meant if plain in ("enable", "enabled") else [word, *meant]
+    return meant if plain in ("enable", "enabled") else [word, *meant, *audit_words.stored_as(word)]
 
 
 def _shown(event: AuditEvent) -> dict[str, Any]:
@@ -70,4 +70,8 @@ def _shown(event: AuditEvent) -> dict[str, Any]:
         actors.SCRIPT.name: _("A script"),
     }
     program = programs.get(event.actor) if event.actor_id is None else None
-    return {"event": event, "program": program, "changes": event.changes and json.loads(event.changes)}
+    changes = [
+        (audit_words.name(name), audit_words.value(before), audit_words.value(after))
+        for name, before, after in json.loads(event.changes or "[]")
+    ]
+    return {"event": event, "program": program, "action": audit_words.action(event.action), "changes": changes}
