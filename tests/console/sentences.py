@@ -25,14 +25,15 @@ _TEXT_AT |= dict.fromkeys(("GatewayError", "NoCreditError", "UpstreamError", "Si
 _COMMON_WORDS = (
     "a an and are as at be by can cannot for from has have in is it its no not of on or that the this to was with"
 )
+_NOT_PROSE = r"`[^`]*`|(?:npm|pip) install|first start"  # the last is the name of the owner's first key
 _ENGLISH = re.compile(
     rf"(?<![\w./=-])(?:[A-Za-z][a-z]+ [a-z]{{2,}}|(?i:{'|'.join(_COMMON_WORDS.split())}))(?![\w./=:-]\w|\w)", re.ASCII
 )
 
 
 def english_in(text):
-    """The English in a Chinese text: two words in a row, or a common one. A name or a field's value is neither."""
-    return _ENGLISH.findall(re.sub(r"`[^`]*`", "", text))
+    """The English in a Chinese text: two words in a row, or a common one. A name, a value or a command is neither."""
+    return _ENGLISH.findall(re.sub(_NOT_PROSE, "", text))
 
 
 @cache

@@ -2,14 +2,18 @@
 
 import json
 import re
+from functools import partial
 from string import Formatter
 
 import pytest
 
+from gateway.base.errors import InputError
 from gateway.base.messages import Message, as_message, to_stored
 from gateway.clients import client_settings
 from gateway.console import audit_words, language, site
 from gateway.console.plain_errors import PlainErrors
+from gateway.routing import flags
+from gateway.routing.catalog import refresh
 from tests.console.messages import SOURCE, placeholders, uses
 from tests.console.sentences import VALUE, english_in, sentences
 from tests.console.visitor import HOSTILE, Page
@@ -133,14 +137,25 @@ def test_no_page_has_english_of_its_own(world):
         "--output-price=2",
     )
     world.run("site", "set", "--currency=CNY", "--currency-rate=7.2", "--time-zone=Asia/Shanghai")
-    world.run("key", "set", "1", "--name=k1")  # the first start's key has a name, like any other
     world.run("model", "set", "m1", "--time-prices=Mon-Fri 01:00-04:00=2; Sat,Sun 00:00-08:00=0.5")
     clients = [f"/console/connect?client={name}" for name in client_settings.CLIENTS]
     found = {}
     for path in [*world.pages(), *clients, "/console/admin/routing?model=absent", "/console/top-up?charges=1"]:
-        if english := english_in(_words(world, path, world.admin if "/admin" in path else world.customer)):
+        shown = _words(world, path, world.admin if "/admin" in path else world.customer)
+        if english := english_in(shown):
             found[path] = sorted(set(english))
     assert not found, "\n".join(f"{path}: {english}" for path, english in found.items())
+
+
+def test_what_a_library_says_inside_our_error_is_in_chinese(explain, tmp_path):
+    (page := tmp_path / "page.html").write_text("<html>")
+    (listing := tmp_path / "list.json").write_text("[]")
+    attempts = [partial(refresh.refresh, str(path)) for path in (page, listing, tmp_path, tmp_path / "absent")]
+    attempts += [partial(flags.parse, [text]) for text in ("max_stops=many", "thinking=sometimes")]
+    for attempt in attempts:
+        with pytest.raises(InputError) as refused:
+            attempt()
+        assert not english_in(explain(refused.value.message)), explain(refused.value.message)
 
 
 def _audited_actions():
