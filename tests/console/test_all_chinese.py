@@ -151,7 +151,7 @@ def test_what_a_library_says_inside_our_error_is_in_chinese(explain, tmp_path):
     (page := tmp_path / "page.html").write_text("<html>")
     (listing := tmp_path / "list.json").write_text("[]")
     attempts = [partial(refresh.refresh, str(path)) for path in (page, listing, tmp_path, tmp_path / "absent")]
-    attempts += [partial(flags.parse, [text]) for text in ("max_stops=many", "thinking=sometimes")]
+    attempts += [partial(flags.apply, "{}", change) for change in ({"max_stops": "many"}, {"thinking": ["often"]})]
     for attempt in attempts:
         with pytest.raises(InputError) as refused:
             attempt()
