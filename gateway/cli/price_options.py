@@ -34,6 +34,7 @@ options = common.combine(
     ),
     click.option("--time-prices", metavar="PERIODS", help="Multipliers by the hour in UTC: `Mon-Fri 01:00-04:00=2`."),
     click.option("--markup", metavar="PERCENT", help="Added to every catalog price, in place of the site's markup."),
+    click.option("--catalog-prices", metavar="on|off", help="With off, only the prices that are set here are charged."),
 )
 
 

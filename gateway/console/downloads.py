@@ -2,14 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from flask import Response
 
-from gateway.base import tasks
+from gateway.base import spreadsheets, tasks
 from gateway.console import pages
 
 BATCH = 500
@@ -28,7 +27,7 @@ def _batches(columns: tuple[str, ...], fetch: Fetch) -> Iterator[str]:
 
     def batch(before: Any) -> tuple[str, Any]:
         rows = fetch(limit=BATCH, before=before)
-        text = _csv([_escape_formula(row.get(name)) for name in columns] for row in rows)
+        text = _csv([spreadsheets.escape_formula(row.get(name)) for name in columns] for row in rows)
         return text, rows[-1]["id"] if len(rows) == BATCH else None
 
     yield "\ufeff" + _csv([columns])  # without the mark, Excel misreads Chinese
@@ -45,10 +44,3 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return text.getvalue()
-
-
-def _escape_formula(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula. A negative amount is a number, and stays one."""
-    if not isinstance(value, str) or re.fullmatch(r"-[0-9]+(\.[0-9]+)?", value):
-        return value
-    return f"'{value}" if value.lstrip().startswith(tuple("=+-@＝＋－＠")) else value

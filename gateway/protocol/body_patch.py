@@ -6,6 +6,7 @@ from typing import Any
 from gateway.protocol.wire import Json
 
 Path = tuple[str, ...]
+DEFAULT_MARK = "?"  # after a field's name, it makes the value a default for requests that lack the field
 _GEMINI_CONFIGS = ("generationConfig", "generation_config")
 _LIMITS: tuple[Path, ...] = (
     *((name,) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")),
@@ -24,7 +25,9 @@ def merge(body: Any, patch: Any) -> Any:
         return patch
     merged = dict(body) if isinstance(body, dict) else {}
     for name, value in patch.items():
-        if value is None:
+        if name.endswith(DEFAULT_MARK):
+            merged.setdefault(name.removesuffix(DEFAULT_MARK), value)
+        elif value is None:
             merged.pop(name, None)
         else:
             merged[name] = merge(merged.get(name), value)
@@ -50,7 +53,7 @@ def apply(body: Json, patches: Sequence[Json], credit_limit: int | None) -> Json
 def output_limit(patches: Sequence[Json], asked: int | None) -> int | None:
     """The most that a request for `asked` tokens may produce once patched. None if nothing is known to limit it."""
     for patch in patches:
-        given = [value for _, value in _found(patch, _LIMITS)]
+        given = list(_touched(patch, _LIMITS).values())
         if counts := [value for value in given if type(value) is int and value > 0]:
             asked = asked and max(asked, *counts)
         elif given or any(config in patch and not isinstance(patch[config], dict) for config in _GEMINI_CONFIGS):
@@ -60,7 +63,12 @@ def output_limit(patches: Sequence[Json], asked: int | None) -> int | None:
 
 def reserved_in(patch: Json) -> list[str]:
     """The fields of a patch that it may not change."""
-    return [".".join(path) for path, _ in _found(patch, _RESERVED)]
+    return [".".join(path) for path in _touched(patch, _RESERVED)]
+
+
+def _touched(patch: Json, paths: Sequence[Path]) -> dict[Path, Any]:
+    """What a patch does at these paths, its defaults included."""
+    return dict(_found(merge({}, patch), paths)) | dict(_found(patch, paths))
 
 
 def _found(body: Json, paths: Sequence[Path]) -> Iterator[tuple[Path, Any]]:

@@ -7,16 +7,30 @@ from gateway.base.errors import InputError
 
 def matches(pattern: str, name: str) -> bool:
     """Whether a name fits a pattern, in any letter case."""
-    name, (first, *pieces) = name.casefold(), pattern.casefold().split("*")
-    if not pieces or not name.startswith(first):
-        return name == first
-    position = len(first)
+    return _under_stars(pattern, name.casefold()) is not None
+
+
+def fill(template: str, pattern: str, name: str) -> str:
+    """A template with each star replaced by what the pattern's star in that place stands for in a name."""
+    folded = name.casefold()
+    spelt = name if len(name) == len(folded) else folded
+    parts = (spelt[span] for span in _under_stars(pattern, folded) or ())
+    first, *pieces = template.split("*")
+    return first + "".join(next(parts, "*") + piece for piece in pieces)
+
+
+def _under_stars(pattern: str, folded: str) -> list[slice] | None:
+    """The part of a name for which each star stands, or None if the name does not fit."""
+    first, *pieces = pattern.casefold().split("*")
+    if not pieces or not folded.startswith(first):
+        return [] if folded == first else None
+    position, spans = len(first), []
     for piece in pieces[:-1]:
-        position = name.find(piece, position)
-        if position < 0:
-            return False
-        position += len(piece)
-    return name.endswith(pieces[-1], position)
+        if (end := folded.find(piece, position)) < 0:
+            return None
+        spans.append(slice(position, end))
+        position = end + len(piece)
+    return [*spans, slice(position, len(folded) - len(pieces[-1]))] if folded.endswith(pieces[-1], position) else None
 
 
 def select(listed: Sequence[str], patterns: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from tests.support import ROOT
 SOURCE = ROOT / "gateway"
 # Translation has no Messages, and `messages.py` and `errors.py` are the mechanism itself.
 _NOT_READ = ("compat/", "protocol/", "base/messages.py", "base/errors.py")
-_NOT_ON_PAGES = ("cli/", "operations/")
+_NOT_ON_PAGES = ("cli/", "importers/", "operations/")
 
 
 @dataclass(frozen=True)

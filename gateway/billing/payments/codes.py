@@ -43,6 +43,11 @@ def create(count: int, kind: str, amount: int, note: str | None, expires_at: flo
     return made
 
 
+def digest_and_hint(text: str) -> tuple[str, str]:
+    """How a code that was issued elsewhere is stored."""
+    return _digest(text), _plain(text)[:_GROUP]
+
+
 def check_not_used(code: Code) -> None:
     if code.used_at:
         raise InputError("That code has been used.", code="code_used")

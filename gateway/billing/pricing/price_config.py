@@ -51,6 +51,7 @@ class PriceConfig(TypedDict, total=False):
     upstream_cost: "PriceConfig"
     time_prices: str  # as it is typed
     markup: str  # in percent
+    catalog_prices: str  # "off" if they are not to be charged
 
 
 class CatalogPrices(TypedDict, total=False):
@@ -71,6 +72,7 @@ class PriceChange:
     other_prices: UnitPrices | UnsetType | None = UNSET  # in place of those of all the units that are not in NAMES
     time_prices: tuple[Period, ...] | UnsetType | None = UNSET
     markup: int | UnsetType | None = UNSET  # in millionths of a percent
+    catalog_prices: bool | UnsetType | None = UNSET  # whether they fill in for those that are not set
 
 
 def apply(stored: str, change: PriceChange) -> str:
@@ -83,6 +85,8 @@ def apply(stored: str, change: PriceChange) -> str:
         config["time_prices"] = time_prices.show(periods or ())
     if (markup := change.markup) is not UNSET:
         config["markup"] = None if markup is None else money.show_factor(markup)
+    if change.catalog_prices is not UNSET:
+        config["catalog_prices"] = "off" if change.catalog_prices is False else None
     if (tiers := change.long_context) is not UNSET:
         config["long_context"] = None if tiers is None else _stored_tiers(tiers)
     if (factors := change.service_tiers) is not UNSET:
@@ -205,4 +209,5 @@ RULES: dict[str, Callable[[str], object]] = {
     "other_prices": lambda text: unit_prices(pairs(text, _UNITS_EXAMPLE)),
     "time_prices": time_prices.parse,
     "markup": money.parse_markup,
+    "catalog_prices": lambda text: inputs.choice(text, ("on", "off"), term("setting for catalog prices")) == "on",
 }

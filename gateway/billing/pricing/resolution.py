@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -37,14 +38,13 @@ def for_model(
         listed = {}
     needs_output |= bool(media)
     own_unit = any(unit.startswith(media) for unit in units_of(own))  # which replaces the catalog's token prices
+    sold = {} if own_unit or "catalog_prices" in (*own, *fallback) else listed
     percent = own.get("markup") or fallback.get("markup")
     markup = policy if percent is None else 1 + Fraction(percent) / 100
-    charged = resolve(
-        own, {} if own_unit else _marked_up(listed, markup), fallback, needs_output=needs_output, media=media
-    )
+    charged = resolve(own, _marked_up(sold, markup), fallback, needs_output=needs_output, media=media)
     if charged is None:
         return None
-    is_catalogs = bool(listed) and not own_unit and own.keys().isdisjoint(("input", "output"))
+    is_catalogs = bool(sold) and own.keys().isdisjoint(("input", "output"))
     own_cost = own.get("upstream_cost", {})
     cost = resolve(own_cost, listed, fallback.get("upstream_cost", {}), needs_output=needs_output, media=media)
     modes = {name: _factors(mode, listed) for name, mode in facts.get("modes", {}).items() if mode and listed}
@@ -73,7 +73,7 @@ def meant_for(kind: str, own: PriceConfig) -> PriceConfig:
     marks = (*MEDIA.get(kind, ()), "output_image", "output_audio", "input_audio")
     if kind not in MEDIA or any(unit.startswith(marks) for unit in units_of(own)):
         return own
-    return {"markup": own["markup"]} if "markup" in own else {}
+    return cast(PriceConfig, {name: value for name, value in own.items() if name in ("markup", "catalog_prices")})
 
 
 def resolve(
