@@ -13,8 +13,8 @@ _SERVICE = "/opt/llm-gateway/"  # where deploy/install.sh puts its virtual envir
 
 
 def require(extra: str, module: str) -> None:
-    """Refuse a setting that needs an extra, unless the top-level module that the extra brings is installed."""
-    if not importlib.util.find_spec(module):
+    """Refuse a setting that needs an extra, unless the module that the extra brings is installed."""
+    if not all(map(importlib.util.find_spec, (module.partition(".")[0], module))):  # a missing parent would raise
         raise InputError(missing(extra))
 
 

@@ -7,9 +7,9 @@ import click
 
 from gateway.billing.pricing import price_config
 from gateway.cli import common
-from gateway.protocol.types import FORMATS
+from gateway.protocol.types import UPSTREAM_FORMATS
 
-format_option = click.option("--format", metavar="FORMAT", help=f"auto, {', '.join(FORMATS[:-1])} or {FORMATS[-1]}.")
+format_option = click.option("--format", metavar="FORMAT", help=f"auto, {', '.join(UPSTREAM_FORMATS)}.")
 
 
 def _price_option(name: str) -> Callable[[Any], Any]:

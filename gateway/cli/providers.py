@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import common, price_options
+from gateway.cli import cloud_options, common, price_options
 from gateway.cli.common import ROW_ID, Group
 from gateway.relay import probe
 from gateway.routing import describe, price_warnings, wildcards
@@ -18,6 +18,7 @@ _settings = common.combine(
     click.option("--base-url", help="With or without /v1, or a whole endpoint."),
     price_options.format_option,
     click.option("--preset", help="The known vendor that this provider is, under another name or URL."),
+    cloud_options.options,
     click.option("--url", "urls", multiple=True, metavar="FORMAT=URL", help="The endpoint for one format."),
     click.option("--stream-usage", metavar="auto|on|off", help="Whether to ask Chat streams for usage."),
     click.option(
@@ -133,10 +134,13 @@ def key() -> None:
 
 @key.command("add")
 @click.argument("name")
-@click.argument("keys", nargs=-1, required=True)
-def add_keys(name: str, keys: tuple[str, ...]) -> None:
+@click.argument("keys", nargs=-1)
+@cloud_options.key_file
+def add_keys(name: str, keys: tuple[str, ...], key_files: list[str]) -> None:
     """Add keys to the pool; - reads them from standard input, one to a line."""
-    common.note(f"Added {providers.add_keys(COMMAND_LINE, name, common.secrets(keys))} new.")
+    if not (keys or key_files):
+        raise click.UsageError("Give KEYS or --key-file.")
+    common.note(f"Added {providers.add_keys(COMMAND_LINE, name, common.secrets(keys) + key_files)} new.")
 
 
 @key.command("list")
@@ -177,7 +181,7 @@ def _report(done: str, name: str) -> None:
 
 def _change(given: dict[str, Any]) -> ProviderChange:
     private = {
-        "keys": common.secrets(given["keys"]) or None,
+        "keys": common.secrets(given["keys"]) + given.pop("key_files") or None,
         "proxy": given["proxy"] and common.secret(given["proxy"]),
         "headers": common.secrets(given["headers"]),
     }

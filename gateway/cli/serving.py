@@ -11,12 +11,12 @@ import click
 import gateway
 from gateway import settings, store
 from gateway.base.errors import InputError
-from gateway.cli import common, price_options
+from gateway.cli import cloud_options, common, price_options
 from gateway.cli.common import COUNT, Command, StorelessCommand
 from gateway.clients import client_settings
 from gateway.routing import presets
 from gateway.routing.table import RoutingTable
-from gateway.services import first_start, option_parsing
+from gateway.services import cloud_settings, first_start, option_parsing
 from gateway.services.actors import COMMAND_LINE
 from gateway.store import vault
 from models import Provider
@@ -26,6 +26,7 @@ _first_model = common.combine(
     click.option("--provider", help=f"A first provider: {', '.join(presets.PRESETS)}, or any name with --base-url."),
     click.option("--key", "keys", multiple=True, help="Its key; - reads standard input."),
     click.option("--base-url"),
+    cloud_options.options,
     click.option("--format", "wire_format", metavar="FORMAT"),
     click.option("--model", help="The default model. A known provider suggests one."),
     click.option("--context-window", type=COUNT),
@@ -85,7 +86,7 @@ def connect(client: str, model: str | None, key: str | None, shell: str, as_json
 
 
 def _set_up(given: dict[str, Any], *, ask: bool) -> None:
-    given = given | {"keys": common.secrets(given["keys"])}
+    given = given | {"keys": common.secrets(given["keys"]) + given["key_files"]}
     if given["base_url"] and not given["provider"]:
         given["provider"] = presets.at_host(given["base_url"].strip()) or "default"
     if ask and sys.stdin.isatty() and not (given["provider"] and given["keys"]):
@@ -114,7 +115,11 @@ def _ask_until_added(given: dict[str, Any]) -> None:
         if "://" in answers["provider"]:
             answers["base_url"] = answers["provider"].strip()
             answers["provider"] = presets.at_host(answers["base_url"]) or "default"
-        if not (answers["base_url"] or presets.named(answers["provider"])):
+        preset = presets.named(answers["provider"])
+        cloud = presets.cloud_of(preset)
+        if cloud and "region" in cloud.settings:
+            answers["region"] = given["region"] or _ask("Region")
+        elif not (answers["base_url"] or (preset and not cloud)):
             answers["base_url"] = _ask("Base URL")
         if not (given["keys"] or presets.is_local(answers["provider"])):
             answers["keys"] = [click.prompt("Its API key", hide_input=True, err=True)]
@@ -135,7 +140,10 @@ def _ask(question: str, default: str | None = None) -> str:
 def _add(given: dict[str, Any]) -> None:
     given = price_options.with_prices(given)
     provider = option_parsing.provider_change(
-        base_url=given["base_url"], format=given["wire_format"], keys=given["keys"] or None
+        base_url=given["base_url"],
+        format=given["wire_format"],
+        keys=given["keys"] or None,
+        **{name: given[name] for name in cloud_settings.NAMES},
     )
     target = option_parsing.target_change(
         context_window=given["context_window"], output_limit=given["output_limit"], prices=given["prices"]

@@ -10,6 +10,7 @@ from gateway.base.messages import Message
 from gateway.clients import shells
 from gateway.clients.libraries import LIBRARIES
 from gateway.clients.setup import ClientSettings, Setup, quoted
+from gateway.protocol import host_fields
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import ANTHROPIC, GEMINI, RESPONSES
 from gateway.routing.table import RoutingTable
@@ -75,7 +76,9 @@ def _claude_code(setup: Setup) -> ClientSettings:
         env |= {f"ANTHROPIC_{role}": setup.model for role in roles}
     if setup.window:
         env["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(setup.window)
-    if setup.target and setup.target.format == ANTHROPIC and "claude" in setup.target.model.lower():
+    target = setup.target
+    is_claude = target and target.format == ANTHROPIC and "claude" in target.model.lower()
+    if target and is_claude and host_fields.takes_field(target.profile, "safeguards"):
         return ClientSettings(env, command="claude")
     note = Message(
         "Auto mode needs safety verdicts that only Anthropic gives, so use another permission mode.",

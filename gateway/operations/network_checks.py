@@ -55,7 +55,7 @@ def provider(upstream: Upstream) -> CheckResult:
     call = UpstreamCall(operation=model_list.OPERATION, format=wire_format, root=root)
     request = upstream.adapter.assemble(upstream, upstream.keys[0].secret, call)
     try:
-        transport.send(upstream, request.url, request.headers, None, SECONDS).close()
+        upstream.adapter.send(upstream, upstream.keys[0].secret, request, SECONDS).close()
     except UpstreamError as error:
         said = transport.redact(error.message, upstream, [key.secret for key in upstream.keys])[:200]
         if not error.status or error.status < 400:

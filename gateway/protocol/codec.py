@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from gateway.protocol import destination, failures, vendor_cost, wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
-from gateway.protocol.names import ClientCalls
+from gateway.protocol.names import ID_RULES, ClientCalls
 from gateway.protocol.schema_dialects import Slot
 from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import (
@@ -176,20 +176,27 @@ class Writer(ABC):
         return False
 
 
-class Codec(Struct, frozen=True, kw_only=True):
-    """One wire format: the functions that convert it, and the limits that apply at all of its hosts."""
+def _not_for_clients(*_: object) -> NoReturn:
+    raise TypeError("no client speaks this format")
 
-    decode: Callable[[Json], Request]
+
+class Codec(Struct, frozen=True, kw_only=True):
+    """One wire format: the functions that convert it, and the limits that apply at all of its hosts.
+
+    A format that only upstreams speak leaves out the functions that face a client.
+    """
+
+    decode: Callable[[Json], Request] = _not_for_clients
     encode: Callable[[Request, destination.Destination, Dropped], Json]
     # Edits a passthrough's body in place, given the request as the client sent it and as it was fitted to the model.
-    patch: Callable[[Json, Request, Request, destination.Destination, Memory, Dropped], None]
+    patch: Callable[[Json, Request, Request, destination.Destination, Memory, Dropped], None] = _not_for_clients
     reader: type[Reader]
-    writer: type[Writer]
-    error_body: Callable[[GatewayError], Json]
-    model_list: Callable[[Sequence[ModelCard]], Json]
-    model_entry: Callable[[ModelCard], Json]
+    writer: Callable[[Reply], Writer] = _not_for_clients
+    error_body: Callable[[GatewayError], Json] = _not_for_clients
+    model_list: Callable[[Sequence[ModelCard]], Json] = _not_for_clients
+    model_entry: Callable[[ModelCard], Json] = _not_for_clients
     tool_names: re.Pattern[str]  # the names that its upstreams accept
-    client_ids: re.Pattern[str]  # the tool-call ids that its clients accept
+    client_ids: re.Pattern[str] = ID_RULES["word"]  # the tool-call ids that its clients accept
     sampling: tuple[str, ...]  # the parameters that every host of the format knows, by their Chat names
     default_thinking: tuple[str, ...]  # the thinking forms to use where the profile names none
     efforts: tuple[str, ...]  # the effort levels to use where the profile names none

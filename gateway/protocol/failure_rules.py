@@ -91,6 +91,7 @@ _KEY_REFUSED = _opens(
     "(incorrect|invalid) (x-)?api[ -]?key|api key (is )?(not valid|invalid|expired)|please check the api-key",
     "(this|your) organization has been (disabled|restricted)|your api key was reported as leaked",
     "the security token included in the request is (invalid|expired)|user location is not supported",
+    "authentication failed: please make sure your api key|invalid api key format|bearer token has expired",
 )
 # A named group is a model's name, which must be the target's: the client may have named a second one.
 _NO_SUCH_MODEL = _opens(
@@ -127,7 +128,7 @@ RULES = (
             "account_deactivated organization_deactivated organization_restricted access_terminated",
             "consumer_suspended service_disabled api_key_service_blocked api_key_ip_address_blocked",
             "unsupported_country_region_territory unrecognizedclientexception expiredtokenexception",
-            "base_resp:1004 base_resp:2049",
+            "invalidsignatureexception incompletesignatureexception base_resp:1004 base_resp:2049",
         ),
     ),
     Rule(

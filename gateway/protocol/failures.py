@@ -12,6 +12,7 @@ MAX_MESSAGE = 2000
 _MAX_SEARCHED = 2 * 2**20  # searching a larger request would stall other streams
 _MAX_QUOTATIONS = 8
 _QUOTATION = re.compile(r"\w+://[^\s'\"`]*\w|(?<=['\"`])[^\s'\"`][^'\"`]{7,}(?=['\"`])")
+_MESSAGE_FIELDS = ("message", "error_description", "error", "detail", "msg", "status_msg")
 _LEADS_TO_COOLDOWN = ("bad_key", "no_quota", "no_model")
 
 Outage = Literal["target", "host"]
@@ -119,7 +120,7 @@ def _read(payload: Any, status: int | None, retry_after: float | None, sent: byt
         codes.add(f"base_resp:{own.get('status_code')}")
     wrapped = _wrapped_in(own)
     error = {**own, **wrapped}
-    said = next(filter(None, map(error.get, ("message", "error", "detail", "msg", "status_msg"))), error)
+    said = next(filter(None, map(error.get, _MESSAGE_FIELDS)), error)
     message = (said if isinstance(said, str) else wire.to_text(said))[:MAX_MESSAGE]
     param = error["param"][:200] if isinstance(error.get("param"), str) else None
     if param not in (None, "", "None", "model"):

@@ -160,7 +160,8 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
     if media.url and not is_web_address(media.url):
         raise invalid("messages", "a link to media must be an http, https or data URL")
     kind = "file" if media.kind == "text" else media.kind
-    if role == "user" and kind in to.profile.inputs and kind in (codec.linked_inputs if media.url else codec.inputs):
+    linked = codec.linked_inputs if to.profile.linked_media else ()
+    if role == "user" and kind in to.profile.inputs and kind in (linked if media.url else codec.inputs):
         return replace(media, mime=media_types.actual(media.mime, media.data))
     what = f"{kind} by URL" if media.url and kind in to.profile.inputs and kind in codec.inputs else kind
     if newest:

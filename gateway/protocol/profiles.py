@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES
 from gateway.protocol.wire import Json
 
 Form = Literal["effort", "budget", "adaptive", "level", "switch", "enable_thinking", "openrouter"]
@@ -60,6 +60,9 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     search: Literal["always", "alone", "never"] = "always"  # web search; "alone" means not beside other tools
 
     inputs: tuple[Input, ...] = ("image", "pdf", "audio", "video", "file")
+    linked_media: bool = True  # whether it takes the media by URL for which its format has a place
+    result_status: bool = False  # whether a Converse tool result can be marked as an error
+    results_alone: bool = False  # whether Converse tool results need a turn of their own
     media_in_results: bool = True  # whether a tool result may hold media
     late_system: bool | None = None  # whether a system message may come in mid-conversation
     developer_role: bool = True
@@ -67,10 +70,13 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prefill_field: Literal["", "prefix", "partial"] = ""  # the mark that such a Chat message needs
     attribution: bool = True  # whether Claude Code's billing header stays in the system prompt
     cache_marks: bool | None = None  # whether it takes `cache_control` breakpoints
+    tool_cache_marks: bool = True  # whether Converse takes them among the tools too
     auto_cache: bool = True  # whether to add breakpoints when the client set none
     openai_hints: bool = False  # whether it takes prompt_cache_key and verbosity
     compaction: bool = False  # whether it compacts by itself at a threshold in `context_management`
-    refused_fields: tuple[str, ...] = ()  # the optional hints to leave out, by their names in hints.py
+    refused_fields: tuple[str, ...] = ()  # to leave out: hints by their names in hints.py, and others by their paths
+    betas: tuple[str, ...] | None = None  # the only ones of Anthropic's that the host takes; see host_fields.py
+    body_fields: tuple[str, ...] | None = None  # the only top-level fields that it takes, besides those of its betas
 
     completions_route: Literal["completions", "fim/completions", "/beta/completions"] = "completions"
     completions_usage_option: bool = True  # whether that route takes `stream_options`
@@ -96,6 +102,16 @@ FORMAT_DEFAULTS: dict[str, Json] = {
         "json_mode": False,
     },
     GEMINI: {"thinks": "by_default", "call_signatures": True, "late_system": False, "max_stops": 5},
+    CONVERSE: {
+        "max_temperature": 1,
+        "search": "never",
+        "late_system": False,
+        "output_schema": False,
+        "json_mode": False,
+        "media_in_results": False,
+        "results_alone": True,
+        "call_ids": "word",
+    },
 }
 
 

@@ -2,10 +2,12 @@
 
 import re
 
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.protocol import cloud_quirks
+from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES
 from gateway.protocol.wire import Json
 
 _OPENAI = (CHAT, RESPONSES)
+_CLAUDE = (ANTHROPIC, CONVERSE)
 _LOW_HIGH = ["low", "medium", "high"]
 _ADAPTIVE = {"thinking": ["adaptive", "effort"], "efforts": [*_LOW_HIGH, "xhigh", "max"], "sampling": "never"}
 _REASONING_CONTENT = {"reasoning_field": "reasoning_content"}
@@ -56,23 +58,23 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     ((RESPONSES,), r"gpt-6(-astra|\.1-sol|\.[2-9])", {"efforts": [*_LOW_HIGH, "xhigh", "max"]}),
     # A Claude that no later rule names is taken to be like the newest.
     (
-        (ANTHROPIC,),
+        _CLAUDE,
         r"claude-(opus|sonnet|haiku|fable|mythos)-(\d|preview)",
         {**_ADAPTIVE, "thinks": "always", "forced_tools": "never", "prefill": False, "late_system": True},
     ),
-    ((ANTHROPIC,), r"claude-", {"schemas": "closed"}),
+    (_CLAUDE, r"claude-", {"schemas": "closed"}),
     ((ANTHROPIC,), r"claude-((opus|sonnet)-(4[-.][6-9]\b|[5-9])|fable|mythos)", {"compaction": True}),
-    ((ANTHROPIC,), r"claude-(fable|mythos)-(5(?![-.]\d\b)|preview)", {"forced_tools": "always"}),
-    ((ANTHROPIC,), r"claude-sonnet-5[-.]5\b", {"thinks": "by_default", "thinking_off": "between_tools"}),
+    (_CLAUDE, r"claude-(fable|mythos)-(5(?![-.]\d\b)|preview)", {"forced_tools": "always"}),
+    (_CLAUDE, r"claude-sonnet-5[-.]5\b", {"thinks": "by_default", "thinking_off": "between_tools"}),
     (
-        (ANTHROPIC,),
+        _CLAUDE,
         r"claude-((opus|sonnet)-5(?![-.]\d\b)|haiku-5)",
         {"thinks": "by_default", "forced_tools": "always"},
     ),
-    ((ANTHROPIC,), r"claude-\w+-4", {"thinks": "on_request", "forced_tools": "always"}),
-    ((ANTHROPIC,), r"claude-(sonnet-5(?![-.]\d\b)|\w+-4(?![-.]8\b))", {"late_system": False}),
+    (_CLAUDE, r"claude-\w+-4", {"thinks": "on_request", "forced_tools": "always"}),
+    (_CLAUDE, r"claude-(sonnet-5(?![-.]\d\b)|\w+-4(?![-.]8\b))", {"late_system": False}),
     (
-        (ANTHROPIC,),
+        _CLAUDE,
         r"claude-(3|\w+-4(?![-.][78]\b))",
         {
             "thinking": ["budget"],
@@ -82,12 +84,12 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
             "late_system": False,
         },
     ),
-    ((ANTHROPIC,), r"claude-(3|\w+-4(-0|-\d{8}|@|$))", _NO_SCHEMA),
-    ((ANTHROPIC,), r"claude-3(?![-.]7)", {"thinking": []}),
-    ((ANTHROPIC, CHAT), r"claude-\w+-4[-.][156]\b", {"temperature_with_top_p": False}),
-    ((ANTHROPIC,), r"claude-opus-4[-.]5\b", {"thinking": ["budget", "effort"], "efforts": _LOW_HIGH}),
+    (_CLAUDE, r"claude-(3|\w+-4(-0|-\d{8}|@|$))", _NO_SCHEMA),
+    (_CLAUDE, r"claude-3(?![-.]7)", {"thinking": []}),
+    ((*_CLAUDE, CHAT), r"claude-\w+-4[-.][156]\b", {"temperature_with_top_p": False}),
+    (_CLAUDE, r"claude-opus-4[-.]5\b", {"thinking": ["budget", "effort"], "efforts": _LOW_HIGH}),
     (
-        (ANTHROPIC,),
+        _CLAUDE,
         r"claude-\w+-4[-.]6\b",
         {"thinking": ["adaptive", "budget", "effort"], "efforts": [*_LOW_HIGH, "max"], "prefill": False},
     ),
@@ -204,6 +206,7 @@ VENDOR_RULES: dict[str, tuple[tuple[tuple[str, ...], str, Json], ...]] = {
     ),
     "groq": (((CHAT,), "", {**_TAKES_NO_PAST_REASONING, "efforts": _LOW_HIGH, "json_with_tools": False}),),
     "xai": (((CHAT,), "", {**_DIALECT, "late_system": True}),),
+    **cloud_quirks.RULES,
 }
 
 

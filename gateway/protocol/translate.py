@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gateway.protocol import (
     anthropic,
     chat,
+    converse,
     cursor,
     extras,
     fit,
@@ -29,7 +30,7 @@ from gateway.protocol.names import ClientCalls, ToolNames
 from gateway.protocol.rewriting import Rewriter, StopStrings, ThinkTags
 from gateway.protocol.structured_output import JsonAnswer
 from gateway.protocol.tool_calls import ToolCalls
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Call, Message, Reasoning, Request, Text
+from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES, Call, Message, Reasoning, Request, Text
 from gateway.protocol.wire import Json
 
 CODECS: dict[str, Codec] = {
@@ -37,6 +38,7 @@ CODECS: dict[str, Codec] = {
     RESPONSES: responses.CODEC,
     ANTHROPIC: anthropic.CODEC,
     GEMINI: gemini.CODEC,
+    CONVERSE: converse.CODEC,
 }
 
 

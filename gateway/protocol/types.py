@@ -11,7 +11,9 @@ CHAT = "openai_chat"
 RESPONSES = "openai_responses"
 ANTHROPIC = "anthropic_messages"
 GEMINI = "google_gemini"
-FORMATS = (CHAT, RESPONSES, ANTHROPIC, GEMINI)
+FORMATS = (CHAT, RESPONSES, ANTHROPIC, GEMINI)  # that clients speak
+CONVERSE = "bedrock_converse"
+UPSTREAM_FORMATS = (*FORMATS, CONVERSE)
 
 # A prompt-cache breakpoint: "" for none, "default" for one that names no lifetime, or else its lifetime, such as "1h".
 CacheMark = str

@@ -11,14 +11,13 @@ from gateway.base import tasks
 from gateway.base.messages import Message
 from gateway.base.tracebacks import drop_frames
 from gateway.endpoints.base import MALFORMED, Built, ProxyRequest
-from gateway.protocol import body_patch, failures
+from gateway.protocol import body_patch, failures, host_fields
 from gateway.protocol.destination import Destination
 from gateway.protocol.failures import SilenceError, UpstreamError
 from gateway.protocol.wire import Json
 from gateway.relay.capture import Capture
 from gateway.routing.key_pool import Candidate
 from gateway.routing.targets import Target
-from gateway.upstreams import transport
 from gateway.upstreams.adapter import COUNT_TOKENS, HttpRequest, UpstreamCall
 from gateway.upstreams.stream import UpstreamStream
 
@@ -30,7 +29,7 @@ _UNFINISHED = Message("its reply ended before it was finished", code="upstream_u
 class Attempt:
     def __init__(self, candidate: Candidate, to: Destination, built: Built, stream: UpstreamStream) -> None:
         self.candidate = candidate
-        self.reader = built.reader(candidate.target.upstream.adapter.framing())
+        self.reader = built.reader(candidate.target.upstream.adapter.framing(built.operation))
         self.dropped, self.unpriced = built.dropped, built.unpriced
         self.lowered_limit = to.credit_limit
         self.stream = stream
@@ -106,9 +105,19 @@ def assemble(built: Built, candidate: Candidate, stream: bool, client_headers: M
         model=target.model,
         stream=stream,
         body=built.body,
-        client_headers=client_headers if built.passthrough else None,
+        client_headers=_fit_to_host(built, target, client_headers if built.passthrough else None),
     )
     return target.upstream.adapter.assemble(target.upstream, candidate.key.secret, call)
+
+
+def _fit_to_host(built: Built, target: Target, headers: Mapping[str, str] | None) -> Mapping[str, str] | None:
+    """Take what a strict host refuses out of the body. Returns the client's headers, with only the betas it takes."""
+    if not (host_fields.is_strict(target.profile) and isinstance(built.body, dict)):
+        return headers
+    given = {name.lower(): value for name, value in (headers or {}).items()}
+    patched_in = {name for patch in target.body_patches for name in patch}
+    betas = host_fields.fit(built.body, given.get("anthropic-beta", ""), target.profile, patched_in, built.dropped)
+    return given | {"anthropic-beta": betas}
 
 
 def start(
@@ -123,8 +132,9 @@ def start(
     """Send the request in the background. `wake` is set whenever more of the reply has come."""
     built = build(request, candidate.target, to, request_id)
     http = assemble(built, candidate, request.stream, client_headers)
-    send = partial(transport.send, candidate.target.upstream, http.url, http.headers, http.body)
-    observer = capture.attempt(candidate.target.upstream, http) if capture else None
+    upstream = candidate.target.upstream
+    send = partial(upstream.adapter.send, upstream, candidate.key.secret, http)
+    observer = capture.attempt(upstream, http) if capture else None
     return Attempt(candidate, to, built, UpstreamStream(send, wake, observer))
 
 

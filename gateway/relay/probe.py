@@ -61,8 +61,15 @@ def test(name: str, model: str | None = None) -> list[KeyTest]:
 
 
 def list_models(name: str) -> list[str]:
-    """The ids that the upstream itself lists."""
+    """The ids that the upstream itself lists, or the catalog's for a cloud that has no list."""
     upstream = _with_keys(tasks.offload(RoutingTable), name)
+    if (cloud := upstream.cloud_adapter) and not cloud.lists_models:
+        if not upstream.listings:
+            raise InputError(
+                "This cloud does not list its models, and there is no catalog yet. Add them by name.",
+                code="cloud_has_no_list",
+            )
+        return sorted(upstream.listings)
     wire_format = targets.choose_format(upstream, "", None, None)[0]
     own_root = targets.choose_root(upstream, wire_format, None)[0] or urls.root(upstream.base_url, wire_format)
     places = {own_root: wire_format}

@@ -73,7 +73,7 @@ def build(
     patches = tuple(json.loads(patch) for patch in (upstream.body, row.get("body")) if patch)
 
     def in_format(chosen: str | None) -> Target:
-        wire_format, root, reasons = targets.choose_endpoint(upstream, like or model, kind, chosen, listing)
+        wire_format, root, reasons = targets.choose_endpoint(upstream, model, kind, chosen, listing, like)
         return Target(
             upstream,
             model,

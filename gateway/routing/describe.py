@@ -100,6 +100,11 @@ class ProviderRecord(TypedDict):
     enabled: bool
     preset: str | None
     base_url: str
+    region: str | None
+    project: str | None
+    tenant: str | None
+    api_version: str | None
+    token_url: str | None
     format: str
     urls: dict[str, str]
     stream_usage: str
@@ -167,7 +172,7 @@ def format_warnings(upstream: Upstream) -> list[Message]:
     """Warn when a preset or the catalog overrules the format that the base URL's path names."""
     named = urls.format_named_by(upstream.base_url)
     chosen = set(upstream.listed_formats) or {targets.choose_format(upstream, "", None, None)[0]}
-    if upstream.format != "auto" or named in (None, *chosen):
+    if upstream.format != "auto" or upstream.cloud_adapter or named in (None, *chosen):
         return []
     return [
         Message(
@@ -224,11 +229,17 @@ def models() -> list[ModelRecord]:
 
 def provider(row: Provider) -> ProviderRecord:
     private = providers.private_of(row)
+    cloud = private.get("cloud", {})
     return {
         "name": row.name,
         "enabled": row.enabled,
         "preset": row.preset,
         "base_url": row.base_url,
+        "region": cloud.get("region"),
+        "project": cloud.get("project"),
+        "tenant": cloud.get("tenant"),
+        "api_version": cloud.get("api_version"),
+        "token_url": cloud.get("token_url"),
         "format": row.format,
         "urls": json.loads(row.urls),
         "stream_usage": row.stream_usage,

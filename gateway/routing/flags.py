@@ -22,7 +22,7 @@ _COUNTS = {
     "min_budget": term("thinking budget"),
     "max_budget": term("thinking budget"),
 }
-_LISTS = ("thinking", "efforts", "inputs", "paid_fields", "model_fields", "refused_fields")
+_LISTS = ("thinking", "efforts", "inputs", "paid_fields", "model_fields", "refused_fields", "body_fields", "betas")
 _BOOLEANS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 

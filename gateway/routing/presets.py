@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from gateway.base.messages import Message
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.upstreams import urls
+from gateway.upstreams import ADAPTERS, urls
+from gateway.upstreams.cloud import Cloud
 
 REASON = Message("the vendor's preset", code="from_preset")
 
@@ -18,7 +19,7 @@ class Suggestion:
 
 @dataclass(frozen=True)
 class Preset:
-    url: str
+    url: str  # empty for a cloud, whose settings decide it
     vendor: str  # whose quirks apply
     catalog_id: str
     format: str = CHAT
@@ -145,6 +146,19 @@ PRESETS = {
         )
         for name, host in (("minimax", "api.minimax.io"), ("minimax-cn", "api.minimaxi.com"))
     },
+    "azure": Preset(
+        "", "azure", "azure", adapter="azure", also_chat=r"(?!.*(claude|codex|-pro\b|deep-research|computer-use))"
+    ),
+    **{
+        name: Preset("", name, "amazon-bedrock", suggestion=Suggestion(model, 1_000_000, 128_000), adapter=name)
+        for name, model in (
+            ("bedrock", "global.anthropic.claude-sonnet-5-5"),
+            ("bedrock-mantle", "anthropic.claude-sonnet-5-5"),
+        )
+    },
+    "vertex": Preset(
+        "", "vertex", "google-vertex", suggestion=Suggestion("gemini-3.8-flash", 1_048_576, 65_536), adapter="vertex"
+    ),
     "ollama": Preset("http://127.0.0.1:11434/v1", "ollama", "", is_local=True),
     "vllm": Preset("http://127.0.0.1:8000/v1", "vllm", "", is_local=True),
     "llama.cpp": Preset("http://127.0.0.1:8080/v1", "llama.cpp", "", is_local=True),
@@ -159,6 +173,9 @@ _OTHER_NAMES = {
     "qwen": "alibaba",
     "siliconflow-cn": "siliconflow",
     "minimaxi": "minimax-cn",
+    **dict.fromkeys(("azure-openai", "foundry"), "azure"),
+    **dict.fromkeys(("amazon-bedrock", "aws-bedrock"), "bedrock"),
+    **dict.fromkeys(("google-vertex", "vertex-ai", "vertex_ai"), "vertex"),
     **dict.fromkeys(("llamacpp", "llama-cpp", "llama_cpp", "llama-server"), "llama.cpp"),
 }
 
@@ -174,5 +191,11 @@ def is_local(name: str | None) -> bool:
     return known is not None and PRESETS[known].is_local
 
 
+def cloud_of(preset: str | None) -> Cloud | None:
+    adapter = ADAPTERS[PRESETS[preset].adapter] if preset in PRESETS else None
+    return adapter if isinstance(adapter, Cloud) else None
+
+
 def at_host(url: str) -> str | None:
-    return next((name for name, one in PRESETS.items() if not one.is_local and urls.same_host(one.url, url)), None)
+    fixed = ((name, one.url) for name, one in PRESETS.items() if one.url and not one.is_local)
+    return next((name for name, own in fixed if urls.same_host(own, url)), None)

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from gateway import store
 from gateway.base import inputs
@@ -23,6 +23,7 @@ class PrivateSettings(TypedDict):
 
     headers: dict[str, str]
     proxy: str | None
+    cloud: NotRequired[dict[str, str]]
 
 
 def find(name: str) -> Provider:
@@ -72,6 +73,7 @@ def as_upstream(row: Provider, keys: Sequence[Key] = (), index: makers.Index | N
         timeouts=(row.connect_timeout or targets.CONNECT_SECONDS, row.idle_timeout or targets.IDLE_SECONDS),
         headers=private["headers"],
         proxy=private["proxy"],
+        cloud=private.get("cloud", {}),
         prices=json.loads(row.prices),
         flags=json.loads(row.flags),
         keys=tuple(keys),

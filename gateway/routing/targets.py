@@ -15,7 +15,7 @@ from gateway.billing.pricing.prices import Prices
 from gateway.protocol import profiles, quirks
 from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES
 from gateway.protocol.wire import Json
 from gateway.routing import kinds, presets
 from gateway.routing.catalog import makers
@@ -24,7 +24,8 @@ from gateway.routing.catalog.models_dev import CatalogModel, ModelDetails
 from gateway.routing.flags import Flags
 from gateway.routing.presets import Preset
 from gateway.upstreams import ADAPTERS, urls
-from gateway.upstreams.adapter import Adapter, UpstreamCall
+from gateway.upstreams.adapter import Adapter, CloudSettings, UpstreamCall
+from gateway.upstreams.cloud import Cloud
 
 CONNECT_SECONDS = 10.0
 IDLE_SECONDS = 600.0  # an unstreamed reply is silent for as long as the model thinks
@@ -34,6 +35,7 @@ _BY_FAMILY = Message(
     "the model's family, as the catalog shows several formats at this provider", code="format_from_family"
 )
 _BY_PATH = Message("the base URL's path", code="format_from_path")
+_BY_CLOUD = Message("the cloud's own for this model", code="from_cloud")
 _SUGGESTED = Message("a guess from the catalog, with Chat to fall back on", code="format_suggested")
 _CHAT_SUGGESTED = Message("what the catalog shows for the model elsewhere", code="format_chat_suggested")
 # For each format, the thinking fields that carry the catalog's reasoning controls. The first row that fits is used.
@@ -86,6 +88,7 @@ class Upstream:
     listings: dict[str, CatalogModel]  # the models of its own catalog entries, by id
     catalog_entry: str | None  # the closest match, which is only reported
     first_byte_timeout: float | None = None
+    cloud: CloudSettings = field(default_factory=dict)
     body: str | None = field(default=None, repr=False)  # a JSON merge patch
     makers: Index = field(default_factory=dict, repr=False)
     kept_prices: Mapping[str, CatalogPrices] = field(default_factory=dict)  # by model, from before an upgrade
@@ -95,6 +98,14 @@ class Upstream:
     @property
     def adapter(self) -> Adapter:
         return ADAPTERS[self.preset.adapter if self.preset else "direct"]
+
+    @cached_property
+    def cloud_adapter(self) -> Cloud | None:
+        return self.adapter if isinstance(self.adapter, Cloud) else None
+
+    def makers_name(self, model: str) -> str:
+        """A model's id without what a cloud adds to it."""
+        return self.cloud_adapter.makers_name(model) if self.cloud_adapter else model
 
     @property
     def vendor(self) -> str | None:
@@ -163,6 +174,8 @@ def find_listing(upstream: Upstream, model: str, *, loosely: bool = False) -> Ca
     With `loosely`, the host's own spelling also matches: `deepseek-v4-pro` finds `deepseek-ai/DeepSeek-V4-Pro`.
     """
     found = upstream.listings.get(model) or upstream.listings.get(model.removeprefix("models/"))  # as Google lists it
+    if not found and (cloud := upstream.cloud_adapter) and (alias := cloud.listed_as(model, upstream.listings)):
+        return upstream.listings[alias]._replace(model=model)
     if found or not loosely:
         return found
     prefix, _, short = model.casefold().rpartition("/")
@@ -176,10 +189,15 @@ def find_like(upstream: Upstream, like: str) -> CatalogModel | None:
 
 
 def choose_endpoint(
-    upstream: Upstream, model: str, kind: str, own_format: str | None, listing: CatalogModel | None
+    upstream: Upstream,
+    model: str,
+    kind: str,
+    own_format: str | None,
+    listing: CatalogModel | None,
+    like: str | None = None,
 ) -> tuple[str, str, Reasons]:
-    """The format, the root of its URLs, and the rule that decided each."""
-    wire_format, format_why = choose_format(upstream, model, own_format, listing)
+    """The format, the root of its URLs, and the rule that decided each. A deployment stands for the model `like`."""
+    wire_format, format_why = choose_format(upstream, model, own_format, listing, like)
     # Besides OpenAI's routes, only Gemini's format has a place for other kinds. A Chat URL that is set wins.
     as_gemini = wire_format == GEMINI and kind in kinds.AT_GEMINI and not is_guess(wire_format, format_why)
     if kind != "chat" and (not as_gemini or (kind == "embedding" and CHAT in upstream.urls and not own_format)):
@@ -189,16 +207,21 @@ def choose_endpoint(
     if listing is None and (sibling := upstream.listed_formats.get(wire_format)):
         is_on_the_way = urlsplit(upstream.base_url).path in ("", urlsplit(sibling.endpoint or "").path)
         listing = sibling if is_on_the_way or format_why is _BY_FAMILY else None
-    root, root_why = choose_root(upstream, wire_format, listing)
+    root, root_why = choose_root(upstream, wire_format, listing, model)
     return wire_format, root, {"format": format_why, "url": root_why}
 
 
-def choose_format(upstream: Upstream, model: str, own: str | None, listing: CatalogModel | None) -> tuple[str, Message]:
+def choose_format(
+    upstream: Upstream, model: str, own: str | None, listing: CatalogModel | None, like: str | None = None
+) -> tuple[str, Message]:
     """A chat model's wire format at this provider, and the rule that decided it."""
     if own:
         return own, Message("the model's own setting", code="format_from_model")
     if upstream.format != "auto":
         return upstream.format, Message("the provider's setting", code="format_from_provider")
+    if cloud := upstream.cloud_adapter:
+        return cloud.format_of(upstream, model, like or model, listing.format if listing else None), _BY_CLOUD
+    model = like or model
     preset, by_path = upstream.preset, urls.format_named_by(upstream.base_url)
     if listing and listing.host_matched:
         return _listed_format(upstream, listing)
@@ -249,11 +272,17 @@ def root_path(url: str, wire_format: str) -> str:
     return urlsplit(urls.root(url, wire_format)).path
 
 
-def choose_root(upstream: Upstream, wire_format: str, listing: CatalogModel | None) -> tuple[str, Message]:
+def choose_root(
+    upstream: Upstream, wire_format: str, listing: CatalogModel | None, model: str = ""
+) -> tuple[str, Message]:
     """The URL that a format's paths are added to, or "" if there is none, and the rule that decided it.
 
     It is always on a host that the operator entered, since the provider's key is sent there.
     """
+    if cloud := upstream.cloud_adapter:
+        return cloud.root(upstream, wire_format, model, upstream.urls.get(wire_format)), _BY_CLOUD
+    if wire_format == CONVERSE:
+        return "", Message("only a provider with the preset bedrock speaks Converse", code="converse_needs_bedrock")
     if url := upstream.urls.get(wire_format):
         return urls.root(url, wire_format), Message(
             "the provider's URL for {format}", code="url_from_provider", format=wire_format
@@ -290,7 +319,7 @@ def _is_url_of(preset: Preset, url: str) -> bool:
 
 def build_profile(upstream: Upstream, model: str, wire_format: str, catalog: ModelDetails, own: Flags) -> Profile:
     """What a model accepts. Each layer overrides the last: built in, the catalog, the provider, the target."""
-    built_in = quirks.built_in(wire_format, model, upstream.vendor)
+    built_in = quirks.built_in(wire_format, upstream.makers_name(model), upstream.vendor)
     return profiles.build(wire_format, built_in, _catalog_flags(catalog, wire_format, built_in), upstream.flags, own)
 
 

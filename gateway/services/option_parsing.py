@@ -12,6 +12,7 @@ from gateway.billing.pricing import price_config
 from gateway.protocol import wire
 from gateway.protocol.wire import Json
 from gateway.routing import flags
+from gateway.services import cloud_settings
 from gateway.services.models import ModelChange, TargetChange
 from gateway.services.providers import ProviderChange
 
@@ -68,6 +69,7 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
         ("connect_timeout", "idle_timeout", "first_byte_timeout", *flags.LIMITS), lambda number: number or None
     ),
     "body": body_patch,
+    **dict.fromkeys(cloud_settings.NAMES, blank_as_none),
     "urls": _urls,
     "headers": _headers,
     "prices": price_config.parse,

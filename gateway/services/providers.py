@@ -19,16 +19,17 @@ from gateway.base.messages import term
 from gateway.billing.pricing import price_config
 from gateway.billing.pricing.price_config import PriceChange
 from gateway.protocol import body_patch
-from gateway.protocol.types import FORMATS
+from gateway.protocol.types import UPSTREAM_FORMATS
 from gateway.protocol.wire import Json
 from gateway.routing import flags, health, presets, providers
 from gateway.routing.catalog import matching
 from gateway.routing.flags import FlagChange
-from gateway.services import actors, audit_details, pasted_keys
+from gateway.services import actors, audit_details, cloud_settings
 from gateway.services.actors import Actor
 from gateway.services.audit_details import Settings
 from gateway.store import vault
 from gateway.upstreams import proxies
+from gateway.upstreams.cloud import Cloud
 from models import Breaker, ChatFallback, KeptPrice, KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
 
 STREAM_USAGE = ("auto", "on", "off")
@@ -49,6 +50,11 @@ class ProviderChange:
     keys: Sequence[str] | UnsetType = field(default=UNSET, repr=False)  # they replace those that it has
     preset: str | UnsetType | None = UNSET
     base_url: str | UnsetType | None = UNSET  # None is the preset's
+    region: str | UnsetType | None = UNSET  # these five are a cloud's
+    project: str | UnsetType | None = UNSET
+    tenant: str | UnsetType | None = UNSET
+    api_version: str | UnsetType | None = UNSET
+    token_url: str | UnsetType | None = UNSET
     format: str | UnsetType | None = UNSET
     urls: Mapping[str, str | None] = field(default_factory=dict)  # by format
     stream_usage: str | UnsetType = UNSET
@@ -69,8 +75,12 @@ def add(actor: Actor, name: str, settings: ProviderChange) -> Provider:
     """Add a provider with its keys. A known vendor's name brings that vendor's URL and prefix rules."""
     name = inputs.name(name)
     known = presets.named(name)
-    preset = known if settings.preset is UNSET else _known_preset(settings.preset)
     base_url = None if settings.base_url is UNSET else settings.base_url
+    if settings.preset is UNSET:
+        typed_url = _checked_url(base_url) if base_url else ""
+        preset = cloud_settings.implied_preset(known, typed_url, any(_cloud_change(settings).values()))
+    else:
+        preset = _known_preset(settings.preset)
     if not (base_url or preset):
         raise InputError(
             "{name!r} is not a known vendor, so it needs a base URL. Known: {known}.",
@@ -125,7 +135,9 @@ def add_keys(actor: Actor, name: str, keys: Sequence[str]) -> int:
 
     def job() -> int:
         provider = providers.find(name)
-        count = _store_keys(provider, _checked_keys(keys))
+        count = _store_keys(provider, _checked_keys(provider, keys))
+        _set_cloud(provider, presets.cloud_of(provider.preset), {})
+        provider.save()
         actors.record(actor, "provider key add", provider.name, {"count": count})
         return count
 
@@ -158,16 +170,21 @@ def apply_change(provider: Provider, change: ProviderChange) -> Settings:
     before, private_before, is_new = _audited(provider), _private(provider), provider.id is None
     if change.rename is not UNSET:
         _rename(provider, change.rename)
+    cloud_before = presets.cloud_of(provider.preset)
     _set_endpoints(provider, change)
     _set_behaviour(provider, change)
     _set_secrets(provider, change)
     provider.save()
-    forgotten = _forget(provider, change, has_moved=provider.base_url != private_before["base_url"])
-    if change.keys is not UNSET:
+    if change.keys is UNSET:
+        cloud_settings.refuse_exposing(cloud_before, presets.cloud_of(provider.preset), _secrets(provider))
+    else:
         ProviderKey.delete().where(ProviderKey.provider == provider).execute()
         # Only a new provider goes without, so that an empty list cannot wipe a pool.
-        is_keyless = is_new and not change.keys and _is_local(provider)
-        _store_keys(provider, [""] if is_keyless else _checked_keys(change.keys))
+        is_keyless = is_new and not change.keys and _is_local(provider) and not presets.cloud_of(provider.preset)
+        _store_keys(provider, [""] if is_keyless else _checked_keys(provider, change.keys))
+    _set_cloud(provider, cloud_before, _cloud_change(change))
+    provider.save()
+    forgotten = _forget(provider, change, has_moved=provider.base_url != private_before["base_url"])
     # The change may have removed the cause of its failures.
     Breaker.delete().where(Breaker.provider == provider).execute()
     _end_cooldowns(ProviderKey.provider == provider)
@@ -177,7 +194,7 @@ def apply_change(provider: Provider, change: ProviderChange) -> Settings:
 
 def checked_format(name: str | None) -> str:
     """A wire format's name, or "auto"."""
-    return inputs.choice(name or "auto", ("auto", *FORMATS), term("format"))
+    return inputs.choice(name or "auto", ("auto", *UPSTREAM_FORMATS), term("format"))
 
 
 def checked_body(patch: Json | None) -> str | None:
@@ -231,7 +248,8 @@ def _set_endpoints(provider: Provider, change: ProviderChange) -> None:
         provider.preset, provider.catalog_why = _known_preset(change.preset), None
     if change.base_url is not UNSET:
         url = change.base_url or (presets.PRESETS[provider.preset].url if provider.preset else "")
-        provider.base_url, provider.catalog_why = _checked_url(url), None
+        is_left_to_cloud = not url and presets.cloud_of(provider.preset)
+        provider.base_url, provider.catalog_why = "" if is_left_to_cloud else _checked_url(url), None
     if change.format is not UNSET:
         provider.format = checked_format(change.format)
     if change.catalog_pin is not UNSET and change.catalog_pin != provider.catalog_pin:
@@ -240,7 +258,7 @@ def _set_endpoints(provider: Provider, change: ProviderChange) -> None:
         KeptPrice.delete().where(KeptPrice.provider == provider.id).execute()
     urls = json.loads(provider.urls)
     for name, own_url in change.urls.items():
-        urls[inputs.choice(name, FORMATS, term("format in FORMAT=URL"))] = own_url and _checked_url(own_url)
+        urls[inputs.choice(name, UPSTREAM_FORMATS, term("format in FORMAT=URL"))] = own_url and _checked_url(own_url)
     provider.urls = json.dumps({wire_format: url for wire_format, url in urls.items() if url})
 
 
@@ -282,6 +300,27 @@ def _set_secrets(provider: Provider, change: ProviderChange) -> None:
     provider.private = vault.encrypt(json.dumps(private).encode(), providers.VAULT_PURPOSE)
 
 
+def _cloud_change(change: ProviderChange) -> dict[str, str | None]:
+    return {name: value for name in cloud_settings.NAMES if (value := getattr(change, name)) is not UNSET}
+
+
+def _set_cloud(provider: Provider, before: Cloud | None, change: dict[str, str | None]) -> None:
+    """Check a cloud's settings against its stored keys. A base URL that followed from the old settings moves along."""
+    cloud, private = presets.cloud_of(provider.preset), providers.private_of(provider)
+    stored = private.pop("cloud", {})
+    settings = cloud_settings.changed(cloud, stored if type(cloud) is type(before) else {}, change)
+    if url := settings.get("token_url"):
+        settings["token_url"] = _checked_url(url)
+    if cloud:
+        own_url = "" if before and provider.base_url == before.default_url(stored) else provider.base_url
+        private["cloud"] = dict(cloud.complete(settings, own_url, _secrets(provider)))
+        provider.base_url = own_url or cloud.default_url(private["cloud"])
+        if not provider.base_url:
+            raise InputError("This cloud needs the base URL of your resource.", code="cloud_url_needed")
+    if cloud or stored:
+        provider.private = vault.encrypt(json.dumps(private).encode(), providers.VAULT_PURPOSE)
+
+
 def _checked_url(text: str) -> str:
     url = inputs.url(text, term("base URL"))
     if re.search(r"^\w+://[^/]*@|[?&](api[-_]?)?key=", url, re.IGNORECASE):
@@ -298,8 +337,8 @@ def _known_preset(name: str | None) -> str | None:
     return preset
 
 
-def _checked_keys(pasted: Sequence[str]) -> list[str]:
-    given = pasted_keys.parse(pasted)
+def _checked_keys(provider: Provider, pasted: Sequence[str]) -> list[str]:
+    given = cloud_settings.read_keys(presets.cloud_of(provider.preset), pasted)
     if not given:
         raise InputError("A provider needs a key. If its server takes none, give any word.", code="provider_key_needed")
     return given
@@ -307,14 +346,20 @@ def _checked_keys(pasted: Sequence[str]) -> list[str]:
 
 def _store_keys(provider: Provider, given: Sequence[str]) -> int:
     ProviderKey.delete().where(ProviderKey.provider == provider, ProviderKey.hint == _NO_KEY).execute()
-    stored = ProviderKey.select().where(ProviderKey.provider == provider)
-    known = {vault.decrypt(key.secret, providers.VAULT_PURPOSE).decode() for key in stored}
+    known, cloud = _secrets(provider), presets.cloud_of(provider.preset)
     new = [secret for secret in given if secret not in known]
     for secret in new:
         hint = f"...{secret[-4:]}" if len(secret) >= 20 else "..." if secret else _NO_KEY
+        if cloud and not cloud.is_api_key(secret):
+            hint = cloud.public_part(secret)
         ProviderKey.create(provider=provider, secret=vault.encrypt(secret.encode(), providers.VAULT_PURPOSE), hint=hint)
     health.announce()  # a new key can get the id of a removed one, whose cooldown the workers still remember
     return len(new)
+
+
+def _secrets(provider: Provider) -> list[str]:
+    stored = ProviderKey.select().where(ProviderKey.provider == provider).order_by(ProviderKey.id)
+    return [vault.decrypt(key.secret, providers.VAULT_PURPOSE).decode() for key in stored]
 
 
 def _is_local(provider: Provider) -> bool:

@@ -4,6 +4,15 @@ A new way to reach hosts is a module with an `Adapter`, and its line here. A pre
 """
 
 from gateway.upstreams.adapter import Adapter
+from gateway.upstreams.azure import Azure
+from gateway.upstreams.bedrock import Bedrock
 from gateway.upstreams.direct import Direct
+from gateway.upstreams.vertex import Vertex
 
-ADAPTERS: dict[str, Adapter] = {"direct": Direct()}
+ADAPTERS: dict[str, Adapter] = {
+    "direct": Direct(),
+    "azure": Azure(),
+    "bedrock": Bedrock(),
+    "bedrock-mantle": Bedrock(mantle=True),
+    "vertex": Vertex(),
+}

@@ -5,16 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
+from requests import Response
 
 from gateway.protocol.wire import Json
 from gateway.upstreams.framing import EventsOrDocument, Framing
 
 # The operations whose path depends on the wire format. Any other operation is named by its path, as "embeddings" is.
 GENERATE, COUNT_TOKENS, EMBED = "generate", "count_tokens", "embed"
+CloudSettings = Mapping[str, str]  # a cloud account's, such as its "region". One that is not set is absent
 
 
 class Host(Protocol):
     """The settings of a provider that a call to it needs."""
+
+    @property
+    def base_url(self) -> str: ...
+
+    @property
+    def cloud(self) -> CloudSettings: ...
 
     @property
     def headers(self) -> Mapping[str, str]: ...
@@ -77,6 +85,7 @@ class HttpRequest(Struct, frozen=True):
     url: str
     headers: dict[str, str]
     body: bytes | SpooledBody | None
+    service: str = ""  # for which it is to be signed
 
     def __repr__(self) -> str:
         return "HttpRequest(...)"  # the headers hold a key
@@ -88,8 +97,12 @@ class Adapter(ABC):
 
     @abstractmethod
     def assemble(self, host: Host, secret: str, call: UpstreamCall) -> HttpRequest:
-        """The request as it will be sent. Nothing changes it afterwards, so an adapter may sign it."""
+        """The request as it will be sent, but for a signature or a token. This calls nothing, so it can be shown."""
 
-    def framing(self) -> Framing:
+    @abstractmethod
+    def send(self, host: Host, secret: str, request: HttpRequest, idle_seconds: float | None = None) -> Response:
+        """Send a request and return its successful reply, which the caller must close. Else raises UpstreamError."""
+
+    def framing(self, operation: str) -> Framing:
         """A new parser that cuts one reply's bytes into events."""
         return EventsOrDocument()

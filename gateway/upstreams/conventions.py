@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
+from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES
 from gateway.upstreams.adapter import COUNT_TOKENS, EMBED, GENERATE
 
 
 class Convention(Struct, frozen=True, kw_only=True):
     paths: Mapping[str, str]  # by operation
     stream_paths: Mapping[str, str] = {}  # where a stream has a path of its own
+    safe_in_model: str = ""  # the characters of a model's name that a path takes as they are
     key_header: str = "authorization"
     key_prefix: str = ""
     headers: Mapping[str, str] = {}
@@ -42,7 +43,11 @@ CONVENTIONS = {
             EMBED: "/models/{model}:batchEmbedContents",
         },
         stream_paths={GENERATE: "/models/{model}:streamGenerateContent?alt=sse"},
+        safe_in_model="/:@",
         key_header="x-goog-api-key",
         next_page=("nextPageToken", "nextPageToken", "pageToken"),
+    ),
+    CONVERSE: Convention(
+        paths={GENERATE: "/model/{model}/converse"}, stream_paths={GENERATE: "/model/{model}/converse-stream"}
     ),
 }

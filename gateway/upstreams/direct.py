@@ -1,10 +1,11 @@
 """The adapter for a host that serves a wire format at that format's own paths, under a static key."""
 
 from collections.abc import Mapping
-from urllib.parse import quote
+
+from requests import Response
 
 from gateway.protocol import wire
-from gateway.upstreams import urls
+from gateway.upstreams import transport, urls
 from gateway.upstreams.adapter import Adapter, EncodedBody, Host, HttpRequest, UpstreamCall
 from gateway.upstreams.conventions import CONVENTIONS
 
@@ -16,19 +17,23 @@ class Direct(Adapter):
         convention = CONVENTIONS[call.format]
         path = (call.stream and convention.stream_paths.get(call.operation)) or convention.paths.get(call.operation)
         if path and "{model}" in path:
-            # A name that is routed by prefix is the customer's text, so it must not be able to leave this path.
-            name = call.model.removeprefix("models/")
-            path = path.format(model=quote(name, safe="" if ".." in name else "/:@"))
+            path = path.format(model=urls.segment(call.model.removeprefix("models/"), convention.safe_in_model))
         if call.operation.startswith("/"):  # beside the root's version, as DeepSeek's /beta is
             return urls.join(urls.without_version(call.root), call.operation, call.query)
         path, _, query = (path or f"/{call.operation}").partition("?")
         return urls.join(call.root, path, query or call.query)
 
     def assemble(self, host: Host, secret: str, call: UpstreamCall) -> HttpRequest:
-        headers = headers_for(host, secret, call.format, call.client_headers)
-        if isinstance(call.body, EncodedBody):
-            return HttpRequest(self.url(call), headers | {"content-type": call.body.content_type}, call.body.data)
-        return HttpRequest(self.url(call), headers, None if call.body is None else wire.dumps(call.body))
+        return request(self.url(call), headers_for(host, secret, call.format, call.client_headers), call.body)
+
+    def send(self, host: Host, secret: str, request: HttpRequest, idle_seconds: float | None = None) -> Response:
+        return transport.send(host, request.url, request.headers, request.body, idle_seconds)
+
+
+def request(url: str, headers: dict[str, str], body: wire.Json | EncodedBody | None) -> HttpRequest:
+    if isinstance(body, EncodedBody):
+        return HttpRequest(url, headers | {"content-type": body.content_type}, body.data)
+    return HttpRequest(url, headers, None if body is None else wire.dumps(body))
 
 
 def headers_for(host: Host, secret: str, wire_format: str, client: Mapping[str, str] | None) -> dict[str, str]:

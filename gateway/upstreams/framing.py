@@ -1,5 +1,6 @@
 """Cutting a reply's bytes into events."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from gateway.base.messages import Message
@@ -20,13 +21,23 @@ class Framing(Protocol):
         """The events that the reply's end completes, or its one document."""
 
 
+class EventParser(Protocol):
+    def feed(self, data: bytes) -> list[bytes]: ...
+
+    def close(self) -> list[bytes]: ...
+
+
 class EventsOrDocument:
     """Server-sent events or one JSON document. The first byte decides, as hosts mislabel and ignore `stream`."""
 
     def __init__(self) -> None:
         self.is_stream = False
-        self._parser: sse.Parser | None = None
+        self._parser: EventParser | None = None
         self._document: list[bytes] = []
+
+    def parser_for(self, start: bytes) -> EventParser:
+        """The parser for a stream that opens with these bytes."""
+        return sse.Parser()
 
     def feed(self, data: bytes) -> list[bytes]:
         if self._parser is None and not self._document:
@@ -34,7 +45,7 @@ class EventsOrDocument:
             if data.startswith(b"<"):
                 raise UpstreamError("server", _WEB_PAGE)
             if data and not data.startswith((b"{", b"[")):
-                self._parser, self.is_stream = sse.Parser(), True
+                self._parser, self.is_stream = self.parser_for(data), True
         if self._parser:
             return self._parser.feed(data)
         if data:
@@ -46,3 +57,14 @@ class EventsOrDocument:
             return self._parser.close()
         pieces, self._document = self._document, []
         return [b"".join(pieces)] if pieces else []
+
+
+class Reshaped(EventsOrDocument):
+    """A document in a host's own shape, which `reshape` puts into that of a wire format."""
+
+    def __init__(self, reshape: Callable[[bytes], bytes]) -> None:
+        super().__init__()
+        self._reshape = reshape
+
+    def close(self) -> list[bytes]:
+        return list(map(self._reshape, super().close()))

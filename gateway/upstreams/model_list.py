@@ -20,7 +20,8 @@ def fetch(adapter: Adapter, host: Host, secret: str, call: UpstreamCall, idle_se
     more, cursor, parameter = CONVENTIONS[call.format].next_page or ("", "", "")
     for _ in range(_MAX_PAGES):
         request = adapter.assemble(host, secret, call)
-        page = wire.loads(transport.fetch(host, request.url, request.headers, None, idle_seconds))
+        with adapter.send(host, secret, request, idle_seconds) as response:
+            page = wire.loads(b"".join(transport.chunks(response)))
         page = {"data": page} if isinstance(page, list) else page
         entries = msgspec.convert(page["data"] if "data" in page else page["models"], list)
         names = ((entry.get("id") or entry.get("name")) if isinstance(entry, dict) else entry for entry in entries)

@@ -143,7 +143,8 @@ def fetch(
 def redact(text: str, host: Host, keys: Iterable[str]) -> str:
     """A vendor's error without our secrets. Vendors echo keys, whole or with the middle starred out."""
     # A placeholder such as "none" is no secret, and replacing it would garble the message.
-    hidden, clean = [*keys, *(value.split()[-1] for value in host.headers.values())], text
+    parts = [part for key in keys for part in (key, *key.split(":", 2))]  # a cloud's key may join several
+    hidden, clean = [*parts, *(value.split()[-1] for value in host.headers.values())], text
     for secret in sorted((secret for secret in hidden if len(secret) >= 8), key=len, reverse=True):
         clean = clean.replace(secret, "[key]")
     clean = wire.storable(re.sub(r"\b(sk-[\w*.-]{12,}|AIza[\w*-]{12,}|[\w-]{2,40}\*{3,}[\w-]+)", "[key]", clean))
@@ -180,9 +181,12 @@ def _start_of_body(response: requests.Response) -> bytes:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    waits = []
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"[0-9]{1,10}(\.[0-9]+)?", value := headers.get(name, "").strip()):
-            return float(value) * unit
+            waits.append(float(value) * unit)
+    if waits:
+        return waits[0] or waits[-1]  # Azure sends 0 ms beside its real wait
     try:
         return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
     except (ValueError, OverflowError):

@@ -1,7 +1,7 @@
 """Reading a base URL as people paste it: its host, the format that it suggests, and the root of a format's paths."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
@@ -64,6 +64,11 @@ def root(url: str, wire_format: str, *, exact: bool = False) -> str:
             path += "/v1beta" if wire_format == GEMINI else "/v1"
     query = "&".join(pair for pair in parts.query.split("&") if pair != "alt=sse")
     return parts._replace(path=path, query=query).geturl()
+
+
+def segment(model: str, safe: str = "") -> str:
+    """A model's name for a path. One that is routed by prefix is the customer's text, and must not leave that path."""
+    return quote(model, safe="" if ".." in model else safe) if model.strip(".") else "%2E" * len(model)
 
 
 def without_version(base: str) -> str:

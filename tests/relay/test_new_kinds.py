@@ -11,14 +11,15 @@ from gateway.api import proxy
 from gateway.endpoints.base import Built, Endpoint, Measured, ProxyRequest, ReplyReader, ReplyWriter
 from gateway.protocol.types import Usage
 from gateway.protocol.usage import Estimate
-from gateway.upstreams.adapter import Adapter, EncodedBody, HttpRequest
+from gateway.upstreams.adapter import EncodedBody, HttpRequest
+from gateway.upstreams.direct import Direct
 from gateway.web import create_app
 from tests.support import ABORT, CHAT, Gateway, Raw
 
 SOUND = [b"\x00\xff<", b"\x01{"]
 
 
-class Signing(Adapter):
+class Signing(Direct):
     def url(self, call):
         return f"{call.root}/signed/{call.operation}"
 

@@ -94,7 +94,8 @@ def test_a_model_that_a_later_catalog_lists_for_embeddings_is_not_the_default(cl
 
 def test_suggested_models_are_current_and_within_their_real_limits(real_catalog):
     entries = models_dev.parse(gzip.decompress(real_catalog.read_bytes()))
-    for preset in (preset for preset in presets.PRESETS.values() if not preset.is_local):
+    # An Azure resource serves only what its owner has deployed.
+    for preset in (one for name, one in presets.PRESETS.items() if not one.is_local and name != "azure"):
         model = json.loads(bytes(entries[preset.catalog_id].models[preset.suggestion.model]))
         assert model.get("status") != "deprecated" and model["tool_call"]
         assert preset.suggestion.context_window <= model["limit"]["context"]

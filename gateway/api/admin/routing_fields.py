@@ -12,6 +12,7 @@ from gateway.protocol.errors import invalid
 from gateway.protocol.wire import Json
 from gateway.routing import flags
 from gateway.routing.flags import FlagChange
+from gateway.services import cloud_settings
 from gateway.services.option_parsing import blank_as_none, body_patch
 
 _count = arguments.whole(fields.MAX_TOKENS)
@@ -89,6 +90,7 @@ def _figures(named: Json) -> list[tuple[str, str]]:
 
 PROVIDER: dict[str, Reader] = {
     **dict.fromkeys(("preset", "base_url", "format"), optional_text),
+    **dict.fromkeys(cloud_settings.NAMES, optional_text),
     "stream_usage": text,
     **dict.fromkeys(("proxy", "catalog_pin"), optional_text),
     **dict.fromkeys(("urls", "headers"), _texts_by_name),

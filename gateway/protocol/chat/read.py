@@ -301,6 +301,8 @@ class ChatReader(Reader):
             # Hosts that fake a stream, or a whole reply, may keep the other form's field.
             other = None if choice.began or key in entry else entry.get("message") or entry.get("delta")
             delta = entry[key] = entry.get(key) or other or {}
+            if "content_filter_offsets" in entry and _is_filtered(entry):
+                entry["finish_reason"] = "content_filter"
             reason = entry["finish_reason"] = entry.get("finish_reason") or None
             if entry.get("error"):
                 raise failures.error_in(entry)
@@ -385,6 +387,12 @@ class ChatReader(Reader):
         if index not in range(_MAX_CHOICES):
             raise ValueError("a choice's index is out of range")
         return self._choices.setdefault(index, _Choice(self, Blocks()))
+
+
+def _is_filtered(entry: Json) -> bool:
+    """Whether Azure's asynchronous filter blocks text that it has sent. It may say so after the finish reason."""
+    found = (entry.get("content_filter_results") or {}).values()
+    return any(one.get("filtered") for results in found for one in (results if type(results) is list else [results]))
 
 
 def _reasons(entry: Json) -> list[str]:

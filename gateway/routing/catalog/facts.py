@@ -31,7 +31,7 @@ def known(upstream: Upstream, model: str, *, loosely: bool = False) -> CatalogMo
 
 def of(upstream: Upstream, model: str, listing: CatalogModel | None, *, named_by_client: bool = False) -> Facts:
     """`listing` is the model in the provider's own entry."""
-    made = makers.find(upstream.makers, model, strictly=named_by_client)
+    made = makers.find(upstream.makers, upstream.makers_name(model), strictly=named_by_client)
     own: ModelDetails = listing.details() if listing else {}
     makers_own: ModelDetails = made.details() if made else {}
     makers_own.get("flags", {}).pop("reasoning_field", None)  # a trait of the maker's host, not of the model
