@@ -49,6 +49,11 @@ class Group(Table):
     name = TextField()
     folded = TextField(unique=True)
     multiplier = BigIntegerField()  # of every price, in millionths
+    providers = TextField(null=True)  # JSON: the ids of the only ones that serve it
+    models = TextField(null=True)  # JSON: the only names that it serves
+    allows = TextField(default="{}")  # JSON: the id of a group for its users' keys -> a special multiplier or null
+    first_of = TextField(default="[]")  # JSON: the ids of groups, of which the first that has a model serves it
+    is_default = BooleanField(default=False)  # it holds the users who have no group
 
     class Meta:
         table_name = "user_groups"
@@ -92,6 +97,8 @@ class ApiKey(Spender):
     name = TextField(default="")
     digest = TextField(unique=True)
     hint = TextField()
+    group = ForeignKeyField(Group, null=True, column_name="chosen_group_id")  # with none, it follows its user's
+    addresses = TextField(null=True)  # the only ones that it may be used from, with commas between them
     enabled = BooleanField(default=True)
     locked = BooleanField(default=False)  # the operator disabled it, so its owner cannot enable it
     revoked = BooleanField(default=False)

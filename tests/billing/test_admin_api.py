@@ -176,7 +176,9 @@ def test_every_change_is_audited_and_no_secret_is_shown_or_recorded(stocked, ven
 def test_settings_groups_orders_and_codes_are_shown_as_their_commands_show_them(cli, stocked, vendor):
     epay = {"url": vendor.origin, "merchant": 1001, "key": SECRET, "rate": 7.2, "maximum": "1,000"}
     assert stocked(200, "PATCH /payments/epay", epay) == cli.json("payment", "show", "epay")
-    assert stocked(201, "POST /groups", {"name": "a/b"}) == {"name": "a/b", "multiplier": "1", "users": 0}
+    assert (
+        stocked(201, "POST /groups", {"name": "a/b"}).items() >= {"name": "a/b", "multiplier": "1", "users": 0}.items()
+    )
     assert stocked(200, "PATCH /groups/a/b", {"rename": "c"})["name"] == "c"
     order = stocked(201, "POST /orders", {"user": "x", "amount": 10, "via": "epay"})
     assert (order["price"], order["state"]) == ("72.00", "open")

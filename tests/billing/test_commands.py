@@ -174,7 +174,7 @@ def test_only_an_account_with_no_entries_and_no_orders_can_be_removed(cli, vendo
 def test_a_group_can_be_removed_once_it_is_empty(cli):
     cli.run("group", "add", "Gold", "--multiplier", "0.8")
     cli.run("user", "add", "alice", "--group", "gold")
-    assert cli.json("group", "list") == [{"name": "Gold", "multiplier": "0.8", "users": 1}]
+    assert [(row["name"], row["multiplier"], row["users"]) for row in cli.json("group", "list")] == [("Gold", "0.8", 1)]
     assert "still has alice" in cli.refusal("group", "remove", "gold")
     cli.run("user", "set", "alice", "--group", "none")
     cli.run("group", "remove", "gold")

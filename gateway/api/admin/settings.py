@@ -15,7 +15,7 @@ from gateway.services import groups as group_service
 from gateway.services.actors import ADMIN_API
 
 routes = Blueprint("settings", __name__)
-_MULTIPLIER = arguments.all_parsed(group_service.PARSERS)
+_MULTIPLIER = {"multiplier": arguments.parsed(group_service.parse_multiplier)}
 
 
 @routes.get("/settings")
