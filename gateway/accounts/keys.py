@@ -60,6 +60,11 @@ def caller_of(key: ApiKey) -> Caller:
     return _first_valid([key.digest], (), may_be_expired=False)[0]
 
 
+def operator() -> Caller:
+    """An unlimited caller that belongs to no account, for building a request that will not be sent."""
+    return Caller(0, 0, True, *store.rows("SELECT config, health FROM versions")[0])
+
+
 def _first_valid(digests: list[str], columns: Sequence[str], may_be_expired: bool) -> tuple[Caller, list[Any]]:
     refusal, query = None, _LOOKUP.replace("{more}", ", ".join(("", *columns)))
     for one in digests:

@@ -9,7 +9,7 @@ from gateway.usage import reports, rollups
 
 routes = Blueprint("account", __name__)
 _OF_ACCOUNT = ("balance", "held", "unlimited", "multiplier", "limits", "spent")
-_OF_KEY = ("id", "name", "hint", "limits", "spent")
+_OF_KEY = ("id", "name", "hint", "limits", "spent", "capture_until")
 
 
 @routes.get("/v1/account")

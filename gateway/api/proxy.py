@@ -20,10 +20,12 @@ from gateway.relay.capture import Capture
 from gateway.relay.client import Client
 from gateway.relay.exchange import Exchange
 from gateway.relay.request_record import RequestRecord
+from gateway.usage import request_ids
 
 REQUEST_ID = "gateway.request_id"  # where the application leaves it in the WSGI environment
 _FREE_COUNT_BYTES = 4 * 2**20  # up to this size, even a key with no credit may count tokens
 _STORED_WEIGHT = 2  # stored items are in memory both as they were read and as part of the body
+_CLIENT_IDS = ("HTTP_X_CLIENT_REQUEST_ID", "HTTP_X_REQUEST_ID", "HTTP_X_MS_CLIENT_REQUEST_ID")
 routes = Blueprint("proxy", __name__)
 
 
@@ -33,6 +35,7 @@ def serve(endpoint: Endpoint, **in_path: str) -> Response:
     # A small body is cheap to parse, and its refusal can then name the model and the price.
     caller, figures = _authenticate(http, fairness.SMALL_BYTES)
     record, reservation = RequestRecord(environ[REQUEST_ID], caller, endpoint.format), Reservation(caller.user_id)
+    record.origin = _origin(environ)
     capture = capturing.begin(record.id, caller, http) if caller.capture_until else None
     try:
         parsed = _parse(endpoint, http, caller, figures, reservation, in_path, capture)
@@ -81,6 +84,15 @@ def unknown_method(name: str) -> Response:
         404,
         "The method must be generateContent, streamGenerateContent, countTokens, embedContent or batchEmbedContents.",
     )
+
+
+def _origin(environ: dict[str, Any]) -> dict[str, str | None]:
+    """What the log keeps of a request's client."""
+    return {
+        "client_address": environ.get("REMOTE_ADDR") or None,
+        "user_agent": request_ids.kept(environ.get("HTTP_USER_AGENT")),
+        "client_request_id": request_ids.kept(next(filter(None, map(environ.get, _CLIENT_IDS)), None)),
+    }
 
 
 def _authenticate(http: Request, small: int) -> tuple[Caller, list[Any]]:

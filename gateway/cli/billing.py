@@ -116,6 +116,7 @@ def log() -> None:
 @_filters
 @click.option("--provider")
 @click.option("--outcome", metavar="|".join(reports.OUTCOMES))
+@click.option("--request-id", metavar="ID", help="The gateway's, the reply's or the client's own.")
 @click.option("--before", metavar="REQUEST_ID", help="Go on from this request.")
 @_limit
 @common.as_json
@@ -142,7 +143,7 @@ def list_requests(as_json: bool, **given: Any) -> None:
 @click.argument("request_id")
 @common.as_json
 def show_request(request_id: str, as_json: bool) -> None:
-    """Show one request by its X-Request-Id: its attempts, dropped fields and bill."""
+    """Show a request's attempts, dropped fields and bill, by its X-Request-Id, its reply's id or the client's own."""
     common.print_record(reports.request(request_id), as_json)
 
 

@@ -147,6 +147,9 @@ def _cell(value: Any) -> str:
         return ", ".join(f"{name}={_cell(inner)}" for name, inner in value.items())
     if isinstance(value, list | tuple):
         return "; ".join(map(_cell, value))
-    # Customers and vendors wrote some of this text, which must not be able to drive the terminal.
-    text = "" if value is None else str(value)
+    return printable("" if value is None else str(value))
+
+
+def printable(text: str) -> str:
+    """Customers and vendors wrote some of what is printed, which must not be able to drive the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

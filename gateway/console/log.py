@@ -15,20 +15,22 @@ from gateway.console import display, downloads, pages
 from gateway.console.pages import action, argument, field
 from gateway.services import credit
 from gateway.store import site_zone
-from gateway.usage import reports, rollups
+from gateway.usage import captures, reports, request_ids, rollups
 from gateway.usage.report_rows import RequestWithBill
 from models import ApiKey
 
 routes = Blueprint("log", __name__)
 _COLUMNS = ("created_at", "id", "user", "key_id", "model", "billed_model", "outcome", "status", *COUNTS, "cost")
 _MORE_COLUMNS = ("estimated", "first_token_ms", "duration_ms", "error", "refunded_at")
+_CLIENT_COLUMNS = ("client_address", "user_agent", "client_request_id")
 
 
 @routes.get("/requests")
 def index() -> ResponseReturnValue:
     if argument("id"):
         try:
-            return pages.go(".show", request_id=_request(argument("id"))["id"])
+            if len(request_ids.find(argument("id"), pages.scope())) <= 1:
+                return pages.go(".show", request_id=_request(argument("id"))["id"])
         except InputError as error:
             pages.refuse(error)
     page = pages.by_id(lambda limit: reports.requests(limit=limit, before=argument("before"), **_filters()))
@@ -46,14 +48,16 @@ def index() -> ResponseReturnValue:
 
 @routes.get("/requests.csv")
 def export() -> Response:
-    columns = (*_COLUMNS, *(("upstream_cost", "provider") if g.operating else ()), *_MORE_COLUMNS)
+    columns = (*_COLUMNS, *(("upstream_cost", "provider") if g.operating else ()), *_MORE_COLUMNS, *_CLIENT_COLUMNS)
     return downloads.csv_file("requests", columns, partial(reports.requests, **_filters()))
 
 
 @routes.get("/requests/<request_id>")
 def show(request_id: str) -> str:
     found = _request(request_id)
-    return pages.render("request.html", found=found, key=ApiKey.get_or_none(ApiKey.id == found["key_id"]))
+    key = ApiKey.get_or_none(ApiKey.id == found["key_id"])
+    capture = captures.read(found["id"]) if g.operating and found["captured"] else []
+    return pages.render("request.html", found=found, key=key, capture=capture)
 
 
 @action(routes, "/requests/<request_id>/refund", show)
@@ -73,6 +77,7 @@ def _filters() -> dict[str, Any]:
     return {
         "user_id": pages.scope(),
         "key_id": pages.number_argument("key_id"),
+        "request_id": argument("id"),
         "since": since,
         "until": until,
         "for_customer": not g.operating,

@@ -3,7 +3,7 @@
 from flask import Blueprint, flash, g
 from flask_babel import gettext as _
 
-from gateway.clients import client_settings
+from gateway.clients import client_settings, shells
 from gateway.console import access, front, language, pages, standing, usage
 from gateway.console.pages import action, field
 from gateway.routing.price_list import price_list
@@ -42,15 +42,18 @@ def connect(key: str = "") -> str:
     wishes = (pages.argument("model"), default["name"] if default else None, *models[:1])
     model = next((name for name in wishes if name in models), None)
     client = pages.argument("client") if pages.argument("client") in client_settings.CLIENTS else "claude-code"
-    found = client_settings.for_client(client, table, model)
+    shell = pages.argument("shell") if pages.argument("shell") in shells.SHELLS else "sh"
+    found = client_settings.for_client(client, table, model, shell=shell)
     return pages.render(
         "connect.html",
         clients=client_settings.CLIENTS,
         client=client,
         models=models,
         model=model,
+        shells=shells.SHELLS,
+        shell=shell,
         found=found,
-        env=client_settings.ClientSettings(found.env).as_text(),
+        env=shells.SHELLS[shell].exports(found.env),
         notes=[language.translate(note).strip() for note in found.notes],
         placeholder=client_settings.KEY_PLACEHOLDER,
         key=key,

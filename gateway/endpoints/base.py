@@ -59,6 +59,7 @@ class ReplyReader(ABC):
     has_content = False  # from then on, a stream cannot fail over
     has_answer = False  # the answer is whole, although its usage may still be on the way
     ended = False  # the last frame has come
+    reply_id: object = None  # the upstream's id for its reply, if the client is given that
 
     @abstractmethod
     def feed(self, data: bytes) -> None: ...

@@ -89,7 +89,7 @@ class ResultsReader(ReplyReader):
         rest = {name: wire.loads(bytes(raw)) for name, raw in parts.items() if name not in _RESULTS}
         if rest.get("error") or not any(memoryview(raw)[:1] == b"[" for raw in results.values()):
             raise failures.error_in(rest)
-        self._cost = vendor_cost.take(rest)
+        self._cost, self.reply_id = vendor_cost.take(rest), rest.get("id")
         meta = rest["meta"] if isinstance(rest.get("meta"), dict) else {}
         counts = rest.get("usage") or rest.get("tokens") or meta.get("tokens") or meta.get("billed_units")
         if isinstance(counts, dict):

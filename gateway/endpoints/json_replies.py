@@ -58,6 +58,7 @@ class JsonReader(ReplyReader):
         payload = wire.loads(data)
         if payload.get("error") or payload.get("type") == "error":
             raise failures.error_in(payload)
+        self.reply_id = self.reply_id or payload.get("id")
         cost = vendor_cost.take(payload)
         self.cost = self.cost if cost is None else cost
         if type(payload.get("usage")) is dict:

@@ -22,6 +22,7 @@ from gateway.relay.credit import RequestCredit
 from gateway.routing import key_pool
 from gateway.routing.breakers import Breakers
 from gateway.routing.key_pool import Candidate
+from gateway.routing.table import Route
 from gateway.routing.targets import Target
 from gateway.store import local
 from gateway.store.memos import Memo
@@ -136,7 +137,9 @@ class AttemptRunner:
         if limit is not None:
             to = replace(to, credit_limit=min(limit, _SAFE_CAP) if target in self._smaller_cap else limit)
         try:
-            attempt = attempts.start(self._request, candidate, to, self._request_id, client.headers, client.wake)
+            attempt = attempts.start(
+                self._request, candidate, to, self._request_id, client.headers, client.wake, client.capture
+            )
         except GatewayError as error:
             self._failover.unfit(target, error)
             return None
@@ -144,21 +147,8 @@ class AttemptRunner:
         return attempt
 
     def _destination(self, target: Target) -> Destination:
-        caller = self._caller
-        priced = None if caller.unlimited else prices.priced_units(target.prices or prices.FREE)
-        return Destination(
-            format=target.format,
-            model=target.model,
-            issuer=target.issuer,
-            profile=target.profile,
-            may_search=priced is None or "search" in priced,
-            always_search=self._admission.route.web_search,
-            ask_usage=self._asks_usage(target),
-            drop_reasoning=target in self._without_reasoning,
-            priced=priced,
-            prices=prices.by_unit(target.prices) if target.prices and target.kind != "chat" else {},
-            other_models=all(scope.limits.models is None for scope in scopes_of(caller)),
-        )
+        to = destination(self._caller, self._admission.route, target)
+        return replace(to, ask_usage=self._asks_usage(target), drop_reasoning=target in self._without_reasoning)
 
     def _cap_was_refused(self, failed: Attempt, error: UpstreamError) -> bool:
         """Whether a cap that we chose, for a model whose own limit is not known, may be more than the model takes."""
@@ -183,6 +173,23 @@ class AttemptRunner:
             warned.add(_name(target))
             message = "No rule names a format for %r at %r, so it is sent as %s. Set --format."
             log.warning(message, target.model, target.upstream.name, target.format)
+
+
+def destination(caller: Caller, route: Route, target: Target) -> Destination:
+    """A target as translation sees it on this caller's first attempt."""
+    priced = None if caller.unlimited else prices.priced_units(target.prices or prices.FREE)
+    return Destination(
+        format=target.format,
+        model=target.model,
+        issuer=target.issuer,
+        profile=target.profile,
+        may_search=priced is None or "search" in priced,
+        always_search=route.web_search,
+        ask_usage=target.upstream.stream_usage != "off",
+        priced=priced,
+        prices=prices.by_unit(target.prices) if target.prices and target.kind != "chat" else {},
+        other_models=all(scope.limits.models is None for scope in scopes_of(caller)),
+    )
 
 
 def _name(target: Target) -> tuple[str, str, str]:

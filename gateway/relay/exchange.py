@@ -126,6 +126,7 @@ class Exchange:
     def _prepare(self, preparation: ProxyRequest) -> Iterator[bytes]:
         """Run an earlier call as an exchange of its own. The client sees nothing of it but this one's pings."""
         record = RequestRecord(request_log.new_id(), self._record.caller, self._record.client_format)
+        record.origin = self._record.origin
         frames = Exchange(preparation, record, self._client.again()).frames()
         with closing(frames), suppress(GatewayError, ConnectionResetError):
             for _ in filter(None, frames):

@@ -1,6 +1,7 @@
 """What happened to one request, gathered for its log entry and for the headers of its reply."""
 
 import time
+from typing import Any
 
 from gateway.accounts.keys import Caller
 from gateway.base.messages import Message, to_stored
@@ -12,6 +13,7 @@ from gateway.relay import unpriced
 from gateway.relay.attempts import Attempt
 from gateway.routing.table import Route
 from gateway.routing.targets import Target
+from gateway.usage import request_ids
 from gateway.usage.request_log import Entry
 
 MAX_DROPPED = 50
@@ -25,6 +27,7 @@ class RequestRecord:
         self.caller = caller
         self.client_format = client_format
         self.created_at = time.time()
+        self.origin: dict[str, Any] = {}  # the entry's fields about the client
         self.model = ""
         self.stream = False
         self.route: Route | None = None
@@ -36,6 +39,7 @@ class RequestRecord:
         self.preparation_cost: int | None = None  # which has an entry of its own
         self._dropped: Dropped = {}
         self._attempts: list[Json] = []
+        self._reply_id: str | None = None
         self._began = time.monotonic()
 
     def elapsed_ms(self) -> int:
@@ -59,6 +63,7 @@ class RequestRecord:
             noted |= {"kind": error.kind, "error": error.message[:300]}
             noted |= wire.present(error_message=_translatable(error.message))
         self._attempts.append(noted)
+        self._reply_id = request_ids.kept(attempt.reader.reply_id)
 
     def dropped(self) -> list[str]:
         """What was left out of the request or the reply. Clients choose these names, so they are bounded."""
@@ -93,6 +98,8 @@ class RequestRecord:
             attempts=wire.to_text(self._attempts),
             output_limit=self.lowered_limit,
             unpriced=self._stored_unpriced(),
+            reply_id=self._reply_id,
+            **self.origin,
         )
 
     def _stored_unpriced(self) -> str | None:

@@ -25,6 +25,7 @@ class KeyRow(LimitsRow):
     name: str
     hint: str
     state: str
+    capture_until: str | None  # while the operator captures its requests
     created_at: str
 
 
@@ -102,6 +103,10 @@ class RequestRow(UsageCounts):
     duration_ms: int | None
     dropped: list[Any]
     attempts: list[AttemptRow]
+    client_address: str | None
+    user_agent: str | None
+    client_request_id: str | None
+    reply_id: str | None  # the upstream's id for the reply, where the client was given that
     output_limit: int | None  # if credit lowered it
     may_be_cut: bool  # by that limit
     unpriced: NotRequired[list[str]]  # the units that were denied for want of a price; not for customers
@@ -110,6 +115,7 @@ class RequestRow(UsageCounts):
 
 class RequestWithBill(RequestRow, Bill):
     pruned: bool
+    captured: bool
 
 
 class TotalsRow(UsageCounts):

@@ -17,7 +17,7 @@ from gateway.billing.ledger import COUNTS, OPENING_NOTE
 from gateway.billing.payments import codes
 from gateway.billing.pricing.prices import MILLION
 from gateway.protocol import wire
-from gateway.usage import request_log, stored_bills
+from gateway.usage import captures, request_ids, request_log, stored_bills
 from gateway.usage.report_rows import AccountRow, EntryRow, KeyRow, RequestRow, RequestWithBill
 from models import ApiKey, CreditTransaction, Group, Hold, RequestLog, User
 
@@ -72,6 +72,7 @@ def api_keys(
             "name": row["name"],
             "hint": row["hint"],
             "state": _key_state(row),
+            "capture_until": timestamp(row["capture_until"]) if (row["capture_until"] or 0) > time.time() else None,
             **limits.show(row),
             "created_at": timestamp(row["created_at"]),
         }
@@ -100,6 +101,7 @@ def requests(
     limit: int = 50,
     *,
     before: str | None = None,
+    request_id: str | None = None,
     key_id: int | None = None,
     model: str | None = None,
     provider: str | None = None,
@@ -119,6 +121,8 @@ def requests(
         (log.provider, None if for_customer else _text(provider)),
         (log.outcome, _text(outcome) and inputs.choice(outcome or "", OUTCOMES, term("outcome"))),
     )
+    if request_id := _text(request_id):
+        tests.append(log.id.in_(request_ids.find(request_id, user_id)))
     ends = [end for end in (_text(before), None if until is None else request_log.id_at(until)) if end]
     tests += [log.id < min(ends)] if ends else []
     page = log.select(log.id).where(log.id >= request_log.id_at(since or 0), *tests).order_by(log.id.desc())
@@ -127,8 +131,8 @@ def requests(
 
 
 def request(request_id: str, user_id: int | None = None, *, for_customer: bool = False) -> RequestWithBill:
-    """One request with its bill. Once the log is pruned, it is what the ledger knows, and `pruned` is true."""
-    request_id, ledger = (_text(request_id) or "").lower(), CreditTransaction
+    """One request with its bill, by any of its ids. Once the log is pruned, it is what the ledger knows."""
+    request_id, ledger = next(iter(request_ids.find(request_id, user_id)), ""), CreditTransaction
     logged = store.dicts(_named(RequestLog).where(RequestLog.id == request_id, *_equal((RequestLog.user, user_id))))
     query = _named(ledger).where(ledger.reference == f"request:{request_id}", *_equal((ledger.user, user_id)))
     charges = store.dicts(query)
@@ -136,7 +140,7 @@ def request(request_id: str, user_id: int | None = None, *, for_customer: bool =
         raise NotFoundError("No request has that id.", code="request_not_found")
     row = logged[0] if logged else _from_charge(request_id, charges[0])
     bill = stored_bills.of_entry(charges[0] if charges else None)
-    return {**_requests([row], for_customer)[0], "pruned": not logged, **bill}
+    return {**_requests([row], for_customer)[0], "pruned": not logged, "captured": captures.exists(request_id), **bill}
 
 
 def has_pruned(user_id: int | None) -> bool:

@@ -41,6 +41,10 @@ class Entry(Struct, frozen=True):
     error_message: str | None = None  # JSON: the code and parameters of `error`
     output_limit: int | None = None
     unpriced: str | None = None  # JSON: the `units` denied, the `subject` that lacks their price, and the `remedy`
+    client_address: str | None = None
+    user_agent: str | None = None
+    client_request_id: str | None = None
+    reply_id: str | None = None  # the upstream's, where the client was given that
 
 
 _COLUMNS = (*Entry.__struct_fields__, "estimated", "cost", "upstream_cost", *COUNTS)

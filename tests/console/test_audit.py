@@ -21,10 +21,22 @@ from tests.support import Gateway, Raw
 from tests.support.processors import Epay
 
 ADMIN = "/console/admin"
-TABLES = "users api_keys user_groups credit_transactions orders codes settings"
+TABLES = "users api_keys user_groups credit_transactions orders codes settings captures"
 
 # Every other command must be in one of the lists of changes below, or in that of tests/routing/test_services.py.
-READING = ("list", "show", "status", "verify", "route", "connect", "usage", "doctor", "render", "provider test")
+READING = (
+    "list",
+    "show",
+    "status",
+    "verify",
+    "route",
+    "connect",
+    "usage",
+    "doctor",
+    "render",
+    "provider test",
+    "translate",
+)
 # These start a server, which is then set up as by `setup`, or need PostgreSQL and share the code of `restore`.
 NOT_RUN_HERE = {"serve", "deploy check", "database move"}
 OTHER_CHANGES = {
@@ -110,6 +122,26 @@ def changes(world, epay, hook):
         f"key set {key} --daily-spend none --models a,b*",
         (f"PATCH /keys/{key}", {"limits": {"daily_spend": None, "models": ["a", "b*"]}}),
         (f"{ADMIN}/keys/{key}", "/settings", {"daily_spend": "", "models": "a, b*"}),
+    )
+    capture = f"{ADMIN}/keys/{key}/capture"
+    yield (
+        ("capture start", "bob", "key_id=N; minutes"),
+        f"capture start {key} --minutes 30",
+        (f"PUT /keys/{key}/capture", {"minutes": 30}),
+        (capture, "/start", {"minutes": "30"}),
+    )
+    yield (
+        ("capture stop", "bob", "key_id=N"),
+        f"capture stop {key}",
+        (f"DELETE /keys/{key}/capture", None),
+        (capture, "/stop", {}),
+    )
+    world.gateway.sql("INSERT INTO captures VALUES ('req_1', ?, 1, 9e9, '')", key)
+    yield (
+        ("capture remove", "bob", "key_id=N; requests"),
+        f"capture remove {key}",
+        (f"DELETE /keys/{key}/captures", None),
+        (capture, "/capture/remove", {}),
     )
     yield (
         ("key remove", "bob", "key_id=N"),

@@ -46,7 +46,8 @@ def usage() -> Response:
 
 @routes.get("/requests")
 def list_requests() -> Response:
-    given = arguments.query({**_FILTERS, "provider": text, "outcome": text, "before": text, "limit": common.page_size})
+    more = dict.fromkeys(("provider", "outcome", "request_id", "before"), text)
+    given = arguments.query({**_FILTERS, **more, "limit": common.page_size})
     return common.paged(reports.requests, **common.with_user_id(arguments.with_period(given)))
 
 

@@ -3,9 +3,20 @@
 from flask import Blueprint
 
 from gateway.console import keys, log
-from gateway.console.admin import audit_log, codes, dashboard, models, orders, providers, routing, settings, users
+from gateway.console.admin import (
+    audit_log,
+    codes,
+    dashboard,
+    inspection,
+    models,
+    orders,
+    providers,
+    routing,
+    settings,
+    users,
+)
 
 routes = Blueprint("admin", __name__)
 
-for _area in (dashboard, log, providers, models, routing, users, keys, orders, codes, audit_log, settings):
+for _area in (dashboard, log, providers, models, routing, users, keys, inspection, orders, codes, audit_log, settings):
     routes.register_blueprint(_area.routes)

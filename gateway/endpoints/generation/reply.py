@@ -141,6 +141,7 @@ class GenerationReader(ReplyReader):
                 self._forward()
             if self.passthrough:
                 self.payloads.append(payload)
+                self.reply_id = self.reply_id or _id_in(payload)
 
     def _forward(self) -> None:
         """Add the payloads that the codec has made up to those of a streamed passthrough."""
@@ -153,6 +154,7 @@ class GenerationReader(ReplyReader):
         if isinstance(document, dict):
             self.codec.whole(document)
             self.payloads = [document]
+            self.reply_id = _id_in(document) if self.passthrough else None
         else:
             for payload in document:  # Gemini's other way to stream
                 self.codec.feed(payload)
@@ -168,6 +170,12 @@ class GenerationReader(ReplyReader):
             self.events += new
             if not self.passthrough:
                 self._dropped.update((f"reply.{event.name}", None) for event in new if type(event) is Unknown)
+
+
+def _id_in(payload: Json) -> object:
+    """The upstream's id for its reply. The first event of a Messages or Responses stream has it one level down."""
+    inner = payload.get("message") or payload.get("response")
+    return inner.get("id") if type(inner) is dict else payload.get("id") or payload.get("responseId")
 
 
 class WholeWriter(ReplyWriter[GenerationReader]):
