@@ -2,17 +2,18 @@
 
 import hashlib
 import secrets
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import ROUND_DOWN, Decimal
 from pathlib import Path
 
+from babel.dates import get_day_names
 from babel.numbers import get_currency_symbol
 from flask import Flask, current_app, g, request, url_for
 from markupsafe import Markup
 
 from gateway.base import parsing, time_zones
 from gateway.billing import money
-from gateway.billing.pricing import units
+from gateway.billing.pricing import time_prices, units
 from gateway.console import edits, labels, language, pages, standing
 from gateway.console.edits import begin_form, typed
 from gateway.services import site_settings
@@ -28,6 +29,7 @@ def install(app: Flask) -> None:
     environment.policies["ext.i18n.trimmed"] = True
     environment.filters.update(
         {f.__name__: f for f in (dollars, rounded, converted, count, compact, percent, duration, moment, site_time)},
+        weekly_hours=weekly_hours,
         translate=language.translate,
         explain=language.explain,
     )
@@ -129,6 +131,16 @@ def moment(when: str | float | None) -> str:
 def site_time(when: str | None) -> str | None:
     """A report's time with the site's offset, for a form's field."""
     return when and parsing.timestamp(parsing.moment(when), _zone())
+
+
+def weekly_hours(hours: str) -> str:
+    """A time price's hours by the site's clock. They name its offset, so they stay true when the clocks change."""
+    [period], offset = time_prices.parse(f"{hours}=1"), datetime.now(_zone()).utcoffset() or timedelta()
+    names = get_day_names("abbreviated", locale=language.chosen())
+    shown = time_prices.hours(
+        time_prices.shifted(period, offset // timedelta(minutes=1)), [names[day] for day in range(7)]
+    )
+    return f"{shown} {timezone(offset)}"
 
 
 def static(name: str) -> str:

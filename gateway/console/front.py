@@ -17,14 +17,15 @@ routes = Blueprint("front", __name__)
 
 @dataclass
 class _Offer:
-    """The priced models of one configuration, and the HTML of each that has been shown, by language, rate and name."""
+    """The priced models of one configuration, and the HTML of each in every way in which it has been shown."""
 
     table: RoutingTable | None = None
     rows: list[PriceListRow] = field(default_factory=list)
     cells: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     def cells_of(self, row: PriceListRow) -> str:
-        key = (language.chosen(), display.site()["currency"], display.site()["currency_rate"], row["model"])
+        site = display.site()
+        key = (language.chosen(), site["currency"], site["currency_rate"], site["time_zone"], row["model"])
         if key not in self.cells:
             self.cells[key] = get_template_attribute("price_table.html", "cells")(row)
         return self.cells[key]

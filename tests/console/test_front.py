@@ -106,3 +106,24 @@ def test_rows_and_filters_are_in_the_sites_zone_once_it_has_one(world):
     assert "From (Asia/Kolkata)" in world.customer.get("/console/requests").text
     assert 'value="2099-07-01T01:30:00+05:30"' in world.customer.get(path).html
     assert world.gateway.json("site", "show")["time_zone"] == "Asia/Kolkata"
+
+
+@pytest.mark.parametrize(
+    ("zone", "language", "shown"),
+    [
+        ("none", "en", "Mon-Fri 16:30-24:00 UTC "),
+        ("Asia/Shanghai", "zh", "周二-周六 00:30-08:00 UTC+08:00"),
+        ("UTC-03:30", "en", "Mon-Fri 13:00-20:30 UTC-03:30"),
+    ],
+)
+def test_time_prices_are_listed_by_the_sites_clock(world, zone, language, shown):
+    world.run("model", "set", MODEL, "--time-prices=Mon-Fri 16:30-24:00=0.5")
+    world.run("site", "set", "--public-prices", "--time-zone", zone)
+    assert shown in world.visitor(language).get("/prices").text
+
+
+def test_a_model_of_another_kind_is_listed_with_every_price_that_it_is_charged_by(world):
+    prices = "--input-price=5", "--output-price=40", "--cache-read-price=1.25"
+    world.run("model", "add", "painter", "--provider", HOSTILE, "--kind=image", *prices)
+    world.run("site", "set", "--public-prices")
+    assert re.findall(r"\$[\d.]+", world.visitor().get("/prices?search=painter").text) == ["$5.00", "$40.00", "$1.25"]

@@ -1,6 +1,7 @@
 """Multipliers of a price for certain hours of the week, in UTC."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gateway.base import inputs
@@ -50,9 +51,16 @@ def show(periods: tuple[Period, ...]) -> str:
     return "; ".join(f"{hours(period)}={money.show_factor(period.multiplier)}" for period in periods)
 
 
-def hours(period: Period) -> str:
+def shifted(period: Period, minutes: int) -> Period:
+    """The same period by a clock that is so far ahead of UTC."""
+    later, start = divmod(period.start + minutes, _DAY)
+    days = tuple(sorted((day + later) % 7 for day in period.days))
+    return Period(days, start, (period.end + minutes) % _DAY or _DAY, period.multiplier)
+
+
+def hours(period: Period, day_names: Sequence[str] = tuple(day[:3].title() for day in _DAYS)) -> str:
     first, last = period.days[0], period.days[-1]
-    names = [_DAYS[day][:3].title() for day in period.days]
+    names = [day_names[day] for day in period.days]
     days = f"{names[0]}-{names[-1]}" if last - first + 1 == len(names) > 1 else ",".join(names)
     return f"{days} {period.start // 60:02}:{period.start % 60:02}-{period.end // 60:02}:{period.end % 60:02}"
 
