@@ -158,6 +158,10 @@ class ProxyRequest(ABC):
         """The writes that go with the charge for a complete reply. Asked for after the writer has finished."""
         return []
 
+    def in_best_format(self, target: Target) -> Target:
+        """The target itself, or the one of its `other_formats` that loses less of this request."""
+        return target
+
     def output_limit(self, target: Target) -> int | None:
         """The most output tokens that each choice may have at this target, or None if nothing is known to limit it."""
         return 0

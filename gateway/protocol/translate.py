@@ -119,7 +119,7 @@ def prepare(
         codec.patch(body, request, fitted, to, memory, dropped)
         media_types.correct(body, request)
     else:
-        _refuse_untranslatable(request, to)
+        refuse_untranslatable(request, to)
         dropped = dict.fromkeys(request.dropped)
         names = ToolNames(request.tools)
         whole = _with_reasoning_state(request, memory) if memory else request
@@ -151,7 +151,8 @@ def _rewriters(asked: Request, fitted: Request, to: Destination, passthrough: bo
     return tuple(needed)
 
 
-def _refuse_untranslatable(request: Request, to: Destination) -> None:
+def refuse_untranslatable(request: Request, to: Destination) -> None:
+    """Raise the 400 for a request whose meaning only its own format can carry."""
     for param, what in request.blockers:
         raise invalid(param, f"{what} cannot be translated for {to.model}, which speaks {to.format}")
     if set(request.modalities) - {"text", *CODECS[to.format].modalities}:

@@ -44,7 +44,10 @@ def check_allowed(caller: Caller, request: ProxyRequest, route: Route) -> None:
 def admit(caller: Caller, request: ProxyRequest, route: Route) -> Admission:
     """Find the targets that may serve this caller, or raise the refusal."""
     check_allowed(caller, request, route)
-    return Admission(route, _with_service_tier(caller, request, route, _usable(caller, route)))
+    targets = _usable(caller, route)
+    if not route.web_search:  # which only a target's usual format is known to have
+        targets = [request.in_best_format(target) for target in targets]
+    return Admission(route, _with_service_tier(caller, request, route, targets))
 
 
 def scopes_of(caller: Caller) -> tuple[limits.Scope, ...]:

@@ -220,3 +220,33 @@ def _remove(name):
 def _decisions():
     table = RoutingTable()
     return {name: picked(describe.route(name, table), "format", "url", "prices") for name in table.mappings}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [{"stop": ["END"]}, {"seed": 7}, {"logprobs": True}, {"logit_bias": {"5": 9}}, {"presence_penalty": 1}, {"n": 2}],
+    ids=lambda field: next(iter(field)),
+)
+def test_what_translation_would_lose_is_passed_through_where_the_host_speaks_the_clients_format(site, vendor, field):
+    provider = f"own-{next(iter(field))}"
+    add(site, provider, vendor.url(), options=["--preset", "openai"])
+    route = named(site, provider, provider, "gpt-4o")
+    vendor.always(Turn("Hello."))
+    reply = route.post(CHAT, field)
+    assert (reply.status_code, reply.headers.get("X-Gateway-Dropped")) == (200, None)
+    assert field.items() <= vendor.last.json.items()
+    assert route.post(CHAT).ok and formats_sent(vendor) == [CHAT, RESPONSES]
+
+
+def test_a_passthrough_is_not_chosen_if_it_loses_more_or_has_no_route(site, vendor):
+    add(site, "either", vendor.url(), options=["--preset", "openai"])
+    vendor.always(Turn("Hello."))
+    tool = {"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}
+    thinking = {"seed": 7, "tools": [tool], "reasoning_effort": "high"}
+    assert named(site, "either", "thinker", "gpt-5.5").post(CHAT, thinking).ok
+    assert named(site, "either", "typed", "gpt-4o", "--format", RESPONSES).post(CHAT, {"seed": 7}).ok
+    assert formats_sent(vendor) == [RESPONSES, RESPONSES]
+    vendor.always(lambda request: NO_ROUTE if request.format == CHAT else Turn("Hello."))
+    route = named(site, "either", "no-chat", "gpt-4o")
+    assert route.post(CHAT, {"seed": 7}).headers["X-Gateway-Dropped"] == "seed"
+    assert (formats_sent(vendor), len(route.ledger())) == ([CHAT, RESPONSES], 2)

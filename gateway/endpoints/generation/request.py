@@ -10,7 +10,7 @@ from gateway.endpoints.base import Built, Conversation, ProxyRequest, ReplyWrite
 from gateway.endpoints.generation.cache_evidence import CacheEvidence, PromptDigests
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
 from gateway.endpoints.generation.reply import GenerationReader, StreamWriter, WholeWriter
-from gateway.protocol import fit, media_output, paid_features, translate, usage, wire
+from gateway.protocol import fit, losses, media_output, paid_features, translate, usage, wire
 from gateway.protocol.codec import Memory, Writer
 from gateway.protocol.destination import Destination
 from gateway.protocol.translate import CODECS, PreparedRequest
@@ -71,6 +71,16 @@ class Generation(ProxyRequest):
         settings = replace(self.request, messages=())  # a writer outlasts `drop_body`
         writer = self._format_writer(Reply(request_id.removeprefix("req_"), created, settings, self._as_array))
         return StreamWriter(writer) if self.stream else WholeWriter(writer)
+
+    def in_best_format(self, target: Target) -> Target:
+        own = target.other_formats.get(self.request.format)
+        if (
+            own
+            and not self.buffer_reply
+            and losses.prefers_passthrough(self.request, target.destination(), own.destination())
+        ):
+            return own
+        return target
 
     def output_limit(self, target: Target) -> int | None:
         codec = CODECS[target.format]
