@@ -17,7 +17,9 @@ class Message(str):
     def __new__(cls, template: str, /, *, code: str, hint: str = "", **params: Any) -> "Message":
         text = template.format(**params) if params else template
         message = super().__new__(cls, f"{text} {hint}" if hint else text)
-        message.code, message.params, message.without_hint = code, params, text
+        bare = {name: getattr(value, "without_hint", value) for name, value in params.items()}
+        message.code, message.params = code, params
+        message.without_hint = text if bare == params else template.format(**bare)
         return message
 
     def __deepcopy__(self, memo: object) -> "Message":

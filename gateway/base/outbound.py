@@ -20,6 +20,10 @@ class UnreachableError(Exception):
         self.message = message
 
 
+def no_answer(seconds: float) -> Message:
+    return Message("it did not answer within {seconds:g} s", code="outbound.timeout", seconds=seconds)
+
+
 def call(method: str, url: str, *, seconds: float = SECONDS, **options: Any) -> bytes:
     """The start of a successful reply's body. A redirect is a failure."""
     try:
@@ -37,9 +41,7 @@ def call(method: str, url: str, *, seconds: float = SECONDS, **options: Any) -> 
                     break
             return body
     except (TimeoutError, requests.Timeout):
-        raise UnreachableError(
-            Message("it did not answer within {seconds:g} s", code="outbound.timeout", seconds=seconds)
-        ) from None
+        raise UnreachableError(no_answer(seconds)) from None
     except requests.exceptions.SSLError:
         raise UnreachableError(Message("its TLS certificate or handshake was refused", code="outbound.tls")) from None
     except (OSError, ValueError):

@@ -8,6 +8,7 @@ import click
 from gateway.cli import common, price_options
 from gateway.cli.common import COUNT, ROW_ID, Group
 from gateway.routing import describe, kinds, mappings
+from gateway.routing.table import RoutingTable
 from gateway.services import models, option_parsing
 from gateway.services.actors import COMMAND_LINE
 from gateway.services.models import ModelChange, TargetChange
@@ -76,10 +77,10 @@ def show(name: str, as_json: bool) -> None:
 
 
 @model.command()
-@click.argument("name")
-def remove(name: str) -> None:
-    """Remove a model or an alias."""
-    models.remove(COMMAND_LINE, name)
+@click.argument("name", nargs=-1, required=True)
+def remove(name: tuple[str, ...]) -> None:
+    """Remove models or aliases: all that are named, or none."""
+    models.remove(COMMAND_LINE, *name)
 
 
 @model.command()
@@ -87,7 +88,9 @@ def remove(name: str) -> None:
 @click.argument("of")
 def alias(name: str, of: str) -> None:
     """Make NAME, which may hold *, another name for the model OF."""
-    models.set_alias(COMMAND_LINE, name, of)
+    before, after = mappings.alias_named(name), models.set_alias(COMMAND_LINE, name, of)
+    for warning in describe.alias_warnings(before, after) + describe.namesake_warnings(after.name, RoutingTable()):
+        common.warn(warning)
 
 
 @model.group()

@@ -97,7 +97,9 @@ def test(name: str, model: str | None, as_json: bool) -> None:
     """Make one small real call with each key. Exits 1 if any fails."""
     results = probe.test(name, model)
     if not as_json:
-        common.note(f"Calling {results[0]['model']} as {results[0]['format']} at {results[0]['url']}")
+        common.note(
+            f"Calling {results[0]['model'] or 'the list of models'} as {results[0]['format']} at {results[0]['url']}"
+        )
     common.print_rows(results, as_json, ("key", "hint", "ok", "ms", "problem", "advice"))
     if not all(result["ok"] for result in results):
         raise click.exceptions.Exit(1)

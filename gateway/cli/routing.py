@@ -50,7 +50,8 @@ def list_rules(as_json: bool) -> None:
 @click.option("--provider", required=True)
 def add(prefix: str, provider: str) -> None:
     """Send names that begin with PREFIX to a provider."""
-    routing_rules.add(COMMAND_LINE, prefix, provider)
+    if not routing_rules.add(COMMAND_LINE, prefix, provider):
+        common.warn("That rule exists already.")
 
 
 @rule.command()

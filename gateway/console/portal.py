@@ -36,8 +36,13 @@ def prices() -> str:
 
 @routes.get("/connect")
 def connect(key: str = "") -> str:
+    """The models on offer are those of one key: the one that is given or picked, or else the newest."""
     table = pages.routing_table()
-    models = [row["model"] for row in price_list(g.user.id) if row["kind"] == "chat"]
+    keys = [row for row in reports.api_keys(user_id=g.user.id) if row["state"] == "enabled"]
+    given = reports.api_keys(user_id=g.user.id, search=key) if key else []
+    picked = [row for row in keys if row["id"] == pages.number_argument("key_id")]
+    key_id = next((row["id"] for row in (*given, *picked, *keys[-1:])), None)
+    models = [row["model"] for row in price_list(g.user.id, key_id) if row["kind"] == "chat"]
     default = table.default()
     wishes = (pages.argument("model"), default["name"] if default else None, *models[:1])
     model = next((name for name in wishes if name in models), None)
@@ -57,6 +62,8 @@ def connect(key: str = "") -> str:
         notes=[language.translate(note).strip() for note in found.notes],
         placeholder=client_settings.KEY_PLACEHOLDER,
         key=key,
+        key_id=key_id,
+        keys=[(row["id"], f"{row['name']} {row['hint']}".strip()) for row in keys],
     )
 
 

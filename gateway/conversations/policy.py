@@ -32,9 +32,9 @@ class Policy(Struct, frozen=True):
         if not self.enabled:
             message = Message(
                 "{field}: this gateway stores no responses or conversations. Send the whole history with "
-                '"store": false. Its operator can turn on the setting "Stored responses", in the console or with '
-                "`gateway stored-responses set --enable`.",
+                '"store": false. Its operator can turn on the setting "Stored responses" in the console.',
                 code="stored_responses_off",
+                hint="The command is `gateway stored-responses set --enable`.",
                 field=param or "store",
             )
             raise GatewayError(status, message, code="stored_responses_off", param=param)

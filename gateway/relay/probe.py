@@ -1,6 +1,7 @@
 """Calls that an operator asks for: testing a provider's keys, and listing its models."""
 
 import time
+from collections.abc import Sequence
 from typing import TypedDict
 
 from gateway.base import inputs, tasks
@@ -15,7 +16,7 @@ from gateway.routing import breakers, guesses, key_pool, kinds, providers, targe
 from gateway.routing.catalog import facts
 from gateway.routing.key_pool import Candidate
 from gateway.routing.table import RoutingTable
-from gateway.routing.targets import Target, Upstream
+from gateway.routing.targets import Key, Target, Upstream
 from gateway.upstreams import model_list, urls
 from gateway.upstreams.adapter import UpstreamCall
 
@@ -39,7 +40,7 @@ _NO_USAGE = Message("It reports no usage, so charges are estimates.", code="test
 class KeyTest(TypedDict):
     key: int
     hint: str
-    model: str
+    model: str  # blank if the key was refused even the list of models
     format: str
     url: str
     ms: int
@@ -48,11 +49,27 @@ class KeyTest(TypedDict):
     advice: str | None
 
 
+class NotListedError(InputError):
+    """The upstream gave no list of its models. `refusals` has each refused key's result and kind of failure."""
+
+    refusals: dict[int, tuple[KeyTest, str]]
+
+
 def test(name: str, model: str | None = None) -> list[KeyTest]:
     """Make one small real call with each enabled key. A key that works ends its cooldown and closes the breaker."""
     table = tasks.offload(RoutingTable)
     upstream = _with_keys(table, name)
-    target = _sample(table, upstream, model)
+    try:
+        target = _sample(table, upstream, model)
+    except NotListedError as error:
+        if len(error.refusals) == len(upstream.keys):
+            return [_noted(result, kind) for result, kind in error.refusals.values()]
+        raise InputError(
+            "{why}. To make a call without that list, name a model.",
+            code="no_model_to_test",
+            hint="Give it as --model.",
+            why=error.message,
+        ) from None
     if not target.root:
         raise InputError(
             "{model} cannot be served: {why}.", code="no_endpoint", model=target.model, why=target.why["url"]
@@ -63,6 +80,10 @@ def test(name: str, model: str | None = None) -> list[KeyTest]:
 def list_models(name: str) -> list[str]:
     """The ids that the upstream itself lists, or the catalog's for a cloud that has no list."""
     upstream = _with_keys(tasks.offload(RoutingTable), name)
+    return _list(upstream, upstream.keys[: failover.MAX_ATTEMPTS])
+
+
+def _list(upstream: Upstream, keys: Sequence[Key]) -> list[str]:
     if (cloud := upstream.cloud_adapter) and not cloud.lists_models:
         if not upstream.listings:
             raise InputError(
@@ -78,25 +99,31 @@ def list_models(name: str) -> list[str]:
         places.setdefault(targets.choose_root(upstream, other, upstream.listed_formats.get(other))[0], other)
     places.pop("", None)
     problems: dict[str, str] = {}
+    refusals: dict[int, tuple[KeyTest, str]] = {}
     for root, wire_format in places.items():
         call = UpstreamCall(operation=model_list.OPERATION, format=wire_format, root=root)
         url = upstream.adapter.url(call)
-        for key in upstream.keys[: failover.MAX_ATTEMPTS]:
+        for key in keys:
+            began = time.monotonic()
             try:
                 if ids := model_list.fetch(upstream.adapter, upstream, key.secret, call, WAIT_SECONDS):
                     return ids
                 problems[url] = "the list is empty"
+                break
             except UpstreamError as error:
                 problems[url] = _problem(error, upstream)
                 if error.kind not in ("bad_key", "no_quota", "rate_limit"):
                     break
+                refusals.setdefault(key.id, (_result(upstream, key, "", wire_format, url, began, error), error.kind))
             except (*MALFORMED, RecursionError):
                 problems[url] = "its answer is not a list of models"
                 break
     tried = "; ".join(f"at {url}: {problem}" for url, problem in problems.items())
-    raise InputError(
+    failure = NotListedError(
         "{provider} did not list its models {tried}", code="models_not_listed", provider=upstream.name, tried=tried
     )
+    failure.refusals = refusals
+    raise failure
 
 
 def _with_keys(table: RoutingTable, name: str) -> Upstream:
@@ -109,16 +136,14 @@ def _with_keys(table: RoutingTable, name: str) -> Upstream:
 def _sample(table: RoutingTable, upstream: Upstream, model: str | None) -> Target:
     served = table.served_by(upstream)
     model = inputs.name(model, "model") if model and model.strip() else None
-    for name, target in sorted(served, key=lambda found: found[1].kind != "chat"):
+    suggestion = upstream.preset.suggestion if upstream.preset else None
+    if suggestion and not any(target.kind == "chat" for _, target in served):
+        model = model or suggestion.model
+    best_first = sorted(served, key=lambda found: (found[1].kind != "chat", not table.mappings[found[0]]["enabled"]))
+    for name, target in best_first:
         if model in (None, name, target.model):
             return target
-    suggestion = upstream.preset.suggestion if upstream.preset else None
-    model = model or (suggestion.model if suggestion else None)
-    try:
-        model = model or min(list_models(upstream.name), key=lambda name: _kind(upstream, name) != "chat")
-    except InputError as error:
-        hint = "\nTo make a call without that list, name a model with --model."
-        raise InputError("{why}", code="no_model_to_test", hint=hint, why=error.message) from None
+    model = model or min(_list(upstream, upstream.keys), key=lambda name: _kind(upstream, name) != "chat")
     kind = _kind(upstream, model)
     if kind not in kinds.KINDS:
         raise InputError(
@@ -141,27 +166,36 @@ def _test_key(candidate: Candidate) -> KeyTest:
     attempt = attempts.run_once(BY_KIND[target.kind].sample(target.format), candidate, WAIT_SECONDS)
     if attempt.error and target.fallback and guesses.lacks_route(attempt.error):
         return _test_key(key_pool.in_fallback_format(candidate))
-    elapsed_ms = int((time.monotonic() - attempt.began) * 1000)
-    if error := attempt.error:
-        advice: str | None = _ADVICE.get(error.kind, _REFUSED)
-        if error.kind != "rate_limit":
-            key_pool.note_failed_test(candidate.key, error.kind, _problem(error, target.upstream))
-    else:
-        key_pool.end_cooldown(candidate)
-        breakers.close(target)
-        key_pool.worked(candidate)
-        advice = _NO_USAGE if attempt.reader.measure().estimated else None
+    error = attempt.error
+    result = _result(target.upstream, candidate.key, target.model, target.format, target.url(), attempt.began, error)
+    if error:
+        return _noted(result, error.kind)
+    key_pool.end_cooldown(candidate)
+    breakers.close(target)
+    key_pool.worked(candidate)
+    return {**result, "ok": attempt.complete, "advice": _NO_USAGE if attempt.reader.measure().estimated else None}
+
+
+def _result(
+    upstream: Upstream, key: Key, model: str, wire_format: str, url: str, began: float, error: UpstreamError | None
+) -> KeyTest:
     return KeyTest(
-        key=candidate.key.id,
-        hint=candidate.key.hint,
-        model=target.model,
-        format=target.format,
-        url=target.url(),
-        ms=elapsed_ms,
-        ok=attempt.complete,
-        problem=_problem(error, target.upstream) if error else None,
-        advice=advice,
+        key=key.id,
+        hint=key.hint,
+        model=model,
+        format=wire_format,
+        url=url,
+        ms=int((time.monotonic() - began) * 1000),
+        ok=error is None,
+        problem=_problem(error, upstream) if error else None,
+        advice=_ADVICE.get(error.kind, _REFUSED) if error else None,
     )
+
+
+def _noted(failed: KeyTest, kind: str) -> KeyTest:
+    if kind != "rate_limit":
+        key_pool.note_failed_test(failed["key"], kind, failed["problem"] or "")
+    return failed
 
 
 def _problem(error: UpstreamError, upstream: Upstream) -> str:

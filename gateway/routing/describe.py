@@ -5,7 +5,7 @@ Nothing here holds a secret.
 
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, TypedDict
 
 from msgspec.structs import asdict
@@ -18,10 +18,10 @@ from gateway.billing.pricing import prices, units
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
-from gateway.routing import breakers, price_warnings, providers, targets
+from gateway.routing import breakers, price_warnings, providers, readiness, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
-from gateway.routing.table import Route, RoutingTable
+from gateway.routing.table import Route, RoutingTable, latest
 from gateway.routing.targets import Target, Upstream
 from gateway.upstreams import urls
 from models import ChatFallback, KeptPrice, KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
@@ -35,6 +35,7 @@ class ResolvedTarget(TypedDict):
     format: str
     url: str | None
     active: bool
+    state: str
     priority: int
     weight: int
     prices: dict[str, Any] | None
@@ -52,6 +53,7 @@ class RouteRecord(ResolvedTarget):
     name: str
     kind: str
     why: str
+    overall_state: str
     fallbacks: list[ResolvedTarget]
 
 
@@ -87,12 +89,18 @@ class CooldownRecord(TypedDict):
     until: str
 
 
+class FailureRecord(TypedDict):
+    reason: str
+    detail: str
+
+
 class KeyRecord(TypedDict):
     id: int
     hint: str
     enabled: bool
     state: str
     rests: list[CooldownRecord]
+    failure: FailureRecord | None  # its last refusal or failed test, unless it has worked since
 
 
 class ProviderRecord(TypedDict):
@@ -129,6 +137,8 @@ class RuleRecord(TypedDict):
     prefix: str
     provider: str
     active: bool
+    state: str
+    shadowed_by: str | None  # a model's pattern, or the provider of an older rule
 
 
 def url_of(target: Target, *, stream: bool = False) -> str:
@@ -145,6 +155,7 @@ def route(name: str, table: RoutingTable) -> RouteRecord:
         "name": found.name,
         "kind": found.kind,
         "why": found.why,
+        "overall_state": readiness.of_model([target["state"] for target in (first, *fallbacks)]),
         **first,
         "fallbacks": fallbacks,
     }
@@ -165,7 +176,52 @@ def warnings(name: str, table: RoutingTable) -> list[Message]:
                 name=name,
             )
         )
-    return notes + price_warnings.for_route(name, found)
+    return notes + setup_warnings(name, found, table)
+
+
+def setup_warnings(name: str, found: Route, table: RoutingTable) -> list[Message]:
+    """What was accepted, but is seldom meant."""
+    notes = price_warnings.for_route(name, found) + namesake_warnings(name, table)
+    places = Counter((target.upstream.name, target.model, target.format) for target in found.targets)
+    return notes + [
+        Message(
+            "{name} has the target {model} at {provider} more than once. A copy is no fallback, as it fails too.",
+            code="target_repeated",
+            name=name,
+            model=model,
+            provider=provider,
+        )
+        for (provider, model, _), count in places.items()
+        if count > 1
+    ]
+
+
+def namesake_warnings(name: str, table: RoutingTable) -> list[Message]:
+    if not (namesake := table.older_namesake(name)):
+        return []
+    return [
+        Message(
+            "{name} differs from {other} only in letter case. Any other spelling goes to {other}.",
+            code="model_has_namesake",
+            name=name,
+            other=namesake,
+        )
+    ]
+
+
+def alias_warnings(before: Mapping | None, after: Mapping) -> list[Message]:
+    """Warn when the alias that was set existed already."""
+    if before is None:
+        return []
+    return [
+        Message(
+            "{name} was already an alias of {old}. It now leads to {new}.",
+            code="alias_moved",
+            name=after.name,
+            old=before.alias_of,
+            new=after.alias_of,
+        )
+    ]
 
 
 def format_warnings(upstream: Upstream) -> list[Message]:
@@ -189,9 +245,7 @@ def format_warnings(upstream: Upstream) -> list[Message]:
 def provider_warnings(upstream: Upstream) -> list[Message]:
     """Warn when neither the provider nor the catalog has a price for models without their own."""
     has_fallback = {"input", "output"} <= upstream.prices.keys()
-    if has_fallback or any(
-        listed.details().get("prices") for listed in (upstream.listings or upstream.makers).values()
-    ):
+    if has_fallback or upstream.has_catalog_prices:
         return []
     return [
         Message(
@@ -267,10 +321,15 @@ def all_providers() -> list[ProviderRecord]:
 
 
 def rules() -> list[RuleRecord]:
-    with_keys = Provider.select(Provider.folded).join(ProviderKey).where(Provider.enabled, ProviderKey.enabled)
-    active = {row.folded for row in with_keys.distinct()}
-    found = PrefixRule.select().order_by(PrefixRule.id)
-    return [{"prefix": rule.prefix, "provider": rule.provider, "active": rule.provider in active} for rule in found]
+    table = latest()
+    active = {upstream.name.casefold() for upstream in table.upstreams.values() if upstream.active}
+    return [
+        RuleRecord(
+            prefix=rule.prefix, provider=rule.provider, active=rule.provider in active, state=state, shadowed_by=other
+        )
+        for rule in list(PrefixRule.select().order_by(PrefixRule.id))
+        for state, other in [readiness.of_rule(rule.prefix, rule.provider, table)]
+    ]
 
 
 def _target_warnings(name: str, found: Route, target: Target) -> list[Message]:
@@ -344,8 +403,13 @@ def _models(which: Expression) -> list[ModelRecord]:
 
 def _keys(row: Provider) -> list[KeyRecord]:
     cooldowns: dict[int, list[CooldownRecord]] = defaultdict(list)
-    current = KeyRest.select().join(ProviderKey).where(ProviderKey.provider == row, KeyRest.until > time.time())
-    for found in store.dicts(current):
+    stored = store.dicts(KeyRest.select().join(ProviderKey).where(ProviderKey.provider == row))
+    failures = {
+        found["key"]: FailureRecord(reason=found["reason"], detail=found["detail"])
+        for found in stored
+        if not found["model"]
+    }
+    for found in (found for found in stored if found["until"] > time.time()):
         cooldowns[found["key"]].append(
             CooldownRecord(
                 model=found["model"] or None,
@@ -359,11 +423,16 @@ def _keys(row: Provider) -> list[KeyRecord]:
             "id": key.id,
             "hint": key.hint,
             "enabled": key.enabled,
-            "state": "disabled" if not key.enabled else "resting" if cooldowns[key.id] else "ready",
+            "state": _key_state(key.enabled, bool(cooldowns[key.id]), key.id in failures),
             "rests": cooldowns[key.id],
+            "failure": failures.get(key.id),
         }
         for key in ProviderKey.select().where(ProviderKey.provider == row).order_by(ProviderKey.id)
     ]
+
+
+def _key_state(enabled: bool, is_resting: bool, has_failed: bool) -> str:
+    return "disabled" if not enabled else "resting" if is_resting else "failed" if has_failed else "ready"
 
 
 def _resolved(target: Target) -> ResolvedTarget:
@@ -373,6 +442,7 @@ def _resolved(target: Target) -> ResolvedTarget:
         "format": target.format,
         "url": target.url() if target.root else None,
         "active": target.upstream.active,
+        "state": readiness.of_target(target),
         "priority": target.priority,
         "weight": target.weight,
         "prices": prices.show(target.prices) if target.prices else None,

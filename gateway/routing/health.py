@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from peewee import Expression
+
 from gateway import store
 from gateway.base import tasks
 from gateway.routing.targets import Target
+from models import KeyRest, ProviderKey
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -21,6 +24,14 @@ def model_of(target: Target) -> str:
 def announce() -> None:
     """Make every worker read the cooldowns and circuit breakers again. Call inside a write."""
     store.execute("UPDATE versions SET health = health + 1")
+
+
+def end_cooldowns(which_keys: Expression) -> None:
+    """Let keys be tried again. One that was refused still shows that, until it works. Call inside a write."""
+    theirs = KeyRest.key.in_(ProviderKey.select(ProviderKey.id).where(which_keys))
+    KeyRest.delete().where(theirs, KeyRest.model != "").execute()
+    KeyRest.update(until=0, firm=False).where(theirs).execute()
+    announce()
 
 
 def save(change: Callable[[], T]) -> T | None:
@@ -50,4 +61,9 @@ class ClockWatch:
             log.warning(
                 "The clock was set back by %.0f s, so every key and target is tried afresh.", before - self._offset
             )
-            save(lambda: [store.execute(f"DELETE FROM {table}") for table in ("key_rests", "breakers")])
+            save(_start_afresh)
+
+
+def _start_afresh() -> None:
+    end_cooldowns(ProviderKey.id.is_null(False))
+    store.execute("DELETE FROM breakers")

@@ -65,10 +65,13 @@ def cooldowns(version: int) -> Cooldowns:
     """All keys' cooldowns, as of the health version that the caller has just read."""
     cache = local.instance(_Cache)
     if cache.version != version:
-        rows = store.rows("SELECT key_id, model, reason, until, firm FROM key_rests")
-        found = {(key, scope): Cooldown(reason, until, bool(firm)) for key, scope, reason, until, firm in rows}
-        cache.cooldowns, cache.version = found, version
+        cache.cooldowns, cache.version = stored_cooldowns(), version
     return cache.cooldowns
+
+
+def stored_cooldowns() -> Cooldowns:
+    rows = store.rows("SELECT key_id, model, reason, until, firm FROM key_rests")
+    return {(key, scope): Cooldown(reason, until, bool(firm)) for key, scope, reason, until, firm in rows}
 
 
 def candidates(targets: Sequence[Target], resting: Cooldowns, conversation: str) -> list[Candidate]:
@@ -129,9 +132,9 @@ def start_cooldown(candidate: Candidate, error: UpstreamError) -> Cooldown | Non
     return cooldown
 
 
-def note_failed_test(key: Key, kind: str, detail: str) -> None:
+def note_failed_test(key_id: int, kind: str, detail: str) -> None:
     """Show a key as failed until it works again. That starts no cooldown, since the test may have been at fault."""
-    health.save(lambda: store.execute(_NOTE_FAILURE, (kind, detail, key.id)))
+    health.save(lambda: store.execute(_NOTE_FAILURE, (kind, detail, key_id)))
 
 
 def end_cooldown(candidate: Candidate) -> None:

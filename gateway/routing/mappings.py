@@ -22,6 +22,10 @@ def find(name: str) -> Mapping:
     return model
 
 
+def alias_named(name: str) -> Mapping | None:
+    return Mapping.get_or_none(Mapping.name == inputs.name(name), Mapping.alias_of.is_null(False))
+
+
 def targets_of(model: Mapping) -> list[MappingTarget]:
     """Oldest first. An alias has none."""
     return list(MappingTarget.select().where(MappingTarget.mapping == model).order_by(MappingTarget.id))

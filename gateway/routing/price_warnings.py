@@ -23,8 +23,9 @@ def for_route(name: str, route: Route) -> list[Message]:
             if route.web_search and target.prices.search is None:
                 notes.append(
                     Message(
-                        "{name} has no --search-price, so only unlimited accounts get web search.",
+                        "{name} has no search price, so only unlimited accounts get web search.",
                         code="target_has_no_search_price",
+                        hint="Set --search-price.",
                         name=name,
                     )
                 )

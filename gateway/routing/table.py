@@ -111,8 +111,14 @@ class RoutingTable:
             if found["provider"] == upstream.id and (found["upstream_model"] or "*" not in name)
         ]
 
-    def unmapped(self, upstream: Upstream, model: str, kind: str = "chat") -> Target:
-        return self._target(upstream, {}, model, kind)
+    def unmapped(self, upstream: Upstream, model: str, kind: str = "chat", row: TargetRow | None = None) -> Target:
+        """A target that is not stored: as a prefix rule would make it, or as this row would."""
+        return self._target(upstream, row or {}, model, kind)
+
+    def older_namesake(self, name: str) -> str | None:
+        """The model that was added earlier under this name in another letter case."""
+        oldest = self._folded.get(name.casefold())
+        return oldest["name"] if oldest and name in self.mappings and oldest["name"] != name else None
 
     def prefixes(self) -> list[tuple[str, Upstream]]:
         """Each prefix that routes names now, with its provider."""

@@ -116,6 +116,10 @@ class Upstream:
         return self.enabled and bool(self.keys)
 
     @cached_property
+    def has_catalog_prices(self) -> bool:
+        return any(listed.details().get("prices") for listed in (self.listings or self.makers).values())
+
+    @cached_property
     def short_names(self) -> dict[str, CatalogModel]:
         """The catalog's models by the last segment of their id, without letter case. The shortest id wins."""
         longest_first = sorted(self.listings.values(), key=lambda found: (len(found.model), found.model), reverse=True)

@@ -10,8 +10,10 @@ from peewee import chunked
 from gateway import store
 from gateway.base import inputs
 from gateway.base.messages import Message
+from gateway.billing.pricing.prices import Prices
 from gateway.routing import kinds, providers, targets
 from gateway.routing.catalog import facts, matching
+from gateway.routing.table import RoutingTable
 from gateway.routing.targets import Upstream
 from gateway.services import actors
 from gateway.services.actors import Actor
@@ -29,6 +31,17 @@ class Imported(TypedDict):
     model: str
     outcome: str
     detail: Message
+
+
+class Offered(Imported):
+    """What an import would do with one name."""
+
+    prices: Prices | None  # that it would have
+
+
+def preview(table: RoutingTable, upstream: Upstream, ids: Sequence[str]) -> list[Offered]:
+    plan = _Plan(upstream)
+    return [{**plan.take(name), "prices": plan.prices_of(name, table)} for name in ids]
 
 
 def import_models(actor: Actor, provider: str, ids: Sequence[str]) -> list[Imported]:
@@ -64,6 +77,7 @@ class _Plan:
             self._targets.setdefault(row["mapping"], []).append(row)
         self._new_models: dict[str, str] = {}  # each name's kind
         self._new_targets: dict[int, tuple[object, ...]] = {}  # by model
+        self._planned: dict[str, tuple[str, str]] = {}  # each name's kind and own prices
 
     def take(self, name: str) -> Imported:
         model = self._models.get(name) or self._folded.get(name.casefold())
@@ -72,6 +86,13 @@ class _Plan:
         else:
             outcome, detail = self._as_target(name, model) if model else self._as_model(name)
         return Imported(model=name, outcome=outcome, detail=detail)
+
+    def prices_of(self, name: str, table: RoutingTable) -> Prices | None:
+        """The prices of the target that `take` planned for a name."""
+        if name not in self._planned:
+            return None
+        kind, prices = self._planned[name]
+        return table.unmapped(self._upstream, name, kind, {"prices": prices}).prices
 
     def write(self) -> None:
         now = time.time()
@@ -85,7 +106,7 @@ class _Plan:
         kind = kinds.guess_kind(listed.kind if listed else None, name)
         if kind not in kinds.KINDS:
             return LEFT_OUT, Message("left out, as {kind} models are not served", code="import_other_kind", kind=kind)
-        self._new_models[name] = kind
+        self._new_models[name], self._planned[name] = kind, (kind, "{}")
         return ADDED, _NEW
 
     def _as_target(self, name: str, model: dict) -> tuple[str, Message]:
@@ -93,14 +114,19 @@ class _Plan:
         if model["alias_of"]:
             why = Message("left out, as it is an alias of {model}", code="import_is_alias", model=model["alias_of"])
             return LEFT_OUT, why
-        if model["id"] in self._new_targets or any(row["provider"] == upstream.id for row in others):
+        here = [row["upstream_model"] or model["name"] for row in others if row["provider"] == upstream.id]
+        if model["id"] in self._new_targets or name.casefold() in map(str.casefold, here):
             return UNCHANGED, Message("this provider serves it already", code="import_unchanged")
+        if here:
+            why = Message("left out, as that name leads to {model} here", code="import_name_taken", model=here[0])
+            return LEFT_OUT, why
         if model["web_search"] and not targets.can_search(upstream, name, None, {}):
             return LEFT_OUT, Message("left out, as it needs web search, which this lacks", code="import_no_search")
         # Customers pay the same at the new target. What the first provider charges says nothing of this one.
         prices = {unit: price for unit, price in json.loads(others[0]["prices"]).items() if unit != "upstream_cost"}
         own_name, priority = None if name == model["name"] else name, others[-1]["priority"] + 1
         self._new_targets[model["id"]] = (model["id"], upstream.id, own_name, priority, 1, json.dumps(prices), "{}")
+        self._planned[name] = model["kind"], json.dumps(prices)
         if prices:
             return TARGET_ADDED, Message(
                 "added as its last target, at the prices of its first", code="import_target_with_prices"

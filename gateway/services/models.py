@@ -114,22 +114,55 @@ def update(actor: Actor, name: str, target: TargetChange, change: ModelChange) -
     return matching.configure(job)
 
 
-def remove(actor: Actor, name: str) -> None:
-    """Remove a model or an alias that no alias points to."""
+def set_prices(actor: Actor, names: Sequence[str], prices: PriceChange) -> int:
+    """Change the prices at every target of several models. Returns how many had targets, which an alias has not."""
+
+    def job() -> int:
+        priced = [model for model in map(mappings.find, names) if not model.alias_of]
+        for model in priced:
+            details: Settings = {}
+            for row in mappings.targets_of(model):
+                details |= _change_target(row, TargetChange(prices=prices))
+            actors.record(actor, "model set", model.name, details)
+        return len(priced)
+
+    return matching.configure(job)
+
+
+def remove(actor: Actor, *names: str) -> None:
+    """Remove models and aliases, all or none. No alias may be left that points to one of them."""
 
     def job() -> None:
-        model = mappings.find(name)
-        if aliases := [alias.name for alias in Mapping.select().where(Mapping.alias_of == model.name).limit(5)]:
+        removed = {model.name: model for model in map(mappings.find, names)}
+        for model in removed.values():
+            model.delete_instance()
+            actors.record(actor, "model remove", model.name)
+        left = [alias for alias in Mapping.select().where(Mapping.alias_of.is_null(False)) if alias.alias_of in removed]
+        if left:
             raise InputError(
                 "{name} has the aliases {aliases}. Remove those first.",
                 code="model_has_aliases",
-                name=model.name,
-                aliases=", ".join(aliases),
+                name=left[0].alias_of,
+                aliases=", ".join([alias.name for alias in left if alias.alias_of == left[0].alias_of][:5]),
             )
-        model.delete_instance()
-        actors.record(actor, "model remove", model.name)
 
     matching.configure(job)
+
+
+def add_alias(actor: Actor, name: str, of: str) -> Mapping:
+    """Make a new alias. One that exists is refused, so that its callers are not moved by accident."""
+
+    def job() -> Mapping:
+        if existing := mappings.alias_named(name):
+            raise InputError(
+                "{name} is already an alias of {model}. To point it elsewhere, open it under Models.",
+                code="alias_exists",
+                name=existing.name,
+                model=existing.alias_of,
+            )
+        return set_alias(actor, name, of)
+
+    return store.configure(job)
 
 
 def set_alias(actor: Actor, name: str, of: str) -> Mapping:
@@ -139,8 +172,7 @@ def set_alias(actor: Actor, name: str, of: str) -> Mapping:
         if inputs.fold(name) == inputs.fold(of):
             raise InputError("An alias cannot point to itself.", code="alias_of_itself")
         model = step = mappings.find(of)
-        existing = Mapping.get_or_none(Mapping.name == inputs.name(name), Mapping.alias_of.is_null(False))
-        alias = existing or _create(name)
+        alias = mappings.alias_named(name) or _create(name)
         while step.alias_of and step.id != alias.id:
             step = mappings.find(step.alias_of)
         if step.id == alias.id:
@@ -156,9 +188,10 @@ def set_alias(actor: Actor, name: str, of: str) -> Mapping:
                 code="alias_of_pattern",
                 name=step.name,
             )
+        details = actors.differences({"alias_of": alias.alias_of}, {"alias_of": model.name})
         alias.alias_of = model.name
         alias.save()
-        actors.record(actor, "model alias", alias.name, {"alias_of": model.name})
+        actors.record(actor, "model alias", alias.name, details)
         return alias
 
     return store.configure(job)
@@ -235,8 +268,9 @@ def _guess_kind(model: Mapping, upstream_of: Callable[[Provider], Upstream]) -> 
     if kind not in KINDS and targets.find_listing(upstream, upstream_model):
         raise InputError(
             "The catalog lists {model} as a model for {kind}, which the gateway does not serve. "
-            "If that is wrong, give its --kind.",
+            "If that is wrong, choose its kind yourself.",
             code="catalog_kind_not_served",
+            hint="Give --kind.",
             model=upstream_model,
             kind=kind,
         )
@@ -282,8 +316,9 @@ def _check_switches(model: Mapping) -> None:
         )
     if model.is_default and not _is_one_model(final):
         raise InputError(
-            "{name} stands for many models. To be the default, it needs an --upstream-model.",
+            "{name} stands for many models. To be the default, it needs an upstream model.",
             code="default_is_pattern",
+            hint="Give --upstream-model.",
             name=final.name,
         )
     for row in mappings.targets_of(model) if model.web_search else ():
@@ -306,7 +341,8 @@ def _change_target(row: MappingTarget, change: TargetChange) -> Settings:
         row.provider = providers.find("" if change.provider is UNSET else change.provider)
     if change.upstream_model is not UNSET:
         name = inputs.name(change.upstream_model, term("upstream model")) if change.upstream_model else None
-        row.upstream_model = name
+        # A target with none is shown with the model's own name. Sent back, that must not pin a pattern to its star.
+        row.upstream_model = None if name == row.mapping.name else name
     if change.like is not UNSET and change.like != row.like_model:
         row.like_model = _checked_like(row.provider, change.like) if change.like else None
     if change.body is not UNSET:
@@ -351,7 +387,6 @@ def _checked_like(provider: Provider, typed: str) -> str:
 def _target_settings(row: MappingTarget) -> Settings:
     return {
         "provider": row.provider.name if row.id else None,
-        # A form shows the model's own name in place of a blank, and sends it back.
         "upstream_model": row.upstream_model or row.mapping.name,
         "like": row.like_model,
         **{name: getattr(row, name) for name in ("format", "priority", "weight")},

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from msgspec import UNSET, UnsetType
-from peewee import Expression
 
 import models as tables
 from gateway import store
@@ -30,7 +29,7 @@ from gateway.services.audit_details import Settings
 from gateway.store import vault
 from gateway.upstreams import proxies
 from gateway.upstreams.cloud import Cloud
-from models import Breaker, ChatFallback, KeptPrice, KeyRest, MappingTarget, PrefixRule, Provider, ProviderKey
+from models import Breaker, ChatFallback, KeptPrice, MappingTarget, PrefixRule, Provider, ProviderKey
 
 STREAM_USAGE = ("auto", "on", "off")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -150,7 +149,7 @@ def enable_key(actor: Actor, name: str, key_id: int, enabled: bool) -> None:
     def job() -> None:
         provider = providers.find(name)
         ProviderKey.update(enabled=enabled).where(ProviderKey.id == _find_key(provider, key_id).id).execute()
-        _end_cooldowns(ProviderKey.id == key_id)
+        health.end_cooldowns(ProviderKey.id == key_id)
         actors.record(actor, "provider key set", provider.name, {"key_id": key_id, "enabled": enabled})
 
     store.configure(job)
@@ -187,7 +186,7 @@ def apply_change(provider: Provider, change: ProviderChange) -> Settings:
     forgotten = _forget(provider, change, has_moved=provider.base_url != private_before["base_url"])
     # The change may have removed the cause of its failures.
     Breaker.delete().where(Breaker.provider == provider).execute()
-    _end_cooldowns(ProviderKey.provider == provider)
+    health.end_cooldowns(ProviderKey.provider == provider)
     private = [*actors.differences(private_before, _private(provider)), *["keys"] * (change.keys is not UNSET)]
     return actors.differences(before, _audited(provider)) | dict.fromkeys(private, "changed") | forgotten
 
@@ -353,7 +352,6 @@ def _store_keys(provider: Provider, given: Sequence[str]) -> int:
         if cloud and not cloud.is_api_key(secret):
             hint = cloud.public_part(secret)
         ProviderKey.create(provider=provider, secret=vault.encrypt(secret.encode(), providers.VAULT_PURPOSE), hint=hint)
-    health.announce()  # a new key can get the id of a removed one, whose cooldown the workers still remember
     return len(new)
 
 
@@ -384,11 +382,6 @@ def _find_key(provider: Provider, key_id: int) -> ProviderKey:
             id=key_id,
         )
     return key
-
-
-def _end_cooldowns(which_keys: Expression) -> None:
-    KeyRest.delete().where(KeyRest.key.in_(ProviderKey.select(ProviderKey.id).where(which_keys))).execute()
-    health.announce()
 
 
 def _refuse_taken(name: str) -> None:

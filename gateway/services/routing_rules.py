@@ -14,8 +14,8 @@ from gateway.store import options
 from models import PrefixRule
 
 
-def add(actor: Actor, prefix: str, provider: str) -> None:
-    """Send the names that begin with a prefix to a provider."""
+def add(actor: Actor, prefix: str, provider: str) -> bool:
+    """Send the names that begin with a prefix to a provider. False if that rule was there already."""
     prefix = inputs.name(_folded(prefix), term("prefix"))
     if "*" in prefix:
         raise InputError(
@@ -24,12 +24,13 @@ def add(actor: Actor, prefix: str, provider: str) -> None:
             hint="A model's name can: see `gateway model add`.",
         )
 
-    def job() -> None:
+    def job() -> bool:
         row = providers.find(provider)
-        PrefixRule.insert(prefix=prefix, provider=row.folded).on_conflict_ignore().execute()
-        actors.record(actor, "rule add", row.name, {"prefix": prefix})
+        if is_new := PrefixRule.get_or_create(prefix=prefix, provider=row.folded)[1]:
+            actors.record(actor, "rule add", row.name, {"prefix": prefix})
+        return is_new
 
-    store.configure(job)
+    return store.configure(job)
 
 
 def remove(actor: Actor, prefix: str, provider: str | None = None) -> None:

@@ -144,7 +144,7 @@ def test_a_corrupt_oversized_or_unreachable_catalog_changes_nothing(cli):
         ({"body": '{"relay": {"models": {"m": 1}}}'}, "not a models.dev"),
         ({"body": padded}, "32 MB"),
         ({"body": gzip.compress(padded, 1)}, "32 MB"),
-        ({"body": requests.ConnectionError()}, "--from FILE"),
+        ({"body": requests.ConnectionError()}, "use a mirror"),
         ({"status": 302, "headers": {"Location": URL}}, "302"),
     ]:
         responses.upsert(responses.GET, URL, **reply)

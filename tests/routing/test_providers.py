@@ -74,7 +74,7 @@ def test_odd_entries_in_a_list_of_models_are_passed_over(cli, vendor):
 
 def test_a_test_with_no_model_to_call_says_why(cli, vendor):
     name = cli.provider(vendor, CHAT)
-    for reply, cause in ((Error(401, "No such key."), "HTTP 401: No such key."), (Raw({"data": []}), "is empty")):
+    for reply, cause in ((Error(404, "No such path."), "HTTP 404: No such path."), (Raw({"data": []}), "is empty")):
         vendor.always(reply)
         said = refusal(cli, "provider", "test", name)
         assert cause in said and "--model" in said

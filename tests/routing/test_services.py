@@ -164,7 +164,8 @@ def test_a_command_and_the_admin_api_record_a_change_alike(cli, api, vendor, act
 
 
 def test_the_admin_api_shows_rules_tiers_routes_and_an_upstreams_models(cli, api):
-    assert api("GET /rules").json["data"][-1] == {"prefix": "a/", "provider": "hub", "active": True}
+    rule = {"prefix": "a/", "provider": "hub", "active": True, "state": "ready", "shadowed_by": None}
+    assert api("GET /rules").json["data"][-1] == rule
     assert api("GET /providers/hub/upstream-models").json["data"] == ["a-1", "a-2", "b-1"]
     assert api("GET /routes/m").json.items() >= cli.json("route", "m").items()
     assert api("GET /routes/a/x").json["tier"] == "prefix"

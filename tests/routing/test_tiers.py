@@ -52,7 +52,9 @@ def test_a_prefix_needs_an_enabled_provider_and_key(cli):
 def test_rules_are_editable_and_tiers_switch_off(cli):
     add(cli, "relay", HOST, "only")
     cli.run("rule", "add", " Llama-* ", "--provider", "RELAY")
-    assert {"prefix": "llama-", "provider": "relay", "active": True} in cli.json("rule", "list")
+    assert ("llama-", "relay", True) in [
+        picked(rule, "prefix", "provider", "active") for rule in cli.json("rule", "list")
+    ]
     assert served(cli, "llama-4")[0] == "prefix"
     cli.run("rule", "tiers", "--no-prefix")
     assert served(cli, "llama-4")[0] == "default"

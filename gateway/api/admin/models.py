@@ -1,5 +1,7 @@
 """Admin routes for models, their targets, aliases and prices, and for the rules that route other names."""
 
+from collections.abc import Sequence
+
 from flask import Blueprint, Response
 
 from gateway.accounts import users
@@ -47,7 +49,8 @@ def remove_model(name: str) -> Response:
 @routes.post("/aliases")
 def set_alias() -> Response:
     given = arguments.body({"name": text, "alias_of": text}, "name", "alias_of")
-    return _model(models.set_alias(ADMIN_API, given["name"], given["alias_of"]).name)
+    before, after = mappings.alias_named(given["name"]), models.set_alias(ADMIN_API, given["name"], given["alias_of"])
+    return _model(after.name, notes=describe.alias_warnings(before, after))
 
 
 @routes.post("/models/<path:name>/targets")
@@ -113,11 +116,11 @@ def _changes(given: Json) -> tuple[TargetChange, ModelChange]:
     return TargetChange(**target), ModelChange(**own)
 
 
-def _model(name: str, status: int = 200) -> Response:
+def _model(name: str, status: int = 200, notes: Sequence[str] = ()) -> Response:
     routing = table.latest()
 
     def read() -> Json:
         row = mappings.find(name)
-        return {**describe.model(row), "warnings": describe.warnings(row.name, routing)}
+        return {**describe.model(row), "warnings": [*notes, *describe.warnings(row.name, routing)]}
 
     return common.shown(read, status)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import requests
+
 from gateway import store
 from gateway.base import outbound, tasks
 from gateway.base.messages import Message
@@ -153,8 +155,9 @@ def _api(processor: Processor, order: Order) -> Iterator[Any]:
     try:
         with tasks.deadline(_CALL_SECONDS):
             yield client.v1
-    except (stripe.APIConnectionError, TimeoutError):
-        why = outbound.CONNECTION_FAILED
+    except (stripe.APIConnectionError, TimeoutError) as error:
+        is_silent = isinstance(error.__cause__ or error, requests.Timeout | TimeoutError)
+        why = outbound.no_answer(outbound.SECONDS) if is_silent else outbound.CONNECTION_FAILED
     except stripe.StripeError as error:
         said = wire.storable(re.sub(r"[sr]k_(live|test)_\S+", "[key]", str(error.user_message))[:220])
         why = Message(

@@ -19,7 +19,8 @@ _MAX_UPSTREAM_KEYS = 200
 @routes.get("")
 def index() -> str:
     report, offered = usage.report(None), price_list.price_list()
-    resting = Provider.select().join(ProviderKey).join(KeyRest).where(ProviderKey.enabled, KeyRest.until > time.time())
+    troubled = Provider.select().join(ProviderKey).join(KeyRest).where(Provider.enabled, ProviderKey.enabled)
+    resting = list(troubled.where(KeyRest.until > time.time()).distinct())
     steps = {
         "provider": Provider.select().exists(),
         "model": any(model["prices"] for model in offered),
@@ -32,7 +33,8 @@ def index() -> str:
         by_upstream=rollups.totals(("provider", "upstream_key"), since=report["since"], top=_MAX_UPSTREAM_KEYS),
         key_hints={key.id: key.hint for key in ProviderKey.select(ProviderKey.id, ProviderKey.hint)},
         steps=steps,
-        resting=list(resting.distinct()),
+        resting=resting,
+        failed=[found for found in troubled.where(KeyRest.model == "").distinct() if found not in resting],
         unpriced=sum(not model["prices"] for model in offered),
         has_test_key=any(found.name == processors.STRIPE and found.merchant == "test" for found in checkout.offered()),
         alerts=alerts.show(),

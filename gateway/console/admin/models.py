@@ -1,34 +1,70 @@
 """The model names that clients ask for, their targets and their prices."""
 
-import json
+import re
+from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
-from flask import Blueprint, flash
+from flask import Blueprint, flash, request
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
+from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.billing.pricing import price_config, prices
-from gateway.console import pages
+from gateway.console import edits, pages
 from gateway.console.admin import forms
-from gateway.console.pages import action, field, ticked
+from gateway.console.pages import action, field
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import FORMATS
-from gateway.routing import describe, flags, kinds, price_warnings
-from gateway.routing.table import RoutingTable
+from gateway.routing import describe, flags, kinds, readiness
+from gateway.routing.table import ModelRow, RoutingTable
 from gateway.services import models, option_parsing
 from gateway.services.models import TargetChange
-from models import Mapping, MappingTarget
+from models import Mapping
 
 routes = Blueprint("models", __name__, url_prefix="/models")
 
 
 @routes.get("")
 def index() -> str:
-    table, search = pages.routing_table(), pages.argument("search").casefold()
-    page = pages.numbered([row for name, row in table.mappings.items() if search in name.casefold()])
-    rows = [{**row, "route": explain(row["name"], table) if row["enabled"] else {}} for row in page.rows]
-    return pages.render("admin/models.html", models=rows, page=page, default=table.default())
+    table = pages.routing_table()
+    found = _searched(table)
+    page = pages.numbered(found)
+    rows = [
+        {
+            **row,
+            "route": explain(row["name"], table) if row["enabled"] else {},
+            "default": readiness.of_default(row, table),
+        }
+        for row in page.rows
+    ]
+    return pages.render("admin/models.html", models=rows, page=page, count=len(found))
+
+
+@routes.get("/several")
+def several() -> str:
+    """The models that were ticked, or all that fit the search, with the forms that change them together."""
+    table, ids = pages.routing_table(), _ticked_ids()
+    chosen = _searched(table) if pages.argument("all") else [row for row in table.mappings.values() if row["id"] in ids]
+    return pages.render("admin/models_bulk.html", models=chosen, price_names=prices.NAMES)
+
+
+@action(routes, "/several/prices", several)
+def price_several() -> ResponseReturnValue:
+    change = price_config.parse(forms.typed_prices())
+    if change == price_config.PriceChange():
+        raise InputError("Fill in at least one price.", code="no_price_typed")
+    flash(_("Models priced: %(count)s.", count=models.set_prices(pages.actor(), _ticked_names(), change)))
+    return pages.go(".index")
+
+
+@action(routes, "/several/remove", several)
+def remove_several() -> ResponseReturnValue:
+    names = _ticked_names()
+    models.remove(pages.actor(), *names)
+    flash(_("Models removed: %(count)s.", count=len(names)))
+    return pages.go(".index")
 
 
 @routes.get("/new")
@@ -40,7 +76,7 @@ def new() -> str:
 @action(routes, "/new", new)
 def add() -> ResponseReturnValue:
     added = models.add(
-        pages.actor(), field("name"), _target_change(), option_parsing.model_change(kind=field("kind") or None)
+        pages.actor(), field("name"), _new_target(), option_parsing.model_change(kind=field("kind") or None)
     )
     flash(_("Added."))
     return pages.go(".show", model_id=added.id)
@@ -48,31 +84,33 @@ def add() -> ResponseReturnValue:
 
 @action(routes, "/alias", new)
 def add_alias() -> ResponseReturnValue:
-    added = models.set_alias(pages.actor(), field("name"), field("alias_of"))
-    flash(_("Saved."))
+    added = models.add_alias(pages.actor(), field("name"), field("alias_of"))
+    flash(_("Added."))
     return pages.go(".show", model_id=added.id)
 
 
 @routes.get("/<id:model_id>")
 def show(model_id: int) -> str:
     table, model = pages.routing_table(), describe.model(_model(model_id))
-    shown = {**model, "targets": [_as_form(target) for target in model["targets"]]}
+    shown = {**model, "targets": [_as_form(model["name"], target) for target in model["targets"]]}
     route = explain(model["name"], table) if model["enabled"] else {}
     names = [name for name in table.mappings if name != model["name"]]
-    return pages.render("admin/model.html", id=model_id, model=shown, route=route, names=names, **_choices(table))
+    stored = table.mappings.get(model["name"])
+    return pages.render(
+        "admin/model.html",
+        id=model_id,
+        model=shown,
+        route=route,
+        default=stored and readiness.of_default(stored, table),
+        names=names,
+        **_choices(table),
+    )
 
 
 @action(routes, "/<id:model_id>/settings", show)
 def update(model_id: int) -> None:
-    model = _model(model_id)
-    change = option_parsing.model_change(
-        kind=field("kind") or None,
-        enabled=ticked("enabled"),
-        default=ticked("default"),
-        web_search=ticked("web_search"),
-        alias_of=field("alias_of") if model.alias_of else None,
-    )
-    models.update(pages.actor(), model.name, TargetChange(), change)
+    given = edits.changed("kind", "alias_of", switches=("enabled", "default", "web_search"))
+    models.update(pages.actor(), _model(model_id).name, TargetChange(), option_parsing.model_change(**given))
     flash(_("Saved."))
 
 
@@ -87,14 +125,13 @@ def remove(model_id: int) -> ResponseReturnValue:
 @action(routes, "/<id:model_id>/targets", show)
 def add_target(model_id: int) -> None:
     name = _model(model_id).name
-    models.add_target(pages.actor(), name, _target_change())
+    models.add_target(pages.actor(), name, _new_target())
     flash(_("Added."))
 
 
 @action(routes, "/<id:model_id>/targets/<id:target_id>", show)
 def update_target(model_id: int, target_id: int) -> None:
-    name, stored = _model(model_id).name, json.loads(pages.row(MappingTarget, MappingTarget.id == target_id).flags)
-    models.update_target(pages.actor(), name, target_id, _target_change(*stored.keys() - flags.LIMITS))
+    models.update_target(pages.actor(), _model(model_id).name, target_id, _target_change())
     flash(_("Saved."))
 
 
@@ -111,17 +148,19 @@ def explain(name: str, table: RoutingTable) -> dict[str, Any]:
         route = describe.route(name, table)
     except GatewayError as error:
         return {"problem": error.message}
-    warnings = price_warnings.for_route(name.strip(), table.route(name.strip(), table.kind_of(name.strip())))
+    warnings = describe.setup_warnings(name.strip(), table.route(name.strip(), table.kind_of(name.strip())), table)
     return {**route, "targets": [route, *route["fallbacks"]], "warnings": warnings}
 
 
-def _as_form(target: describe.TargetRecord) -> dict[str, Any]:
+def _as_form(model: str, target: describe.TargetRecord) -> dict[str, Any]:
     """A target's settings as the text of its form's fields."""
     other_flags = dict(target["flags"])
     limits = {name: other_flags.pop(name, None) for name in flags.LIMITS}
     return {
         **target,
         **limits,
+        "serves": target["upstream_model"],
+        "upstream_model": None if target["upstream_model"] == model else target["upstream_model"],
         "prices": price_config.as_typed(target["prices"]),
         "flags": forms.flag_lines(other_flags),
         "body": forms.body_text(target["body"]),
@@ -133,20 +172,46 @@ def _choices(table: RoutingTable) -> dict[str, Any]:
     return {"providers": providers, "formats": FORMATS, "kinds": kinds.KINDS, "price_names": prices.NAMES}
 
 
-def _target_change(*stored_flags: str) -> TargetChange:
+def _target_change() -> TargetChange:
     return option_parsing.target_change(
-        provider=field("provider"),
-        upstream_model=field("upstream_model"),
-        like=field("like"),
-        body=field("body"),
-        format=field("format"),
-        priority=pages.whole("priority", term("priority")),
-        weight=pages.whole("weight", term("weight")),
-        context_window=pages.whole("context_window", term("context window")) or 0,
-        output_limit=pages.whole("output_limit", term("output limit")) or 0,
+        **edits.changed("provider", "upstream_model", "like", "body", "format"),
+        priority=forms.whole("priority", term("priority")),
+        weight=forms.whole("weight", term("weight")),
+        context_window=forms.whole("context_window", term("context window"), blank=0),
+        output_limit=forms.whole("output_limit", term("output limit"), blank=0),
         prices=forms.typed_prices(),
-        flags=forms.typed_flags(stored_flags),
+        flags=forms.typed_flags(),
     )
+
+
+def _new_target() -> TargetChange:
+    return replace(_target_change(), provider=field("provider"))
+
+
+def _searched(table: RoutingTable) -> list[ModelRow]:
+    """The models that have each word of the search in their name, an alias's, a provider's or an upstream model's."""
+    words = pages.argument("search").casefold().split()
+    texts: dict[str, list[str]] = defaultdict(list)
+    for model in describe.models() if words else ():
+        texts[model["name"]] += [model["name"], model["alias_of"] or ""]
+        texts[model["name"]] += [f"{target['provider']} {target['upstream_model']}" for target in model["targets"]]
+        texts[model["alias_of"] or ""].append(model["name"])
+    return [
+        row for name, row in table.mappings.items() if all(word in " ".join(texts[name]).casefold() for word in words)
+    ]
+
+
+def _ticked_ids() -> set[int]:
+    return set(map(int, re.findall(pages.RowId.regex, ",".join(request.values.getlist("ids")))))
+
+
+def _ticked_names() -> list[str]:
+    names, ids = {row["id"]: name for name, row in pages.routing_table().mappings.items()}, _ticked_ids()
+    if not ids:
+        raise InputError("Tick at least one model.", code="no_model_ticked")
+    if ids - names.keys():
+        raise InputError("Some of those models are gone. Check those that are left.", code="ticked_model_removed")
+    return [names[model_id] for model_id in sorted(ids)]
 
 
 def _model(model_id: int) -> Mapping:

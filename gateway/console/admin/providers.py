@@ -15,7 +15,7 @@ from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.billing.pricing import price_config, prices
-from gateway.console import language, pages
+from gateway.console import edits, language, pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
 from gateway.protocol.types import FORMATS
@@ -65,14 +65,8 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
     upstream = table.upstreams[row.id]
     served = dict.fromkeys(name for name, _target in table.served_by(upstream))
     offered = [
-        {
-            "id": model,
-            "taken": model in served,
-            "exists": model in table.mappings,
-            "prices": found and prices.show(found),
-        }
-        for model in sorted(listed or (), key=str.casefold)
-        for found in [table.unmapped(upstream, model).prices]
+        {**found, "prices": found["prices"] and prices.show(found["prices"])}
+        for found in (model_import.preview(table, upstream, sorted(listed, key=str.casefold)) if listed else ())
     ]
     return pages.render(
         "admin/provider.html",
@@ -94,24 +88,19 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
 
 @action(routes, "/<id:provider_id>/settings", show)
 def update(provider_id: int) -> None:
-    row = _provider(provider_id)
+    row, url = _provider(provider_id), edits.text("base_url")
     change = option_parsing.provider_change(
-        rename=field("name"),
-        enabled=ticked("enabled"),
-        preset=request.form.get("preset"),
-        base_url=inputs.url(field("base_url"), term("base URL")),
-        format=field("format"),
-        urls=[f"{name}={field(f'{name}_url')}" for name in FORMATS],
-        stream_usage=field("stream_usage"),
+        **edits.changed("preset", "format", "stream_usage", "catalog_pin", "body", switches=("enabled",)),
+        rename=edits.text("name"),
+        base_url=None if url is None else inputs.url(url, term("base URL")),
+        urls=[f"{name}={own}" for name in FORMATS if (own := edits.text(f"{name}_url")) is not None],
         connect_timeout=forms.decimal("connect_timeout", term("timeout")),
         idle_timeout=forms.decimal("idle_timeout", term("timeout")),
         first_byte_timeout=forms.decimal("first_byte_timeout", term("timeout")),
         headers=pages.lines("headers"),
         proxy=field("proxy").strip() or ("" if ticked("no_proxy") else None),
         prices=forms.typed_prices(),
-        flags=forms.typed_flags(json.loads(row.flags)),
-        catalog_pin=field("catalog_pin"),
-        body=field("body"),
+        flags=forms.typed_flags(),
         forget_formats=ticked("forget_formats"),
         forget_prices=ticked("forget_prices"),
     )
@@ -147,14 +136,14 @@ def import_models(provider_id: int) -> ResponseReturnValue:
     results = model_import.import_models(pages.actor(), name, chosen)
     flash(_("Models added: %(count)s.", count=len(model_import.served(results))))
     for detail, names in _by_detail(results).items():
-        flash(f"{textwrap.shorten(', '.join(names), _MAX_NAMES_SHOWN, placeholder=' …')}: {detail}")
+        flash(f"{textwrap.shorten(', '.join(names), _MAX_NAMES_SHOWN, placeholder=' …')}: {detail}", "warn")
     return pages.go("admin.models.index")
 
 
 @action(routes, "/<id:provider_id>/keys", show)
 def add_keys(provider_id: int) -> None:
     count = providers.add_keys(pages.actor(), _provider(provider_id).name, [field("keys")])
-    flash(_("New keys: %(count)s.", count=count))
+    flash(_("New keys: %(count)s.", count=count), "message" if count else "warn")
 
 
 @action(routes, "/<id:provider_id>/keys/<id:key_id>", show)

@@ -7,9 +7,9 @@ from gateway.base import inputs
 from gateway.console import edits, pages
 from gateway.console.admin import models
 from gateway.console.pages import action, field
-from gateway.routing import describe
+from gateway.routing import describe, readiness
 from gateway.routing.catalog import refresh
-from gateway.routing.table import TIER_SWITCHES
+from gateway.routing.table import TIER_SWITCHES, ModelRow, RoutingTable
 from gateway.services import catalog, routing_rules
 
 routes = Blueprint("routing", __name__, url_prefix="/routing")
@@ -23,6 +23,7 @@ def index() -> str:
         route=name and models.explain(name, table),
         rules=describe.rules(),
         tiers=table.tiers,
+        defaults=[(row, state) for row in _defaults(table) if (state := readiness.of_default(row, table))],
         providers={upstream.name: upstream.id for upstream in table.upstreams.values()},
         catalog=refresh.status(),
     )
@@ -36,8 +37,10 @@ def switch_tiers() -> None:
 
 @action(routes, "/rules", index)
 def add_rule() -> None:
-    routing_rules.add(pages.actor(), field("prefix"), field("provider"))
-    flash(_("Added."))
+    if routing_rules.add(pages.actor(), field("prefix"), field("provider")):
+        flash(_("Added."))
+    else:
+        flash(_("That rule exists already."), "warn")
 
 
 @action(routes, "/rules/remove", index)
@@ -51,3 +54,8 @@ def refresh_catalog() -> None:
     # Only a URL: unlike a command, a page may not read the server's files.
     catalog.refresh(pages.actor(), inputs.url(field("source")) if field("source").strip() else None)
     flash(_("The catalog is up to date."))
+
+
+def _defaults(table: RoutingTable) -> list[ModelRow]:
+    """The model that is marked as the default, and the one that serves in its place."""
+    return [row for row in table.mappings.values() if row["is_default"] or row is table.default()]

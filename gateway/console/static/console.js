@@ -93,14 +93,22 @@ function fill(input) {
 }
 each("[data-fill]", fill);
 on("input", "[data-fill]", fill);
+on("input", "[data-fill]", (input) => {
+  // A key's option ends as the key does.
+  const picker = input.form.key_id;
+  const own = [...(picker?.options ?? [])].find((option) => option.text.endsWith(`...${input.value.trim().slice(-4)}`));
+  if (!own || own.selected) return;
+  own.selected = true;
+  picker.dispatchEvent(new Event("change", { bubbles: true }));
+});
 on("keydown", "[data-fill]", (_, event) => event.key === "Enter" && event.preventDefault());
 on("change", "#connect select", (select) => select.form.requestSubmit(document.querySelector("#client [aria-current]")));
 on("submit", "#connect", async (form, event) => {
   event.preventDefault();
   const url = `${form.action}?${new URLSearchParams(new FormData(form, event.submitter))}`;
-  const fresh = (await parse(await fetch(url))).querySelector("#client");
-  if (!fresh) return location.assign(url);
-  document.querySelector("#client").replaceWith(fresh);
+  const fresh = (await parse(await fetch(url))).querySelectorAll("#client, #model");
+  if (!fresh.length) return location.assign(url);
+  for (const part of fresh) document.getElementById(part.id).replaceWith(part);
   history.replaceState(null, "", url);
   each("[data-fill]", fill);
 });

@@ -172,9 +172,9 @@ def _download(url: str) -> bytes:
                     raise TimeoutError
     except (OSError, ValueError) as error:
         raise InputError(
-            "The catalog could not be downloaded ({reason}). If this host cannot reach it, save "
-            "api.json elsewhere and run `gateway catalog refresh --from FILE`.",
+            "The catalog could not be downloaded ({reason}). If this host cannot reach it, use a mirror.",
             code="catalog_download_failed",
+            hint="Or save api.json elsewhere and run `gateway catalog refresh --from FILE`.",
             reason=type(error).__name__,
         ) from None
     return bytes(data)

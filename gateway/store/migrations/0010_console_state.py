@@ -16,6 +16,9 @@ STATEMENTS = (
     "ALTER TABLE audit_events ADD COLUMN changes TEXT",
     "ALTER TABLE audit_events ADD COLUMN once TEXT",
     "CREATE UNIQUE INDEX auditevent_once ON audit_events (once)",
+    # An earlier form stored a pattern as its own upstream model, and the vendor was then sent the star.
+    """UPDATE mapping_targets SET upstream_model = NULL
+       WHERE upstream_model = (SELECT name FROM mappings WHERE mappings.id = mapping_id)""",
     """UPDATE audit_events
        SET actor_id = (SELECT id FROM users WHERE name = actor AND users.created_at <= audit_events.created_at)
        WHERE actor NOT IN ('command line', 'admin API', 'script')""",
