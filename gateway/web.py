@@ -5,7 +5,6 @@ import ipaddress
 import logging
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,6 +21,7 @@ from gateway.api import (
     payment_callbacks,
     proxy,
     replies,
+    request_parsing,
     stored_responses,
 )
 from gateway.api.cors import Wsgi
@@ -121,5 +121,7 @@ def _middleware(inner: Wsgi, chosen: Settings) -> Wsgi:
 
 def _trust_proxy(environ: dict[str, Any]) -> None:
     """Only on the listener that cloudflared or nginx alone can reach. Elsewhere anyone could send this header."""
-    with suppress(ValueError):
+    try:
         environ["REMOTE_ADDR"] = str(ipaddress.ip_address(environ.get("HTTP_CF_CONNECTING_IP", "").strip()))
+    except ValueError:
+        environ[request_parsing.NO_ADDRESS] = True

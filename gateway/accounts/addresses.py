@@ -32,16 +32,16 @@ def from_stored(stored: str | None) -> list[str] | None:
     return None if stored is None else list(filter(None, stored.split(",")))
 
 
-def refusal(stored: str, address: str | None) -> GatewayError | None:
-    """Why a key with these addresses may not be used from this one, if it may not."""
+def check(stored: str, address: str | None) -> None:
+    """Refuse a request unless its address is known, and is among its key's."""
     client = _network(address or "")
     if client is None:
         message = "This API key is limited to certain addresses, and the gateway cannot tell this request's."
     elif any(client.network_address in network for network in _networks(stored)):
-        return None
+        return
     else:
         message = f"This API key may not be used from the address {client.network_address}."
-    return GatewayError(403, message, code="address_not_allowed")
+    raise GatewayError(403, message, code="address_not_allowed")
 
 
 def _normal(text: str) -> str:

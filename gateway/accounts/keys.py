@@ -10,19 +10,54 @@ from typing import Any
 from msgspec import Struct
 
 from gateway import store
+from gateway.accounts import addresses, group_access, key_spellings
+from gateway.accounts.group_access import UNGROUPED, Access
 from gateway.base import inputs
-from gateway.base.errors import NotFoundError
+from gateway.base.errors import InputError, NotFoundError
 from gateway.protocol.errors import GatewayError
 from gateway.store import options
 from models import ApiKey, User
 
 PREFIX = "sk-gw-"
 ADMIN_TOKEN_OPTION = "admin_token"
-_LOOKUP = """
-    SELECT revoked, api_keys.enabled, api_keys.expires_at, users.enabled, users.expires_at, api_keys.id, users.id,
-        unlimited, config, health, COALESCE(multiplier, 1000000), users.limits, api_keys.limits, capture_until{more}
-    FROM api_keys JOIN users ON users.id = user_id LEFT JOIN user_groups ON user_groups.id = group_id
-    CROSS JOIN versions WHERE digest = ?"""
+_NOT_VALID = "This API key is not valid here. Use a key that this gateway issued."
+_COLUMNS = (  # in the order of `_Found`
+    *("api_keys.id", "revoked", "api_keys.enabled", "api_keys.expires_at", "api_keys.limits", "chosen_group_id"),
+    *("addresses", "capture_until"),
+    *(
+        "users.id",
+        "users.enabled",
+        "users.expires_at",
+        "users.limits",
+        group_access.USER_GROUP,
+        "unlimited",
+        "is_admin",
+    ),
+    *("config", "health"),
+)
+_LOOKUP = f"""
+    SELECT {", ".join(_COLUMNS)}{{more}}
+    FROM api_keys JOIN users ON users.id = api_keys.user_id CROSS JOIN versions WHERE digest = ?"""
+
+
+class _Found(Struct, frozen=True):
+    key_id: int
+    revoked: bool
+    key_enabled: bool
+    key_ends: float | None
+    key_limits: str | None
+    key_group: int | None
+    addresses: str | None
+    capture_until: float | None
+    user_id: int
+    user_enabled: bool
+    user_ends: float | None
+    user_limits: str | None
+    user_group: int | None
+    unlimited: bool
+    is_admin: bool
+    config: int
+    health: int
 
 
 class Caller(Struct, frozen=True):
@@ -33,31 +68,57 @@ class Caller(Struct, frozen=True):
     unlimited: bool
     config_version: int
     health_version: int
-    multiplier: int = 1_000_000  # in millionths
+    multiplier: int = 1_000_000  # in millionths; that of the first of `groups`
     user_limits: str | None = None
     key_limits: str | None = None
     capture_until: float | None = None
+    groups: tuple[Access, ...] = UNGROUPED  # admission keeps only the one that serves the request
 
 
 def digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
-def authenticate(presented: list[str], *, may_be_expired: bool = False) -> Caller:
-    """The caller that a request's keys identify. Each is tried, since some clients send a stale one too."""
-    return authenticate_and_read(presented, (), may_be_expired=may_be_expired)[0]
+def hint(key: str) -> str:
+    """Enough of a key to tell it from its owner's others. An adopted key may be short, and then less is shown."""
+    return f"{key[:10]}...{key[-4:]}" if len(key) >= 48 else f"{key[:5]}...{key[-2:]}"
+
+
+def authenticate(presented: list[str]) -> Caller:
+    """The caller that a request's keys identify. With no address known, a key that is limited to some is refused."""
+    return authenticate_and_read(presented, ())[0]
 
 
 def authenticate_and_read(
-    presented: list[str], columns: Sequence[str], *, may_be_expired: bool = False
+    presented: list[str], columns: Sequence[str], *, address: str | None = None, may_be_expired: bool = False
 ) -> tuple[Caller, list[Any]]:
-    """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`."""
-    return _first_valid([digest(key) for key in presented], columns, may_be_expired)
+    """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`.
+
+    Each key is tried, since some clients send a stale one too.
+    """
+    refusal = None
+    for key in presented:
+        for spelling, had_suffix in key_spellings.spellings(key).items():
+            if found := _look_up(digest(spelling), columns):
+                try:
+                    caller = _caller(found[0], may_be_expired)
+                    _check_use(found[0], address, had_suffix)
+                    return caller, found[1]
+                except GatewayError as error:
+                    refusal = refusal or error
+                    break
+    if refusal:
+        raise refusal
+    if presented:
+        raise GatewayError(401, _NOT_VALID)
+    raise GatewayError(401, "No API key was sent. Send one as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
 
 
 def caller_of(key: ApiKey) -> Caller:
-    """The caller that a request with this key would be."""
-    return _first_valid([key.digest], (), may_be_expired=False)[0]
+    """The caller that a request with this key would be, from an address that it allows."""
+    if found := _look_up(key.digest, ()):
+        return _caller(found[0], may_be_expired=False)
+    raise GatewayError(401, _NOT_VALID)
 
 
 def operator() -> Caller:
@@ -65,32 +126,54 @@ def operator() -> Caller:
     return Caller(0, 0, True, *store.rows("SELECT config, health FROM versions")[0])
 
 
-def _first_valid(digests: list[str], columns: Sequence[str], may_be_expired: bool) -> tuple[Caller, list[Any]]:
-    refusal, query = None, _LOOKUP.replace("{more}", ", ".join(("", *columns)))
-    for one in digests:
-        for revoked, key_on, key_ends, user_on, user_ends, key_id, user_id, unlimited, *rest in store.rows(
-            query, (one,)
-        ):
-            key_ends = None if may_be_expired else key_ends
-            if problem := "was revoked. Make a new one" if revoked else _lapsed(key_on, key_ends):
-                refusal = refusal or GatewayError(401, f"This API key {problem}.")
-            elif problem := _lapsed(user_on, user_ends):
-                refusal = refusal or GatewayError(403, f"This account {problem}.")
-            else:
-                own = len(rest) - len(columns)
-                return Caller(key_id, user_id, bool(unlimited), *rest[:own]), rest[own:]
-    if refusal:
-        raise refusal
-    if digests:
-        raise GatewayError(401, "This API key is not valid here. Use a key that this gateway issued.")
-    raise GatewayError(401, "No API key was sent. Send one as `Authorization: Bearer KEY` or `x-api-key: KEY`.")
+def _look_up(key_digest: str, columns: Sequence[str]) -> tuple[_Found, list[Any]] | None:
+    for row in store.rows(_LOOKUP.replace("{more}", ", ".join(("", *columns))), (key_digest,)):
+        return _Found(*row[: len(_COLUMNS)]), list(row[len(_COLUMNS) :])
+    return None
 
 
-def add(user: User, name: str = "") -> str:
-    """The new key. It cannot be shown again."""
-    key = PREFIX + secrets.token_hex(24)
+def _caller(found: _Found, may_be_expired: bool) -> Caller:
+    key_ends = None if may_be_expired else found.key_ends
+    if problem := "was revoked. Make a new one" if found.revoked else _lapsed(found.key_enabled, key_ends):
+        raise GatewayError(401, f"This API key {problem}.")
+    if problem := _lapsed(found.user_enabled, found.user_ends):
+        raise GatewayError(403, f"This account {problem}.")
+    groups = group_access.current(found.config).access(found.user_group, found.key_group)
+    if not groups:
+        message = "This API key is in a group that its account may not use. Choose another group for it."
+        raise GatewayError(403, message, code="group_not_allowed")
+    return Caller(
+        found.key_id,
+        found.user_id,
+        bool(found.unlimited),
+        found.config,
+        found.health,
+        groups[0].multiplier,
+        found.user_limits,
+        found.key_limits,
+        found.capture_until,
+        groups,
+    )
+
+
+def _check_use(found: _Found, address: str | None, had_suffix: bool) -> None:
+    if found.addresses is not None:
+        addresses.check(found.addresses, address)
+    if had_suffix and not found.is_admin:
+        raise GatewayError(403, "Only an administrator may add a suffix to an API key.", code="key_suffix_not_allowed")
+
+
+def add(user: User, name: str = "", *, adopted: str | None = None) -> str:
+    """The new key, or the one that is adopted. It cannot be shown again."""
+    key = adopted or PREFIX + secrets.token_hex(24)
     label = check_label(name)
-    store.write(lambda: ApiKey.create(user=user, name=label, digest=digest(key), hint=f"{key[:10]}...{key[-4:]}"))
+
+    def job() -> None:
+        if adopted and _stored_as(adopted):
+            raise InputError("That key exists here already, or did until it was revoked.", code="key_exists")
+        ApiKey.create(user=user, name=label, digest=digest(key), hint=hint(key))
+
+    store.write(job)
     return key
 
 
@@ -101,9 +184,11 @@ def check_label(name: str) -> str:
 
 def find(reference: str) -> ApiKey:
     """By its id, or by the key itself."""
-    reference = inputs.plain(reference)
+    reference = inputs.half_width(reference)
+    if reference.lower().startswith(PREFIX) and not _stored_as(reference):  # letter case matters only in adopted keys
+        reference = reference.lower()
     by_id = reference.isascii() and reference.isdecimal() and len(reference) < 10
-    key = ApiKey.get_or_none(ApiKey.id == int(reference) if by_id else ApiKey.digest == digest(reference))
+    key = ApiKey.get_or_none(ApiKey.id == int(reference)) if by_id else _stored_as(reference)
     if key is None:
         raise NotFoundError("There is no such key.", code="key_not_found", hint="`gateway key list` shows their ids.")
     return key
@@ -111,6 +196,11 @@ def find(reference: str) -> ApiKey:
 
 def is_admin_token(token: str) -> bool:
     return hmac.compare_digest(digest(token), options.get(ADMIN_TOKEN_OPTION, ""))
+
+
+def _stored_as(key: str) -> ApiKey | None:
+    found = (ApiKey.get_or_none(ApiKey.digest == digest(spelling)) for spelling in key_spellings.spellings(key))
+    return next(filter(None, found), None)
 
 
 def _lapsed(enabled: bool, expires_at: float | None) -> str | None:

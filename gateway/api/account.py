@@ -5,11 +5,12 @@ from flask import Blueprint, Response, request
 from gateway.api import arguments, replies, request_parsing
 from gateway.api.arguments import text
 from gateway.base import tasks
+from gateway.billing import money
 from gateway.usage import reports, rollups
 
 routes = Blueprint("account", __name__)
-_OF_ACCOUNT = ("balance", "held", "unlimited", "multiplier", "limits", "spent")
-_OF_KEY = ("id", "name", "hint", "limits", "spent", "capture_until")
+_OF_ACCOUNT = ("balance", "held", "unlimited", "limits", "spent")
+_OF_KEY = ("id", "name", "hint", "group", "addresses", "limits", "spent", "capture_until")
 
 
 @routes.get("/v1/account")
@@ -25,6 +26,12 @@ def account() -> Response:
             {
                 "user": user["name"],
                 **{name: user.get(name) for name in _OF_ACCOUNT},
+                "multiplier": money.show_factor(caller.multiplier),
+                "groups": [
+                    {"name": group.name, "multiplier": money.show_factor(group.multiplier)}
+                    for group in caller.groups
+                    if group.name
+                ],
                 "key": {name: key.get(name) for name in _OF_KEY},
                 "usage": rollups.totals(*which, key_id=caller.key_id, for_customer=True),
             }

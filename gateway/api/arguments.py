@@ -96,7 +96,7 @@ def names(given: Json, name: str) -> list[str]:
 
 def limits(given: Json, name: str) -> limiting.LimitsChange:
     chosen = {limiting.parse_name(key): value for key, value in fields.need(given, name, dict).items()}
-    return limiting.LimitsChange(**_read(chosen, all_parsed(limiting.PARSERS) | {"models": _models}))
+    return limiting.LimitsChange(**_read(chosen, all_parsed(limiting.PARSERS) | {"models": models}))
 
 
 def with_period(given: Json) -> Json:
@@ -105,7 +105,7 @@ def with_period(given: Json) -> Json:
     return given | {"since": since, "until": until}
 
 
-def _models(given: Json, name: str) -> tuple[str, ...] | None:
+def models(given: Json, name: str) -> tuple[str, ...] | None:
     if given[name] == []:
         raise invalid(name, "must list a model, or be null to allow all")
     return None if given[name] is None else limiting.parse_models(fields.strings(given, name))

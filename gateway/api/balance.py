@@ -5,7 +5,6 @@ from functools import partial
 
 from flask import Blueprint, Response, request
 
-from gateway.accounts import keys
 from gateway.api import replies, request_parsing
 from gateway.base import tasks
 from gateway.billing.money import NANO
@@ -79,7 +78,7 @@ def _ends(key: KeyBalance) -> int:
 
 def _answer(shape: Callable[[KeyBalance], Json]) -> Response:
     # That shape has a field for the expiry, so an expired key may ask for it.
-    caller = keys.authenticate(request_parsing.presented_keys(request), may_be_expired=shape is _token_usage)
+    caller = request_parsing.authenticate(request, may_be_expired=shape is _token_usage)[0]
     response = replies.json(shape(tasks.offload(partial(key_balance.read, caller))))
     response.headers["Cache-Control"] = "no-store"
     return response

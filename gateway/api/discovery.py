@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 from flask import Blueprint, Response, request
 
+from gateway.accounts.group_access import Access
 from gateway.accounts.keys import Caller
 from gateway.api import replies, request_parsing
 from gateway.base import tasks
@@ -14,7 +15,7 @@ from gateway.billing import limits
 from gateway.protocol import fields, wire
 from gateway.protocol.translate import CODECS
 from gateway.protocol.types import ModelCard
-from gateway.routing import price_list, table
+from gateway.routing import by_group, price_list, table
 from gateway.routing.table import RoutingTable
 
 routes = Blueprint("discovery", __name__)
@@ -30,8 +31,8 @@ def health() -> Response:
 def models() -> Response:
     caller = request_parsing.caller(request)
     allowed = tuple(scope.limits.models for scope in _scopes(caller) if scope.limits.models is not None)
-    body = _lists_of(table.current(caller.config_version))(request_parsing.format_of(request), allowed)
-    return Response(body, content_type="application/json")
+    lists = table.current(caller.config_version).derived(_lists_of)
+    return Response(lists(request_parsing.format_of(request), allowed, caller.groups), content_type="application/json")
 
 
 @routes.get("/v1/models/<path:name>")
@@ -40,23 +41,22 @@ def model(name: str) -> Response:
     """Any name that would be served has an entry, with the limits of the model that would serve it."""
     caller = request_parsing.caller(request)
     routing, name = table.current(caller.config_version), fields.model_name(name)
-    route = routing.route(name, routing.kind_of(name))
+    group, route = by_group.route(routing, caller.groups, name, None)
     limits.check_model(_scopes(caller), name, route.name)
-    card = price_list.card_of(routing, name)
+    card = price_list.card_of(routing.within(group.providers), name)
     if card is None:
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
         card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
     return replies.json(CODECS[request_parsing.format_of(request)].model_entry(card))
 
 
-@lru_cache(maxsize=2)
-def _lists_of(routing: RoutingTable) -> Callable[[str, tuple[tuple[str, ...], ...]], bytes]:
-    """A table's model lists, by format and by the lists of allowed models. Each is encoded once: it can be long."""
+def _lists_of(routing: RoutingTable) -> Callable[..., bytes]:
+    """A table's model lists, by format, lists of allowed models and groups. Each is encoded once: it can be long."""
 
     @lru_cache(maxsize=32)
-    def encoded(wire_format: str, allowed: tuple[tuple[str, ...], ...]) -> bytes:
+    def encoded(wire_format: str, allowed: tuple[tuple[str, ...], ...], groups: tuple[Access, ...]) -> bytes:
         scopes = tuple(limits.Scope("key", 0, limits.Limits(models=names)) for names in allowed)
-        cards = partial(price_list.cards, routing, scopes)
+        cards = partial(price_list.cards, routing, scopes, groups)
         return tasks.offload(lambda: wire.dumps(CODECS[wire_format].model_list(cards())))
 
     return encoded

@@ -6,7 +6,6 @@ from typing import Any
 
 from flask import Blueprint, Request, Response, request
 
-from gateway.accounts import keys
 from gateway.accounts.keys import Caller
 from gateway.api import bodies, capturing, replies, request_parsing, uploads
 from gateway.api.body_budget import Reservation
@@ -98,7 +97,7 @@ def _origin(environ: dict[str, Any]) -> dict[str, str | None]:
 def _authenticate(http: Request, small: int) -> tuple[Caller, list[Any]]:
     """The caller and, if the body may be larger than `small`, the figures for an early refusal."""
     columns = early_refusal.COLUMNS if bodies.expected_size(http) > small else ()
-    return keys.authenticate_and_read(request_parsing.presented_keys(http), columns)
+    return request_parsing.authenticate(http, columns)
 
 
 def _parse(

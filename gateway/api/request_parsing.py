@@ -1,5 +1,8 @@
 """Reading an API request: whose it is, and which format it speaks."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from flask import Request
 
 from gateway.accounts import keys
@@ -7,6 +10,7 @@ from gateway.accounts.keys import Caller
 from gateway.endpoints import ENDPOINTS
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
 
+NO_ADDRESS = "gateway.no_address"  # set in the WSGI environment if a proxy did not say whose request this is
 # A URL that is not quite right still gets its error in the format that its first part suggests.
 _FORMAT_BY_PATH = {path.split("/")[2]: endpoint.format for endpoint in ENDPOINTS for path in endpoint.paths}
 _FORMAT_BY_PATH["conversations"] = RESPONSES
@@ -27,16 +31,30 @@ def format_of(request: Request) -> str:
 
 def presented_keys(request: Request) -> list[str]:
     environ = request.environ
-    bearer = environ.get("HTTP_AUTHORIZATION", "").strip()
     found = [
-        bearer[6:] if bearer[:6].lower() == "bearer" else bearer,
+        _without_bearer(environ.get("HTTP_AUTHORIZATION", "")),
         environ.get("HTTP_X_API_KEY", ""),
         environ.get("HTTP_API_KEY", ""),
         environ.get("HTTP_X_GOOG_API_KEY", ""),
+        _without_bearer(environ.get("HTTP_X_LITELLM_API_KEY", "")),
         request.args.get("key", "") if request.query_string else "",
     ]
     return [key for given in found if (key := given.strip())]
 
 
 def caller(request: Request) -> Caller:
-    return keys.authenticate(presented_keys(request))
+    return authenticate(request)[0]
+
+
+def authenticate(
+    request: Request, columns: Sequence[str] = (), *, may_be_expired: bool = False
+) -> tuple[Caller, list[Any]]:
+    """The caller and the values of more columns. The address is the connection's, or the proxy listener's header."""
+    environ = request.environ
+    address = None if NO_ADDRESS in environ else environ.get("REMOTE_ADDR")
+    return keys.authenticate_and_read(presented_keys(request), columns, address=address, may_be_expired=may_be_expired)
+
+
+def _without_bearer(header: str) -> str:
+    header = header.strip()
+    return header[6:] if header[:6].lower() == "bearer" else header

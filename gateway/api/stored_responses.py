@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from flask import Blueprint, Response, request
 
 from gateway import store
-from gateway.accounts import keys
 from gateway.api import arguments, bodies, request_parsing
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness, tasks
@@ -38,7 +37,7 @@ class _Call:
     def __init__(self, adds: bool) -> None:
         """Only a caller who could also use a model `adds` anything, or free accounts could fill the disk."""
         columns = early_refusal.COLUMNS if adds else ()
-        caller, figures = keys.authenticate_and_read(request_parsing.presented_keys(request), columns)
+        caller, figures = request_parsing.authenticate(request, columns)
         if adds:
             early_refusal.check(caller, figures)
         self.user_id, self.policy = caller.user_id, policy.current(caller.config_version)

@@ -24,6 +24,7 @@ SPENDS = ("daily_spend", "monthly_spend", "total_spend")
 NAMES = (*COUNTS, *SPENDS, "models", "expires")
 MAX_MODELS = 200
 _TABLES = {"account": "users", "key": "api_keys"}
+_NOUNS = {"account": term("account"), "key": term("key"), "group": term("key's group")}
 
 
 class Limits(Struct, frozen=True, omit_defaults=True):
@@ -61,7 +62,7 @@ class LimitsRow(TypedDict):
 
 
 class Scope(Struct, frozen=True):
-    """An account or a key that has limits."""
+    """An account or a key that has limits, or a group that has a list of models."""
 
     kind: str
     id: int
@@ -69,7 +70,7 @@ class Scope(Struct, frozen=True):
 
     @property
     def noun(self) -> Message:
-        return term("account") if self.kind == "account" else term("key")
+        return _NOUNS[self.kind]
 
 
 class Budget(Struct, frozen=True):

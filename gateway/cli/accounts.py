@@ -26,16 +26,20 @@ _limit_options = common.combine(
     click.option("--models", metavar="NAME,...", multiple=True, help="The only ones allowed; * stands for any text."),
     click.option("--expires", metavar="WHEN", help="The last day as YYYY-MM-DD, a time, or a period such as 30d."),
 )
-_group_option = click.option("--group", help="The price group; `none` clears it.")
+_group_option = click.option("--group", help="The group; `none` clears it.")
+_key_options = common.combine(
+    click.option("--group", help="One that the user's group allows; with `none` the key follows its user."),
+    click.option("--addresses", metavar="CIDR,...", multiple=True, help="The only ones that it works from, or `none`."),
+)
 
 
-def _parsed(given: dict[str, Any]) -> dict[str, Any]:
+def _parsed(given: dict[str, Any], parsers: parsing.Parsers = user_service.PARSERS) -> dict[str, Any]:
     """The options that were given, as typed values, with the limits gathered under `limits`."""
-    given["models"] = given["models"] or None
+    given = {name: None if value == () else value for name, value in given.items()}
     change = limits.parse_change({name: given.pop(name) for name in limits.NAMES})
     if change.models:
         _warn_of_other_names(change.models)
-    return parsing.given(given, user_service.PARSERS) | {"limits": change}
+    return parsing.given(given, parsers) | {"limits": change}
 
 
 def _warn_of_other_names(allowed: tuple[str, ...]) -> None:
@@ -112,10 +116,13 @@ def key() -> None:
 @key.command("add")
 @click.argument("user_name", metavar="USER")
 @click.option("--name", default="", help="A label.")
+@click.option("--key", help="Adopt this key in place of making one; - reads it from standard input.")
+@_key_options
 @_limit_options
 def add_key(user_name: str, **given: Any) -> None:
     """Print a new key. It cannot be shown again."""
-    click.echo(api_keys.add(COMMAND_LINE, users.find(user_name), **_parsed(given)))
+    parsed = _parsed(given, {**api_keys.PARSERS, "key": common.secret})
+    click.echo(api_keys.add(COMMAND_LINE, users.find(user_name), **parsed))
 
 
 @key.command("list")
@@ -123,7 +130,7 @@ def add_key(user_name: str, **given: Any) -> None:
 @common.as_json
 def list_keys(user_name: str | None, as_json: bool) -> None:
     """List keys."""
-    columns = ("id", "user", "name", "hint", "state", "limits", "last_used_at")
+    columns = ("id", "user", "name", "hint", "state", "group", "limits", "last_used_at")
     common.print_rows(reports.api_keys(user_id=users.find(user_name).id if user_name else None), as_json, columns)
 
 
@@ -139,10 +146,12 @@ def show_key(reference: str, as_json: bool) -> None:
 @click.argument("reference", metavar="KEY")
 @click.option("--name")
 @common.switch
+@_key_options
 @_limit_options
 def set_key(reference: str, **given: Any) -> None:
     """Change a key."""
-    api_keys.update(COMMAND_LINE, keys.find(common.secret(reference)), api_keys.KeyChange(**_parsed(given)))
+    change = api_keys.KeyChange(**_parsed(given, api_keys.PARSERS))
+    api_keys.update(COMMAND_LINE, keys.find(common.secret(reference)), change)
 
 
 @key.command("remove")

@@ -17,6 +17,28 @@ from gateway.services import groups as group_service
 from gateway.services import site_settings
 from gateway.services.actors import COMMAND_LINE
 
+_in_group = click.option("--group", help="In this group, which the user's must allow.")
+_group_options = common.combine(
+    click.option("--multiplier", metavar="NUMBER", help="Of every price: 0.8 is a fifth off. At first it is 1."),
+    click.option(
+        "--providers", metavar="NAME,...", multiple=True, help="The only ones that serve it; `none` clears a list."
+    ),
+    click.option("--models", metavar="NAME,...", multiple=True, help="The only ones served; * stands for any text."),
+    click.option(
+        "--allows",
+        metavar="GROUP[=NUMBER],...",
+        multiple=True,
+        help="The groups for its users' keys, each with any special multiplier.",
+    ),
+    click.option(
+        "--first-of",
+        metavar="GROUP,...",
+        multiple=True,
+        help="Serve each model through the first of these that has it.",
+    ),
+    click.option("--default/--no-default", "is_default", default=None, help="Hold the users who have no group."),
+)
+
 
 @click.group(cls=Group)
 def price() -> None:
@@ -25,10 +47,11 @@ def price() -> None:
 
 @price.command("list")
 @click.option("--user", help="The models that this user may use, at this user's prices.")
+@_in_group
 @common.as_json
-def list_prices(user: str | None, as_json: bool) -> None:
+def list_prices(user: str | None, group: str | None, as_json: bool) -> None:
     """List every price that can apply. Tokens and characters are priced by the million."""
-    rows = price_list.price_list(users.find(user).id if user else None)
+    rows = price_list.price_list(users.find(user).id if user else None, group=group)
     lines = [{"model": row["model"], **line} for row in rows for line in _lines(row)]
     common.print_rows(rows if as_json else lines, as_json, ("model", *price_tables.COLUMNS, "for"))
 
@@ -43,11 +66,12 @@ def _lines(row: price_list.PriceListRow) -> list[dict[str, Any]]:
 @price.command("show")
 @click.argument("model")
 @click.option("--user", help="At this user's prices.")
+@_in_group
 @common.as_json
-def show_price(model: str, user: str | None, as_json: bool) -> None:
+def show_price(model: str, user: str | None, group: str | None, as_json: bool) -> None:
     """Show all of a model's prices: for long prompts, for service tiers, by the hour, and at its other targets."""
     name = mappings.find(model).name
-    offered = price_list.price_list(users.find(user).id if user else None)
+    offered = price_list.price_list(users.find(user).id if user else None, group=group)
     row = next((row for row in offered if row["model"] == name), None)
     if not row or not row["prices"]:
         hint = "`gateway route` shows what serves it, and at what price."
@@ -73,15 +97,15 @@ def markup(percent: str | None, as_json: bool) -> None:
 
 @click.group(cls=Group)
 def group() -> None:
-    """Price groups. `gateway user set NAME --group GROUP` puts a user in one."""
+    """Providers and models at a multiplier. `--group` on `user set` or `key add` puts a user or a key in one."""
 
 
 @group.command("add")
 @click.argument("name")
-@click.option("--multiplier", default="1", metavar="NUMBER", help="Of every price: 0.8 is a fifth off.")
+@_group_options
 def add_group(name: str, **given: Any) -> None:
     """Add a group."""
-    group_service.add(COMMAND_LINE, name, **parsing.given(given, group_service.PARSERS))
+    group_service.add(COMMAND_LINE, name, change=_change(given))
 
 
 @group.command("list")
@@ -102,17 +126,22 @@ def show_group(name: str, as_json: bool) -> None:
 @group.command("set")
 @click.argument("name")
 @click.option("--rename")
-@click.option("--multiplier", metavar="NUMBER")
+@_group_options
 def set_group(name: str, **given: Any) -> None:
     """Change a group."""
-    group_service.update(COMMAND_LINE, name, group_service.GroupChange(**parsing.given(given, group_service.PARSERS)))
+    group_service.update(COMMAND_LINE, name, _change(given))
 
 
 @group.command("remove")
 @click.argument("name")
 def remove_group(name: str) -> None:
-    """Remove a group that has no users."""
+    """Remove a group that has no users and no keys."""
     group_service.remove(COMMAND_LINE, name)
+
+
+def _change(given: dict[str, Any]) -> group_service.GroupChange:
+    typed = {name: value for name, value in given.items() if value != ()}
+    return group_service.GroupChange(**parsing.given(typed, group_service.PARSERS))
 
 
 COMMANDS = (price, group)

@@ -2,7 +2,7 @@
 
 import logging
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gateway.accounts.keys import Caller
 from gateway.base.messages import Message, from_stored, to_stored
@@ -11,7 +11,7 @@ from gateway.billing.pricing import units
 from gateway.endpoints.base import ProxyRequest
 from gateway.protocol.errors import GatewayError, UnpricedError, unavailable
 from gateway.relay import metering, upstream_errors
-from gateway.routing import table
+from gateway.routing import by_group, table
 from gateway.routing.table import Route
 from gateway.routing.targets import Target
 
@@ -25,16 +25,28 @@ class Admission(Struct, frozen=True):
     targets: list[Target]
 
 
-def find_route(caller: Caller, request: ProxyRequest) -> Route:
-    """The route for a request's model. A refusal loses its advice to run a command, which is for the operator."""
+def find_route(caller: Caller, request: ProxyRequest) -> tuple[Caller, Route]:
+    """The caller, now in the one group that serves the request's model, and the route in that group.
+
+    A refusal loses its advice to run a command, which is for the operator.
+    """
     routes = table.current(caller.config_version)
     try:
-        return routes.route(request.model, request.kind)
+        group, route = by_group.route(routes, caller.groups, request.model, request.kind)
     except GatewayError as error:
         is_owners_first_try = caller.unlimited and not routes.mappings
         if isinstance(error.message, Message) and not is_owners_first_try:
             error.message = from_stored(to_stored(error.message))
         raise
+    if len(caller.groups) > 1:
+        caller = structs.replace(caller, groups=(group,), multiplier=group.multiplier)
+    return caller, route
+
+
+def may_run_other_models(caller: Caller) -> bool:
+    """Whether a tool or an option may name a second model, which neither limits nor a group would get to judge."""
+    is_limited = any(scope.limits.models is not None for scope in scopes_of(caller))
+    return not is_limited and not any(group.is_limited for group in caller.groups)
 
 
 def check_allowed(caller: Caller, request: ProxyRequest, route: Route) -> None:

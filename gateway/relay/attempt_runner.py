@@ -15,7 +15,7 @@ from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.relay import affinity, attempts, failover, first_byte, upstream_errors
-from gateway.relay.admission import Admission, scopes_of
+from gateway.relay.admission import Admission, may_run_other_models
 from gateway.relay.attempts import Attempt
 from gateway.relay.client import Client
 from gateway.relay.credit import RequestCredit
@@ -188,7 +188,7 @@ def destination(caller: Caller, route: Route, target: Target) -> Destination:
         ask_usage=target.upstream.stream_usage != "off",
         priced=priced,
         prices=prices.by_unit(target.prices) if target.prices and target.kind != "chat" else {},
-        other_models=all(scope.limits.models is None for scope in scopes_of(caller)),
+        other_models=may_run_other_models(caller),
     )
 
 

@@ -6,9 +6,9 @@ The key's lookup brings along the figures that tell when to look closer, so a ca
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gateway.accounts.group_access import Access
 from gateway.accounts.keys import Caller
 from gateway.base import tasks
 from gateway.billing import holds, limits, money, rate_limits
@@ -17,7 +17,7 @@ from gateway.billing.pricing import prices, units
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol.errors import GatewayError
 from gateway.relay import admission
-from gateway.routing import table, wildcards
+from gateway.routing import by_group, table, wildcards
 from gateway.routing.table import RoutingTable
 from models import PrefixRule
 
@@ -70,10 +70,9 @@ def _at_rate_limit(scope: Scope, use: _Use) -> bool:
 
 def _check_credit(caller: Caller, scopes: tuple[Scope, ...], budgets: list[Budget]) -> None:
     """Try the smallest request to the cheapest model that the caller may use."""
-    offers = _offers(table.current(caller.config_version), caller.unlimited)
-    # A pattern stands for names that the limits may allow.
-    cheapest = next((offer for name, offer in offers if "*" in name or limits.allows(scopes, name)), None)
-    if cheapest is not None:
+    routing = table.current(caller.config_version)
+    in_groups = (_cheapest(routing, group, scopes, caller.unlimited) for group in caller.groups)
+    if cheapest := min(filter(None, in_groups), key=_least_cost, default=None):
         smallest = holds.HoldRequest(
             request_id="",
             user_id=caller.user_id,
@@ -83,18 +82,28 @@ def _check_credit(caller: Caller, scopes: tuple[Scope, ...], budgets: list[Budge
             prompt=1,
             asked=1,
             choices=1,
-            fees=_fee(cheapest) * caller.multiplier // prices.MILLION,
-            prices=prices.multiply(cheapest, caller.multiplier),
+            fees=_fee(cheapest),
+            prices=cheapest,
         )
         holds.affordable_limit(smallest, budgets)
 
 
-@lru_cache(maxsize=2)
+def _cheapest(routing: RoutingTable, group: Access, scopes: tuple[Scope, ...], unlimited: bool) -> Prices | None:
+    offers, scopes = routing.within(group.providers).derived(_offers, unlimited), scopes + by_group.scopes_of(group)
+    # A pattern stands for names that the limits may allow.
+    found = next((offer for name, offer in offers if "*" in name or limits.allows(scopes, name)), None)
+    return found and prices.multiply(found, group.multiplier)
+
+
 def _offers(routing: RoutingTable, unlimited: bool) -> list[tuple[str, Prices]]:
     """Each name that can be served, with its prices, cheapest first. Unlimited accounts may use unpriced models."""
     found = tasks.offload(lambda: list(_all_prices(routing)))
     offers = [(name, offer or prices.FREE) for name, offer in found if offer or unlimited]
-    return sorted(offers, key=lambda offer: offer[1].input + offer[1].output + _fee(offer[1]) * prices.MILLION)
+    return sorted(offers, key=lambda offer: _least_cost(offer[1]))
+
+
+def _least_cost(offer: Prices) -> int:
+    return offer.input + offer.output + _fee(offer) * prices.MILLION
 
 
 def _fee(offer: Prices) -> int:

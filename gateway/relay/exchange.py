@@ -82,7 +82,7 @@ class Exchange:
 
     def _serve(self) -> Iterator[bytes]:
         request, record, wake = self._request, self._record, self._client.wake
-        record.route = admission.find_route(record.caller, request)
+        record.caller, record.route = admission.find_route(record.caller, request)
         admitted = admission.admit(record.caller, request, record.route)
         if preparation := request.preparation(admitted.targets[0]):
             yield from self._prepare(preparation)

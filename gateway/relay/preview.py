@@ -59,7 +59,7 @@ def of(
         _SHORT_NAMES.get(inputs.plain(client_format), client_format), CLIENT_FORMATS, term("format")
     )
     request = _parse(caller, inputs.name(model, term("model's name")), client_format, body, stream)
-    route = admission.find_route(caller, request)
+    caller, route = admission.find_route(caller, request)
     targets = admission.admit(caller, request, route).targets
     if provider:
         chosen = providers.find(provider)

@@ -20,7 +20,7 @@ class _VendorCounts(MinuteQuota):
 
 def count(caller: Caller, request: ProxyRequest, client_format: str, headers: Mapping[str, str]) -> bytes:
     """The reply's body. Many hosts that speak a format cannot count, so a failure is no mark against the key."""
-    route = admission.find_route(caller, request)
+    caller, route = admission.find_route(caller, request)
     admission.check_allowed(caller, request, route)
     usable = [target for target in route.targets if target.upstream.active and target.root]
     found = key_pool.candidates(usable, key_pool.cooldowns(caller.health_version), str(caller.user_id))

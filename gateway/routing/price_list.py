@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any, TypedDict
 
+from gateway.accounts import group_access
+from gateway.accounts.group_access import UNGROUPED, Access
 from gateway.base import tasks
+from gateway.billing import groups as stored_groups
 from gateway.billing import limits
 from gateway.billing.pricing import prices
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import ModelCard
-from gateway.routing import kinds, table, wildcards
+from gateway.routing import by_group, kinds, table, wildcards
 from gateway.routing.table import Route, RoutingTable
 from gateway.routing.targets import Upstream
 from models import ApiKey, User
@@ -38,15 +40,17 @@ class Offer:
     prices: tuple[Prices, ...]  # of its active targets
 
 
-def price_list(user_id: int | None = None, key_id: int | None = None) -> list[PriceListRow]:
-    """The models that a user may use, at that user's prices. With no user, all of them at the list price."""
+def price_list(user_id: int | None = None, key_id: int | None = None, group: str | None = None) -> list[PriceListRow]:
+    """The models that a user may use, at that user's prices: in the group named, else the key's, else the user's.
+
+    With no user it is what the group's own users get, and with no group either, all models at the list price.
+    """
     user = None if user_id is None else User.get_by_id(user_id)
-    key_limits = None if key_id is None else ApiKey.get_by_id(key_id).limits
-    scopes = limits.scopes(user.id, user.limits, key_id or 0, key_limits) if user else ()
-    multiplier = user.group.multiplier if user and user.group else prices.MILLION
+    key = None if key_id is None else ApiKey.get_by_id(key_id)
+    scopes = limits.scopes(user.id, user.limits, key_id or 0, key.limits if key else None) if user else ()
     rows = []
-    for found in offers(table.latest(), scopes):
-        card, shown = found.card, [prices.show(prices.multiply(offer, multiplier)) for offer in found.prices]
+    for serving, found in offers_in(table.latest(), _groups(user, key, group), scopes):
+        card, shown = found.card, [prices.show(prices.multiply(offer, serving.multiplier)) for offer in found.prices]
         if shown or user is None or user.unlimited:
             rows.append(
                 PriceListRow(
@@ -61,14 +65,26 @@ def price_list(user_id: int | None = None, key_id: int | None = None) -> list[Pr
     return rows
 
 
-def cards(routing: RoutingTable, scopes: tuple[limits.Scope, ...]) -> list[ModelCard]:
-    """The models that these limits allow."""
-    return [found.card for found in offers(routing, scopes)]
+def cards(
+    routing: RoutingTable, scopes: tuple[limits.Scope, ...], groups: tuple[Access, ...] = UNGROUPED
+) -> list[ModelCard]:
+    """The models that these limits allow in a key's groups."""
+    return [found.card for _, found in offers_in(routing, groups, scopes)]
+
+
+def offers_in(
+    routing: RoutingTable, groups: tuple[Access, ...], scopes: tuple[limits.Scope, ...]
+) -> Iterator[tuple[Access, Offer]]:
+    """What a key's groups offer within these limits, each name with the group that would serve it."""
+    for group in groups:
+        for found in offers(routing.within(group.providers), scopes + by_group.scopes_of(group)):
+            if len(groups) == 1 or by_group.route(routing, groups, found.card.name, found.card.kind)[0] is group:
+                yield group, found
 
 
 def offers(routing: RoutingTable, scopes: tuple[limits.Scope, ...]) -> list[Offer]:
     """All that these limits allow. Limits may name part of a pattern's range, and then that part is listed."""
-    known = _all_offers(routing)
+    known = routing.derived(_all_offers)
     named = dict.fromkeys(name for scope in scopes for name in scope.limits.models or () if name not in known)
     allowed = [found for found in known.values() if limits.allows(scopes, found.serving)]
     if named:
@@ -80,11 +96,19 @@ def offers(routing: RoutingTable, scopes: tuple[limits.Scope, ...]) -> list[Offe
 
 def card_of(routing: RoutingTable, name: str) -> ModelCard | None:
     """The entry of the model list that has this name."""
-    found = _all_offers(routing).get(name)
+    found = routing.derived(_all_offers).get(name)
     return found.card if found else None
 
 
-@lru_cache(maxsize=2)
+def _groups(user: User | None, key: ApiKey | None, name: str | None) -> tuple[Access, ...]:
+    named = None if name is None else stored_groups.find(name)
+    if user is None:
+        return group_access.Groups().access(named.id) if named else UNGROUPED
+    if named:
+        return group_access.check_allowed(user, named)
+    return group_access.Groups().access(group_access.group_of(user.id), key.group.id if key and key.group else None)
+
+
 def _all_offers(routing: RoutingTable) -> dict[str, Offer]:
     return tasks.offload(lambda: {found.card.name: found for found in _find_offers(routing)})
 

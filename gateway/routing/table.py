@@ -6,10 +6,12 @@ Each worker keeps an immutable copy of the configuration, and builds a new one w
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable, Hashable
+from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TypedDict, cast
+from typing import Any, TypedDict, TypeVar, cast
 
 from gateway import store
 from gateway.base import tasks
@@ -24,6 +26,7 @@ from gateway.routing.targets import Target, Upstream
 from gateway.store import options
 from models import Mapping, MappingTarget, PrefixRule
 
+T = TypeVar("T")
 TIER_SWITCHES = {"prefix": "route_by_prefix", "default": "route_to_default"}
 _MAX_SLASHES = 3  # as in accounts/fireworks/models/NAME
 _CONTEXT_SUFFIX = re.compile(r"\s*\[\d+[km]\]$", re.IGNORECASE)
@@ -76,8 +79,35 @@ class RoutingTable:
         self.tiers = stored_tiers()
         self._markup = prices.load_policy()
         self._default = self._choose_default()
+        self._only: frozenset[int] | None = None  # the providers of a group's view
+        self._start_caches()
+
+    def _start_caches(self) -> None:
         self._cards: list[ModelCard] | None = None
+        self._derived: dict[Hashable, Any] = {}
         self.route = lru_cache(maxsize=1024)(self._route)  # clients choose the names, so it may fill
+
+    def derived(self, make: Callable[..., T], *more: Hashable) -> T:
+        """The result of `make(self, *more)`, which is kept for as long as this table."""
+        if (make, more) not in self._derived:
+            self._derived[make, more] = make(self, *more)
+        return cast(T, self._derived[make, more])
+
+    def within(self, provider_ids: frozenset[int] | None) -> "RoutingTable":
+        """The table as a group with these providers sees it. No route in it has a target at any other."""
+        return self if provider_ids is None else self.derived(RoutingTable._view, provider_ids)
+
+    def _view(self, provider_ids: frozenset[int]) -> "RoutingTable":
+        view = copy(self)
+        view._only = provider_ids
+        view._start_caches()
+        # The other rules stay, last, so that a name which they route is refused and never taken for the default model.
+        own = {name for name, upstream in self._by_name.items() if upstream.id in provider_ids}
+        view._rules = sorted(self._rules, key=lambda rule: rule[1] not in own)
+        return view
+
+    def _serves(self, provider_id: int) -> bool:
+        return self._only is None or provider_id in self._only
 
     def is_at(self, version: int) -> bool:
         return self._version == (store.settings(), version)
@@ -93,7 +123,7 @@ class RoutingTable:
         if row is None or "*" in name or not (final := self._follow(row))["enabled"]:
             return None
         for found in self._targets.get(final["id"], ()):
-            if (upstream := self.upstreams[found["provider"]]).active:
+            if (upstream := self.upstreams[found["provider"]]).active and self._serves(upstream.id):
                 profile = self._target(upstream, found, final["name"], final["kind"]).profile
                 created = datetime.fromtimestamp(int(row["created_at"]), UTC)
                 return ModelCard(name, created, profile.context_window, profile.output_limit, final["kind"])
@@ -145,6 +175,8 @@ class RoutingTable:
             return self._route_to(row, name, kind, "exact", _why_exact(asked, row))
         if rule:
             prefix, upstream = rule
+            if not self._serves(upstream.id):
+                raise _outside_group(name)
             why = Message(
                 "no mapping has this name; the prefix {prefix} leads to {provider}, which is active",
                 code="route_by_prefix",
@@ -236,6 +268,9 @@ class RoutingTable:
                 Message("The model {name} is being changed. Try again.", code="model_being_changed", name=asked),
                 retry_after=1,
             )
+        rows = [stored for stored in rows if self._serves(stored["provider"])]
+        if not rows:
+            raise _outside_group(asked)
         if final["kind"] != kind:
             rows = [_priced_for(kind, stored) for stored in rows]
         found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, is_pattern) for t in rows)
@@ -267,6 +302,15 @@ def _check_kind(name: str, actual: str, wanted: str, upstream_model: str, hint: 
             wanted=wanted,
         )
         raise GatewayError(400, message, param="model")
+
+
+def _outside_group(name: str) -> GatewayError:
+    message = Message(
+        "This key's group does not have the model {name}. GET /v1/models lists those it has.",
+        code="model_outside_group",
+        name=name,
+    )
+    return GatewayError(403, message, code="model_not_allowed", param="model")
 
 
 def _why_exact(asked: str, row: ModelRow) -> Message:

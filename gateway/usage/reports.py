@@ -4,10 +4,11 @@ import json
 import time
 from typing import Any, cast
 
-from peewee import JOIN, chunked, fn
+from peewee import JOIN, SQL, Field, NodeList, chunked, fn
 
 from gateway import store
-from gateway.accounts import keys
+from gateway.accounts import addresses, key_spellings, keys
+from gateway.accounts.group_access import UNGROUPED, USER_GROUP, Groups
 from gateway.base import inputs
 from gateway.base.errors import NotFoundError
 from gateway.base.messages import as_message, term
@@ -15,7 +16,6 @@ from gateway.base.parsing import timestamp
 from gateway.billing import limits, money
 from gateway.billing.ledger import COUNTS, OPENING_NOTE
 from gateway.billing.payments import codes
-from gateway.billing.pricing.prices import MILLION
 from gateway.protocol import wire
 from gateway.usage import captures, request_ids, request_log, stored_bills
 from gateway.usage.report_rows import AccountRow, EntryRow, KeyRow, RequestRow, RequestWithBill
@@ -34,10 +34,11 @@ def accounts(
 ) -> list[AccountRow]:
     """Accounts, oldest first. `search` finds part of a name."""
     held = Hold.select(fn.COALESCE(fn.SUM(Hold.amount), 0)).where(Hold.user == User.id)
-    query = User.select(User, held.alias("held"), Group.name.alias("group_name"), Group.multiplier)
+    query = User.select(User, held.alias("held"), Group.name.alias("group_name"), _group_now(User.id))
     query = query.join(Group, JOIN.LEFT_OUTER).where(User.id > after if user_id is None else User.id == user_id)
     if search.strip():
         query = query.where(User.folded.contains(inputs.fold(search)))
+    groups = Groups()
     return [
         {
             "id": row["id"],
@@ -48,7 +49,7 @@ def accounts(
             "enabled": row["enabled"],
             "is_admin": row["is_admin"],
             "group": row["group_name"],
-            "multiplier": money.show_factor(row["multiplier"] if row["group_name"] else MILLION),
+            "multiplier": money.show_factor((groups.access(row["group_now"]) or UNGROUPED)[0].multiplier),
             **limits.show(row),
             "created_at": timestamp(row["created_at"]),
         }
@@ -60,18 +61,22 @@ def api_keys(
     *, user_id: int | None = None, key_id: int | None = None, search: str = "", after: int = 0, limit: int | None = None
 ) -> list[KeyRow]:
     """Keys, oldest first. `search` finds a whole key, or part of its hint, its label or its user's name."""
-    query = _named(ApiKey).where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
+    groups, query = Groups(), _named(ApiKey).select_extend(_group_now(ApiKey.user))
+    query = query.where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
     if text := _text(search):
         by_name = ApiKey.name.contains(text) | User.folded.contains(inputs.fold(text))
-        query = query.where(by_name | ApiKey.hint.contains(text) | (ApiKey.digest == keys.digest(text)))
+        digests = list(map(keys.digest, key_spellings.spellings(text)))
+        query = query.where(by_name | ApiKey.hint.contains(text) | ApiKey.digest.in_(digests))
     return [
-        {
+        {  # type: ignore[typeddict-item]
             "id": row["id"],
             "user": row["user_name"],
             "user_id": row["user"],
             "name": row["name"],
             "hint": row["hint"],
-            "state": _key_state(row),
+            "state": _key_state(row, groups),
+            "group": groups.name_of(row["group"]),
+            "addresses": addresses.from_stored(row["addresses"]),
             "capture_until": timestamp(row["capture_until"]) if (row["capture_until"] or 0) > time.time() else None,
             **limits.show(row),
             "created_at": timestamp(row["created_at"]),
@@ -159,10 +164,17 @@ def _text(typed: str | None) -> str | None:
     return wire.storable((typed or "").strip()) or None
 
 
-def _key_state(row: Row) -> str:
+def _group_now(user_id: Field) -> Any:
+    """A column with the id of the group that a user is in now."""
+    return NodeList((SQL(f"(SELECT {USER_GROUP} FROM users WHERE users.id ="), user_id, SQL(")"))).alias("group_now")
+
+
+def _key_state(row: Row, groups: Groups) -> str:
     if not row["enabled"]:
         return "revoked" if row["revoked"] else "disabled"
-    return "expired" if row["expires_at"] is not None and row["expires_at"] <= time.time() else "enabled"
+    if row["expires_at"] is not None and row["expires_at"] <= time.time():
+        return "expired"
+    return "enabled" if groups.access(row["group_now"], row["group"]) else "group_not_allowed"
 
 
 def _named(table: type[ApiKey | CreditTransaction | RequestLog]) -> Any:

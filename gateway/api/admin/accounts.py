@@ -2,13 +2,16 @@
 
 from flask import Blueprint, Response
 
-from gateway.accounts import keys, users
+from gateway.accounts import addresses, keys, users
 from gateway.api import arguments, replies
 from gateway.api.admin import common
 from gateway.api.admin.common import ID
 from gateway.api.arguments import switch, text
 from gateway.base import parsing
 from gateway.base.messages import term
+from gateway.protocol import fields
+from gateway.protocol.errors import invalid
+from gateway.protocol.wire import Json
 from gateway.services import api_keys, logins
 from gateway.services import users as user_service
 from gateway.services.actors import ADMIN_API
@@ -22,6 +25,20 @@ _USER_SETTINGS: dict[str, arguments.Reader] = {
     "limits": arguments.limits,
 }
 _PAGING = {"after": common.row_id, "limit": common.page_size}
+
+
+def _addresses(given: Json, name: str) -> tuple[str, ...] | None:
+    if given[name] == []:
+        raise invalid(name, "must list an address, or be null to allow all")
+    return addresses.parse(fields.strings(given, name))
+
+
+_KEY_SETTINGS: dict[str, arguments.Reader] = {
+    "name": text,
+    "limits": arguments.limits,
+    "group": arguments.parsed(api_keys.PARSERS["group"]),
+    "addresses": _addresses,
+}
 
 
 @routes.get("/users")
@@ -73,7 +90,7 @@ def list_keys() -> Response:
 
 @routes.post("/keys")
 def add_key() -> Response:
-    given = arguments.body({"user": text, "name": text, "limits": arguments.limits}, "user")
+    given = arguments.body({"user": text, "key": text, **_KEY_SETTINGS}, "user")
     key = api_keys.add(ADMIN_API, users.find(given.pop("user")), **given)
     return common.shown(lambda: {"key": key, **reports.api_keys(key_id=keys.find(key).id)[0]}, 201)
 
@@ -85,7 +102,7 @@ def show_key(key_id: int) -> Response:
 
 @routes.patch(f"/keys/<{ID}:key_id>")
 def set_key(key_id: int) -> Response:
-    key, given = keys.find(str(key_id)), arguments.body({"name": text, "enabled": switch, "limits": arguments.limits})
+    key, given = keys.find(str(key_id)), arguments.body({"enabled": switch, **_KEY_SETTINGS})
     api_keys.update(ADMIN_API, key, api_keys.KeyChange(**given))
     return show_key(key_id)
 

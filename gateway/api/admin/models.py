@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from flask import Blueprint, Response
 
-from gateway.accounts import users
 from gateway.api import arguments
 from gateway.api.admin import common
 from gateway.api.admin.common import ID
@@ -73,8 +72,8 @@ def remove_target(name: str, target_id: int) -> Response:
 
 @routes.get("/prices")
 def list_prices() -> Response:
-    user = arguments.query({"user": text}).get("user")
-    return common.listed(lambda: price_list.price_list(users.find(user).id if user else None))
+    given = common.with_user_id(arguments.query({"user": text, "group": text}))
+    return common.listed(lambda: price_list.price_list(**given))
 
 
 @routes.get("/routes/<path:name>")

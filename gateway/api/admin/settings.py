@@ -9,13 +9,14 @@ from gateway.api.arguments import text
 from gateway.base.parsing import with_timestamps
 from gateway.billing import groups, money
 from gateway.billing.pricing import prices
+from gateway.protocol import fields
+from gateway.protocol.wire import Json
 from gateway.services import admin_access, site_settings
 from gateway.services import alerts as alert_service
 from gateway.services import groups as group_service
 from gateway.services.actors import ADMIN_API
 
 routes = Blueprint("settings", __name__)
-_MULTIPLIER = {"multiplier": arguments.parsed(group_service.parse_multiplier)}
 
 
 @routes.get("/settings")
@@ -49,6 +50,26 @@ def set_markup() -> Response:
     return show_markup()
 
 
+def _allows(given: Json, name: str) -> dict[str, int | None]:
+    named = {} if given[name] is None else fields.need(given, name, dict)
+    multiplier = arguments.parsed(group_service.parse_multiplier)
+    return {group: None if special is None else multiplier(named, group) for group, special in named.items()}
+
+
+_GROUP_SETTINGS: dict[str, arguments.Reader] = {
+    "multiplier": arguments.parsed(group_service.parse_multiplier),
+    "providers": lambda given, name: None if given[name] is None else fields.strings(given, name),
+    "models": arguments.models,
+    "allows": _allows,
+    "first_of": fields.strings,
+    "default": arguments.switch,
+}
+
+
+def _group_change(given: Json) -> group_service.GroupChange:
+    return group_service.GroupChange(**{"is_default" if name == "default" else name: given[name] for name in given})
+
+
 @routes.get("/groups")
 def list_groups() -> Response:
     return common.listed(groups.listed)
@@ -56,7 +77,8 @@ def list_groups() -> Response:
 
 @routes.post("/groups")
 def add_group() -> Response:
-    return show_group(group_service.add(ADMIN_API, **arguments.body({"name": text, **_MULTIPLIER}, "name")).name, 201)
+    given = arguments.body({"name": text, **_GROUP_SETTINGS}, "name")
+    return show_group(group_service.add(ADMIN_API, given.pop("name"), change=_group_change(given)).name, 201)
 
 
 @routes.get("/groups/<path:name>")
@@ -66,7 +88,7 @@ def show_group(name: str, status: int = 200) -> Response:
 
 @routes.patch("/groups/<path:name>")
 def set_group(name: str) -> Response:
-    change = group_service.GroupChange(**arguments.body({"rename": text, **_MULTIPLIER}))
+    change = _group_change(arguments.body({"rename": text, **_GROUP_SETTINGS}))
     return show_group(group_service.update(ADMIN_API, name, change).name)
 
 
