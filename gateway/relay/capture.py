@@ -3,20 +3,24 @@
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from weakref import WeakSet
 
 from gateway import store
 from gateway.accounts.keys import Caller
 from gateway.base import fairness
+from gateway.protocol.failures import UpstreamError
 from gateway.relay import credentials
 from gateway.routing.targets import Upstream
 from gateway.upstreams.adapter import HttpRequest, SpooledBody
+from gateway.upstreams.aws_events import AwsFraming
 from gateway.usage import captures
 from gateway.usage.captures import Part
 
 HEAD_BYTES, TAIL_BYTES = 384 * 1024, 128 * 1024  # what is kept of each body
 MAX_OPEN = 16  # in one worker, which bounds the memory that captures take
 _UNREADABLE = ("audio/", "image/", "video/", "application/octet-stream")
+_BINARY_EVENTS = "application/vnd.amazon.eventstream"  # kept as one JSON event to a line
 
 log = logging.getLogger(__name__)
 _open: WeakSet["Capture"] = WeakSet()
@@ -31,12 +35,19 @@ class Recording:
         self._headers: list[tuple[str, str]] = []
         self._head, self._tail = bytearray(), bytearray()
         self._size = 0
+        self._media_type = ""
+        self._framing: AwsFraming | None = None
 
     def began(self, line: str, headers: Iterable[tuple[str, str]]) -> None:
         self._line, self._headers = line, list(headers)
+        self._media_type = next((value for name, value in self._headers if name.lower() == "content-type"), "")
+        self._framing = AwsFraming() if self._media_type.startswith(_BINARY_EVENTS) else None
 
     def add(self, data: bytes, unseen: int = 0) -> None:
         """Add more of the body. `unseen` bytes, such as those of an uploaded file, are only counted."""
+        if self._framing:
+            with suppress(UpstreamError):  # a corrupt frame is kept as it came
+                data = b"".join(event + b"\n" for event in self._framing.feed(data))
         self._size += len(data) + unseen
         room = HEAD_BYTES - len(self._head)
         self._head += data[:room]
@@ -48,9 +59,8 @@ class Recording:
         return len(self._head) + len(self._tail)
 
     def part(self, secrets: list[str]) -> Part:
-        media_type = next((value for name, value in self._headers if name.lower() == "content-type"), "")
         pieces = [self._head, self._tail] if self._tail and self._size > self.kept else [self._head + self._tail]
-        if media_type.startswith(_UNREADABLE) and not self._head.lstrip().startswith(b"{"):
+        if self._media_type.startswith(_UNREADABLE) and not self._head.lstrip().startswith(b"{"):
             pieces = []
         return Part(
             name=self._name,
