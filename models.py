@@ -275,6 +275,21 @@ class ChatFallback(Table):
         indexes = ((("provider", "model"), True),)
 
 
+class RefusedHint(Table):
+    """An optional part of a request that a target has refused, and is no longer sent."""
+
+    id = AutoField()
+    provider = ForeignKeyField(Provider, on_delete="CASCADE")
+    model = TextField()
+    format = TextField()
+    hint = TextField()
+    request_id = TextField()  # of the request that met the refusal
+
+    class Meta:
+        table_name = "refused_hints"
+        indexes = ((("provider", "model", "format", "hint"), True),)
+
+
 class KeptPrice(Table):
     """A catalog price that was in force before an upgrade, and that the catalog would no longer give this provider."""
 

@@ -20,7 +20,7 @@ _PLAIN = re.findall(
     upstream_model priority weight context_window stream_usage default web_search enabled unlimited is_admin key_id
     target_id amount dollars credit direction note count days expires group multiplier markup percent open_requests
     via method merchant rate currency order_id sign_up site_name low_balance time_zone currency_rate quota_mb
-    code_id request_id notice minimum maximum methods confirm long_context service_tiers upstream_cost
+    code_id request_id hint notice minimum maximum methods confirm long_context service_tiers upstream_cost
     providers allows first_of addresses""",
 )
 _PLAIN_ENDINGS = ("_price", "_prices", "_timeout", "_limit", "_per_minute", "_spend")

@@ -7,7 +7,7 @@ import click
 from gateway.cli import cloud_options, common, price_options
 from gateway.cli.common import ROW_ID, Group
 from gateway.relay import probe
-from gateway.routing import describe, price_warnings, wildcards
+from gateway.routing import describe, price_warnings, refused_hints, wildcards
 from gateway.routing.providers import as_upstream, find
 from gateway.routing.table import RoutingTable
 from gateway.services import model_import, option_parsing, providers
@@ -168,6 +168,28 @@ def set_key(name: str, key_id: int, enabled: bool) -> None:
 def remove_key(name: str, key_id: int) -> None:
     """Remove one key."""
     providers.remove_key(COMMAND_LINE, name, key_id)
+
+
+@provider.group()
+def hint() -> None:
+    """The optional hints that a provider's models have refused, and that are no longer sent."""
+
+
+@hint.command("list")
+@click.argument("name")
+@common.as_json
+def list_hints(name: str, as_json: bool) -> None:
+    """List them, each with the request that met the refusal."""
+    common.print_rows(refused_hints.at(find(name).id), as_json)
+
+
+@hint.command("clear")
+@click.argument("name")
+@click.option("--model", help="Only those of this upstream model.")
+@click.option("--hint", "only", help="Only this one.")
+def clear_hints(name: str, model: str | None, only: str | None) -> None:
+    """Send them again."""
+    common.note(f"Cleared {providers.forget_hints(COMMAND_LINE, name, model, only)}.")
 
 
 def _report(done: str, name: str) -> None:

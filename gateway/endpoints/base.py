@@ -117,6 +117,7 @@ class Built(Struct, frozen=True):
     dropped: Dropped
     passthrough: bool = False  # so some of the client's headers go with it
     unpriced: tuple[str, ...] = ()  # the units for whose want of a price something was left out
+    hints: frozenset[str] = frozenset()  # those in the body, without which it could be sent again
 
 
 class ProxyRequest(ABC):

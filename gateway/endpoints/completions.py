@@ -8,7 +8,7 @@ import msgspec
 from gateway.endpoints.base import Built, ClientRequest, Endpoint, Measured, ProxyRequest, ReplyWriter
 from gateway.endpoints.input_only import model_of, tokens_in
 from gateway.endpoints.json_replies import EventWriter, JsonReader, data_events, forwarded
-from gateway.protocol import failures, fields, openai_shapes, patching, translate, usage, wire
+from gateway.protocol import failures, fields, hints, openai_shapes, patching, translate, usage, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
@@ -54,8 +54,9 @@ class _Completion(ProxyRequest):
         patching.put(body, "max_tokens", limit if to.credit_limit is None else to.credit_limit)
         asks_usage = self.stream and to.ask_usage and to.profile.completions_usage_option
         patching.put(body, "stream_options", {"include_usage": True} if asks_usage else None)
+        sent = hints.remove(body, to, dropped)
         reader = partial(_Reader, self.estimate, ToolCalls(screened.sent))
-        return Built(to.profile.completions_route, body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
+        return Built(to.profile.completions_route, body, reader, dropped, True, screened.unpriced, sent)
 
     def drop_body(self) -> None:
         self._body = {}

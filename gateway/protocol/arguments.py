@@ -8,14 +8,15 @@ from typing import Any
 from gateway.protocol import wire
 
 _SEAM = re.compile(r"\}\s*\{")
+_FENCED = re.compile(r"\s*+```(?:json)?(.*)```\s*+", re.DOTALL)
 _MAX_COPIES = 16
 _next_value = json.JSONDecoder().raw_decode
 
 
 def opens_oddly(piece: str) -> bool:
-    """Whether the first piece of a call's arguments may be a string around them, a placeholder, or several copies."""
+    """Whether the first piece of a call's arguments may be a wrapping around them, a placeholder, or several copies."""
     text = piece.strip()
-    return text[:1] == '"' or text.startswith("{}") or (_SEAM.search(text) is not None and mended(text) != text)
+    return text[:1] in ('"', "`") or text.startswith("{}") or (_SEAM.search(text) is not None and mended(text) != text)
 
 
 def restates(piece: str, sent: Sequence[str]) -> bool:
@@ -46,7 +47,9 @@ def as_object(value: Any) -> Any:
 
 
 def mended(text: str) -> str:
-    """The one object in arguments that are wrapped in a string or repeated. Any other text is returned as it is."""
+    """The one object in arguments that are quoted, fenced or repeated. Any other text is returned as it is."""
+    if (fenced := _FENCED.fullmatch(text)) and wire.to_object(fenced[1]) is not None:
+        return fenced[1].strip()
     if not text.lstrip().startswith('"') and not _SEAM.search(text):
         return text
     copies: list[tuple[object, str]] = []

@@ -8,13 +8,13 @@ from gateway.protocol.codec import Codec, Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
 from gateway.protocol.profiles import Profile
-from gateway.protocol.types import Call, Reasoning, Request, Result, Thinking, WebSearch
+from gateway.protocol.types import Call, Drawing, Reasoning, Request, Result, Thinking, WebSearch
 from gateway.protocol.wire import present
 
 DEFAULT_LIMIT = 8192
 _LEAST_ROOM = 1024  # with less left, the vendor's own refusal tells the client to shorten its prompt
 _MAX_OWN_STOPS, _MAX_STOP_LENGTH = 64, 256  # bounds on the stop strings that the gateway looks for itself
-_OFF = Thinking(on=False)
+_OFF, _NO_SHAPE = Thinking(on=False), Drawing()
 
 
 def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
@@ -41,6 +41,8 @@ def fit_request(request: Request, to: Destination, codec: Codec, dropped: Droppe
     if limit and request.limit is None and profile.context_window:
         limit = min(limit, _room_left(request, profile.context_window))
     request = media_output.with_image_output(request, to)
+    if request.drawing != _NO_SHAPE and not (passthrough or profile.image_output or "image" in request.modalities):
+        request, dropped["image shape"] = replace(request, drawing=_NO_SHAPE), None
     request = _fit_hosted_tools(request, to, dropped, passthrough)
     thinking = _fit_thinking(request, limit, to, codec, dropped, passthrough)
     if request.output:
@@ -137,7 +139,17 @@ def _fit_thinking(
         fitted = None
     if (fitted is None and (active or strict_budget)) or (asked.on and not (fitted and fitted.on)):
         dropped["thinking"] = None
+    elif asked != thinking and _lacks_control(asked, profile, passthrough):
+        dropped["enable_thinking" if "enable_thinking" in asked.forms else "thinking"] = None
     return thinking_rules.translate(_OFF, profile, codec) if fitted is None else fitted
+
+
+def _lacks_control(asked: Thinking, profile: Profile, passthrough: bool) -> bool:
+    """Whether the client has set a switch or an effort that the model does not have."""
+    has_switch = "enable_thinking" in asked.forms
+    if profile.thinks == "always":
+        return has_switch or (profile.thinking == () and (asked.on is False or asked.effort is not None))
+    return profile.thinking == () and has_switch and passthrough
 
 
 def _tools_forbid_thinking(

@@ -6,6 +6,7 @@ Whatever is not in the table is never left out, since it may change the meaning 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,10 +22,11 @@ class Hint(Struct, frozen=True):
 
     name: str
     words: tuple[str, ...]  # by which an error names it
-    paths: dict[str, str]  # where each format's body has it, with dots between the keys
+    paths: dict[str, str]  # where each format's body has it, with dots between the keys; none if it has `flags`
     flags: Json = {}  # if there are any, these replace it with something else; otherwise it is removed
     memorable: bool = True  # False if one request can provoke its refusal at a host that takes it
     refusal: str = ""  # a vendor's own words for "never", besides the usual ones
+    unless: tuple[str, ...] = ()  # words by which an error that names it is about something else
     only: Json | None = None  # the one value at which it may be given up, so that no client can provoke a refusal
 
 
@@ -45,9 +47,11 @@ _OUTPUT_WORDS = (
     *("response_format", "text.format", "output_config.format", "output_format", "structured output"),
     *("structured outputs", "responseJsonSchema", "response_json_schema", "responseSchema", "response_schema"),
 )
+_GEMINI_THINKING_WORDS = ("thinkingConfig", "thinking_config", "thinking level", "thinking_level", "thinking_budget")
 _MIME_WORDS = ("responseMimeType", "response_mime_type", "response mime type", "json mode")
 
 HINTS = (
+    Hint("include_obfuscation", (USAGE_OPTION, "include_obfuscation"), {CHAT: f"{USAGE_OPTION}.include_obfuscation"}),
     # Without it a stream's usage is estimated, which a client must not be able to bring about.
     Hint(USAGE_OPTION, (USAGE_OPTION, "include_usage"), {CHAT: USAGE_OPTION}, only={"include_usage": True}),
     _field("temperature", _THREE, "temperature"),
@@ -67,20 +71,26 @@ HINTS = (
     _field("enable_thinking", (CHAT,)),
     _field("thinking_budget", (CHAT,)),
     _field("thinking.display", (ANTHROPIC,)),
+    _field("reasoning", _OPENAI),
+    _field("thinking", (CHAT,)),
+    Hint("thinkingConfig", _GEMINI_THINKING_WORDS, {GEMINI: "generationConfig.thinkingConfig"}),
+    Hint(
+        "tools.strict",
+        ("strict",),
+        {CHAT: "tools.function.strict", ANTHROPIC: "tools.strict"},  # in Responses, a tool without it is strict
+        unless=("invalid schema",),
+        memorable=False,
+    ),
+    _field("tools.eager_input_streaming", (ANTHROPIC,)),
     _field("reasoning.summary", (RESPONSES,), words=("reasoning summaries",), refusal="must be verified"),
     Hint("include", ("include", "encrypted content is not supported"), {RESPONSES: "include"}, memorable=False),
-    Hint("max_tokens", ("max_tokens",), {CHAT: "max_tokens"}, {"limit_field": "max_completion_tokens"}),
-    Hint(
-        "max_completion_tokens",
-        ("max_completion_tokens",),
-        {CHAT: "max_completion_tokens"},
-        {"limit_field": "max_tokens"},
-    ),
-    Hint("stop", ("stop",), {CHAT: "stop"}, {"max_stops": 0}),
+    Hint("max_tokens", ("max_tokens",), {}, {"limit_field": "max_completion_tokens"}),
+    Hint("max_completion_tokens", ("max_completion_tokens",), {}, {"limit_field": "max_tokens"}),
+    Hint("stop", ("stop", "stop_sequences", "stopSequences"), {}, {"max_stops": 0}),
     Hint("cache_control", ("cache_control",), {}, {"cache_marks": False}, memorable=False),
     Hint(
-        "tool schemas",
-        ("schema for function", "input_schema", "function.parameters", "regex"),
+        "schema keywords",
+        ("invalid schema", "schema for function", "input_schema", "function.parameters", "regex"),
         {},
         {"schemas": "plain"},
         memorable=False,
@@ -91,6 +101,7 @@ HINTS = (
         {},
         {"output_schema": False},
         refusal="type is unavailable",
+        unless=("invalid schema",),
     ),
     Hint("json_object", ("json_object", *_OUTPUT_WORDS[:2], *_MIME_WORDS), {}, {"json_mode": False}),
 )
@@ -99,7 +110,9 @@ BY_NAME = {hint.name: hint for hint in HINTS}
 _UNDER: dict[str, dict[str, list[tuple[str, list[str]]]]] = {wire_format: {} for wire_format in FORMATS}
 for _hint in HINTS:
     for _format, _path in _hint.paths.items():
-        _UNDER[_format].setdefault(_path.partition(".")[0], []).append((_hint.name, _path.split(".")))
+        # Gemini takes each key in snake case too.
+        for _keys in product(*({key, re.sub("(?=[A-Z])", "_", key).lower()} for key in _path.split("."))):
+            _UNDER[_format].setdefault(_keys[0], []).append((_hint.name, list(_keys)))
 
 _QUOTE = r"""\\?['"`]"""
 _ALONE = rf"(?!(?:{_QUOTE})?(?:\.\w|\[)|{_QUOTE}, ?(?:{_QUOTE}|\d))"  # not followed by the name of a field inside it
@@ -115,8 +128,9 @@ _UNKNOWN = (
     r"extra_forbidden\W+loc\W+body\W+NAME",
 )
 _DEPENDS = re.compile(r"\b(?:when|unless|if|while|only|together|both|combin\w+|values?|with(?! this model))\b")
-_LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}  # errors that name them are mostly about their size
-_ORDINARY_WORDS = {"user", "store", "stop", "include", "summary", "display", "prediction"}
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+_OFTEN_MENTIONED = (*_LIMIT_FIELDS, "reasoning", "thinking")  # in errors about a size, or about the history
+_ORDINARY_WORDS = {"user", "store", "stop", "include", "summary", "display", "prediction", "effort"}
 
 
 def with_substitutes(to: Destination) -> Destination:
@@ -125,31 +139,44 @@ def with_substitutes(to: Destination) -> Destination:
     return replace(to, profile=replace(to.profile, **flags)) if flags else to
 
 
-def remove(body: Json, fitted: Request, to: Destination, dropped: dict[str, None]) -> frozenset[str]:
+def remove(body: Json, to: Destination, dropped: dict[str, None]) -> frozenset[str]:
     """Take the hints that the upstream refuses out of its body. Returns the names of those that remain in it."""
-    under, remaining = _UNDER.get(to.format, {}), set(_implicit(fitted, to))
+    under, remaining = _UNDER.get(to.format, {}), set()
     for name, (*outer, key) in [found for field in body if field in under for found in under[field]]:
-        holder = body.get(outer[0]) if outer else body
-        if type(holder) is not dict or key not in holder:
-            continue
-        if BY_NAME[name].flags or not (name in to.refused_hints or name in to.profile.refused_fields):
-            remaining.update([name] if BY_NAME[name].only in (None, holder[key]) else ())
-            continue
-        del holder[key]
-        dropped[name] = None
-        if outer and not holder:
-            del body[outer[0]]
-    return frozenset(remaining - to.refused_hints)
+        for holder in _holders(body, outer, key):
+            if name in to.refused_hints or name in to.profile.refused_fields:
+                del holder[key]
+                dropped[name] = None
+                if outer and body[outer[0]] == {}:
+                    del body[outer[0]]
+            elif BY_NAME[name].only in (None, holder[key]):
+                remaining.add(name)
+    return frozenset(remaining)
 
 
-def _implicit(fitted: Request, to: Destination) -> Iterator[str]:
-    """The hints of a request that have no one place in its body."""
+def _holders(body: Json, path: list[str], key: str) -> list[Json]:
+    """The objects at a path that have this key. A list on the way stands for each of its members."""
+    found = [body]
+    for step in path:
+        values = (holder.get(step) for holder in found)
+        found = [one for value in values for one in (value if type(value) is list else (value,)) if type(one) is dict]
+    return [holder for holder in found if key in holder]
+
+
+def replaceable(body: Json, fitted: Request, to: Destination) -> Iterator[str]:
+    """The hints in a body for which there is a substitute."""
     if fitted.output:
         yield "json_object" if fitted.output.schema is None else "json_schema"
-    if fitted.tools and to.profile.schemas in ("json", "openai"):  # the other dialects' own rules must still hold
-        yield "tool schemas"
-    if to.format == CHAT and to.profile.cache_marks is not False:
-        yield "cache_control"
+    # The other dialects' own rules must still hold.
+    if (fitted.tools or fitted.output) and to.profile.schemas in ("json", "openai"):
+        yield "schema keywords"
+    if fitted.stop and fitted.choices == 1:
+        yield "stop"
+    if to.format == CHAT:
+        if to.profile.cache_marks is not False:
+            yield "cache_control"
+        if to.refused_hints.isdisjoint(_LIMIT_FIELDS):
+            yield from (name for name in _LIMIT_FIELDS if name in body)
 
 
 def named_in(error: UpstreamError, sent: Iterable[str]) -> list[str]:
@@ -157,8 +184,10 @@ def named_in(error: UpstreamError, sent: Iterable[str]) -> list[str]:
     if error.kind != "bad_request":
         return []
     said = _said(error)
-    named = [name for name in sorted(sent) if _mention(name).search(said) or _is_unknown(name).search(said)]
-    return [name for name in named if name not in _LIMIT_FIELDS or _is_unknown(name).search(said)]
+    possible = [name for name in sorted(sent) if not any(word in said for word in BY_NAME[name].unless)]
+    # An error may quote the whole request, so a field that it calls unknown outranks one that it only mentions.
+    unknown = [name for name in possible if _is_unknown(name).search(said)]
+    return unknown or [name for name in possible if name not in _OFTEN_MENTIONED and _mention(name).search(said)]
 
 
 def is_lasting(error: UpstreamError, name: str) -> bool:

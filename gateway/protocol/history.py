@@ -6,6 +6,7 @@ reasoning signatures valid as the conversation grows.
 
 import base64
 from collections import deque
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ NO_CALL = "Result of the earlier tool call {}:"
 EMPTY_TURN = "(no content)"
 CONTINUE = "Continue."
 LEFT_OUT = "[{} left out: this model cannot read it]"
+MADE_IMAGE, MADE_IMAGES = "[an image]", "What you drew in your last turn:"
 _MISSING_RESULT = (Text(NO_RESULT),)
 
 
@@ -49,6 +51,8 @@ def repair(
     leading = next((i for i, message in enumerate(given) if message.role != "system"), 0)
     system = [part for message in given[:leading] for part in message.parts]
     turns = _merge_turns(_pair_calls_and_results(given[leading:], to, names, dropped))
+    if "image" in to.profile.inputs and not _takes_own_images(to, codec):
+        _show_made_images(turns)
     # Media that the model cannot take is an error only in the user's newest turn. Elsewhere it would lock the
     # user out of the conversation.
     newest = next((turn for turn in reversed(turns) if turn.role != "system" and not aside), None)
@@ -139,6 +143,20 @@ def _merge_turns(turns: list[_Turn]) -> list[_Turn]:
     return joined
 
 
+def _takes_own_images(to: Destination, codec: Codec) -> bool:
+    return to.profile.image_output and "image" in codec.modalities
+
+
+def _show_made_images(turns: list[_Turn]) -> None:
+    """Move the images that a model has made to the user's next turn, the only place where most models can see one."""
+    for turn, following in pairwise(turns):
+        if turn.role == "assistant" and following.role == "user" and Media in map(type, turn.parts):
+            images = {at: part for at, part in enumerate(turn.parts) if type(part) is Media and part.kind == "image"}
+            turn.parts = [Text(MADE_IMAGE) if at in images else part for at, part in enumerate(turn.parts)]
+            after_results = len(turn.results)
+            following.parts[after_results:after_results] = [Text(MADE_IMAGES), *images.values()] if images else []
+
+
 def _message(turn: _Turn, to: Destination, codec: Codec, dropped: Dropped, is_newest: bool) -> Message:
     parts = turn.parts or [Text(EMPTY_TURN)]
     for index, part in enumerate(parts):
@@ -161,7 +179,8 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
         raise invalid("messages", "a link to media must be an http, https or data URL")
     kind = "file" if media.kind == "text" else media.kind
     linked = codec.linked_inputs if to.profile.linked_media else ()
-    if role == "user" and kind in to.profile.inputs and kind in (linked if media.url else codec.inputs):
+    has_place = role == "user" or (role == "assistant" and kind == "image" and _takes_own_images(to, codec))
+    if has_place and kind in to.profile.inputs and kind in (linked if media.url else codec.inputs):
         return replace(media, mime=media_types.actual(media.mime, media.data))
     what = f"{kind} by URL" if media.url and kind in to.profile.inputs and kind in codec.inputs else kind
     if newest:

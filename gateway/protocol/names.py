@@ -78,6 +78,13 @@ class ClientCalls:
         self._salt = salt
         self.count = 0
 
+    def is_declared(self, name: object) -> bool:
+        return type(name) is str and name in self._tools
+
+    def is_partial(self, name: str) -> bool:
+        """Whether a name is no tool's, but is how one begins."""
+        return name not in self._tools and any(declared.startswith(name) for declared in self._tools)
+
     def admit(self, given_id: str | None, name: str) -> Call:
         """Register a call that the upstream made, and return it with the id and name that the client will see."""
         if not isinstance(name, str):

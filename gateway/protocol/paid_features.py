@@ -9,7 +9,8 @@ from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, UnpricedError, invalid
 from gateway.protocol.extras import SEARCH, Found, tool_unit
-from gateway.protocol.types import CHAT, Extra, Request
+from gateway.protocol.media_output import IMAGE_TOOL
+from gateway.protocol.types import CHAT, RESPONSES, Extra, Request
 from gateway.protocol.wire import Json
 
 __all__ = ["Screened", "screen", "screen_options", "set_default_tier", "tool_unit", "units_ordered", "unpriced"]
@@ -141,7 +142,9 @@ def _implied(request: Request, to: Destination) -> list[Extra]:
 
 def _translated(request: Request, to: Destination) -> list[Extra]:
     """The extras that a translation carries."""
-    carried = [Extra("modalities", f"output_{kind}", essential=True) for kind in request.modalities if kind != "text"]
+    kinds = [kind for kind in request.modalities if kind != "text"]
+    units = [tool_unit(IMAGE_TOOL) if (to.format, kind) == (RESPONSES, "image") else f"output_{kind}" for kind in kinds]
+    carried = [Extra("modalities", unit, essential=True) for unit in units]
     if request.search:
         most, untraced = request.search.max_uses, to.format == CHAT
         carried.append(Extra("tools.web_search", SEARCH, most=most, tool="web_search", untraced=untraced))

@@ -98,7 +98,7 @@ MODEL_RULES: tuple[tuple[tuple[str, ...], str, Json], ...] = (
     ((GEMINI, CHAT), r"gemini-", {"penalties": False}),
     ((GEMINI,), r"gemini-[12]", {"thinking": [], "search": "alone", "media_in_results": False}),
     ((GEMINI,), r"gemini-[12]", {"search_per_prompt": True, "json_with_tools": False}),
-    ((GEMINI, CHAT), r"gemini-.*-image", {"image_output": True}),
+    ((GEMINI, CHAT), r"gemini-.*-image|gpt-\d.*-image", {"image_output": True}),
     ((GEMINI,), r"gemini-2\.5", {"thinking": ["budget"], "max_budget": 24576}),
     ((GEMINI,), r"gemini-2\.5-flash-lite", {"thinks": "on_request", "min_budget": 512}),
     ((GEMINI,), r"gemini-2\.5-pro", {"thinks": "always", "min_budget": 128, "max_budget": 32768}),

@@ -128,7 +128,7 @@ def prepare(
         screened = paid_features.screen(request, fitted, None, to, dropped)
         body = codec.encode(fitted, to, dropped)
     schema_dialects.fit(codec.schema_slots(body), schema_dialects.DIALECTS[to.profile.schemas], dropped)
-    sent_hints = hints.remove(body, fitted, to, dropped)
+    sent_hints = hints.remove(body, to, dropped).union(hints.replaceable(body, fitted, to)) - to.refused_hints
     paid_features.set_default_tier(body, to)
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
     calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)

@@ -187,6 +187,13 @@ class Speech(Struct, frozen=True):
     encoding: str = "pcm16"
 
 
+class Drawing(Struct, frozen=True):
+    """The shape of the images that an answer should hold."""
+
+    aspect_ratio: str = ""  # such as "16:9"
+    resolution: str = ""  # such as "2K"
+
+
 class Request(Struct, frozen=True, kw_only=True):
     """A client's request, independent of its wire format."""
 
@@ -208,6 +215,7 @@ class Request(Struct, frozen=True, kw_only=True):
     output: Output | None = None
     modalities: tuple[str, ...] = ()  # of the answer, in lower case; none for text alone
     speech: Speech = Speech()
+    drawing: Drawing = Drawing()
     verbosity: str | None = None
     cache_key: str | None = None
     tier: str | None = None  # the service tier asked for

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -10,7 +11,6 @@ from gateway.accounts.keys import Caller
 from gateway.billing.holds import NoCreditError
 from gateway.billing.pricing import prices
 from gateway.endpoints.base import ProxyRequest
-from gateway.protocol import hints
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
@@ -19,25 +19,25 @@ from gateway.relay.admission import Admission, may_run_other_models
 from gateway.relay.attempts import Attempt
 from gateway.relay.client import Client
 from gateway.relay.credit import RequestCredit
-from gateway.routing import key_pool
+from gateway.relay.remedies import SAFE_CAP, Remedies
+from gateway.routing import key_pool, refused_hints
 from gateway.routing.breakers import Breakers
 from gateway.routing.key_pool import Candidate
 from gateway.routing.table import Route
 from gateway.routing.targets import Target
 from gateway.store import local
 from gateway.store.memos import Memo
+from gateway.upstreams.adapter import GENERATE
 
 log = logging.getLogger(__name__)
 _MAX_WARNINGS = 1024
 LONG_SILENCE = 5  # a client that leaves sooner says nothing about the target
-_SAFE_CAP = 4096  # output tokens that nearly every model allows
 
 
 @dataclass
 class _Learned:
     """What one worker has found out about targets, each named by `_name`."""
 
-    refuse_usage_option: set[tuple[str, str, str]] = field(default_factory=set)  # at the cost of one refused call
     warned_of_guess: set[tuple[str, str, str]] = field(default_factory=set)
 
 
@@ -66,9 +66,7 @@ class AttemptRunner:
         self._breakers = Breakers(caller.health_version, caller.user_id)
         self._failover = failover.Failover(found, request.model, self._breakers)
         self._learned = local.instance(_Learned)
-        self._without_reasoning: set[Target] = set()
-        self._without_usage: set[Target] = set()
-        self._smaller_cap: set[Target] = set()
+        self._remedies: defaultdict[Target, Remedies] = defaultdict(Remedies)
 
     def start_next(self) -> Attempt:
         """An attempt with the best candidate that is left. Raises the error for the client if there is none."""
@@ -79,21 +77,19 @@ class AttemptRunner:
     def retry(self, failed: Attempt, error: UpstreamError) -> Attempt:
         """The attempt that follows a failure: with the same key if a changed request may work, else with the next."""
         candidate, target = failed.candidate, failed.candidate.target
-        remedies = (
-            (self._without_reasoning, error.kind == "stale_state"),
-            (self._without_usage, self._usage_option_was_refused(target, error)),
-            (self._smaller_cap, self._cap_was_refused(failed, error)),
-        )
-        for applied_to, may_help in remedies:
-            if may_help and target not in applied_to:
-                applied_to.add(target)
-                return self._start(candidate) or self.start_next()
+        if self._remedies[target].add(failed, error, limit_is_known=self._request.output_limit(target) is not None):
+            return self._start(candidate) or self.start_next()
         self._failover.failed(candidate, error, time.monotonic() - failed.began)
         return self.start_next()
 
     def answered(self, attempt: Attempt) -> None:
-        """Note that a target has begun to answer, which closes its circuit breaker."""
-        self._breakers.answered(attempt.candidate.target)
+        """Note that a target has begun to answer, which closes its circuit breaker and proves the remedies."""
+        target = attempt.candidate.target
+        self._breakers.answered(target)
+        # A model's other routes may refuse what its chats take.
+        if (lasting := self._remedies[target].lasting) and attempt.operation == GENERATE:
+            refused_hints.remember(target, lasting, self._request_id)
+            lasting.clear()
 
     def read_on(self, attempt: Attempt, seconds: float) -> None:
         """Go on with an attempt whose client has left, for at most so long, and learn from it how the target is."""
@@ -113,8 +109,6 @@ class AttemptRunner:
     def succeeded(self, attempt: Attempt) -> None:
         self.answered(attempt)
         key_pool.worked(attempt.candidate)
-        if attempt.candidate.target in self._without_usage:
-            self._learned.refuse_usage_option.add(_name(attempt.candidate.target))
 
     def memos(self, attempt: Attempt) -> list[Memo]:
         """What the conversation's next turn needs from this attempt."""
@@ -135,7 +129,7 @@ class AttemptRunner:
             self._failover.unfit(target, error)
             return None
         if limit is not None:
-            to = replace(to, credit_limit=min(limit, _SAFE_CAP) if target in self._smaller_cap else limit)
+            to = replace(to, credit_limit=min(limit, SAFE_CAP) if self._remedies[target].smaller_cap else limit)
         try:
             attempt = attempts.start(
                 self._request, candidate, to, self._request_id, client.headers, client.wake, client.capture
@@ -147,25 +141,9 @@ class AttemptRunner:
         return attempt
 
     def _destination(self, target: Target) -> Destination:
-        to = destination(self._caller, self._admission.route, target)
-        return replace(to, ask_usage=self._asks_usage(target), drop_reasoning=target in self._without_reasoning)
-
-    def _cap_was_refused(self, failed: Attempt, error: UpstreamError) -> bool:
-        """Whether a cap that we chose, for a model whose own limit is not known, may be more than the model takes."""
-        is_our_guess = self._request.output_limit(failed.candidate.target) is None
-        about_tokens = error.kind in ("bad_request", "overflow") and "token" in f"{error.param} {error.message}".lower()
-        return is_our_guess and about_tokens and (failed.lowered_limit or 0) > _SAFE_CAP
-
-    def _asks_usage(self, target: Target) -> bool:
-        if target.upstream.stream_usage != "auto":
-            return target.upstream.stream_usage == "on"
-        return target not in self._without_usage and _name(target) not in self._learned.refuse_usage_option
-
-    def _usage_option_was_refused(self, target: Target, error: UpstreamError) -> bool:
-        if error.kind != "bad_request" or target.upstream.stream_usage != "auto":
-            return False
-        named = any(word in f"{error.param} {error.message}" for word in hints.BY_NAME[hints.USAGE_OPTION].words)
-        return named and self._request.stream and self._asks_usage(target)
+        to, remedies = destination(self._caller, self._admission.route, target), self._remedies[target]
+        refused = to.refused_hints | remedies.without_hints
+        return replace(to, drop_reasoning=remedies.without_reasoning, refused_hints=refused)
 
     def _warn_of_guess(self, target: Target) -> None:
         warned = self._learned.warned_of_guess
@@ -183,6 +161,7 @@ def destination(caller: Caller, route: Route, target: Target) -> Destination:
         model=target.model,
         issuer=target.issuer,
         profile=target.profile,
+        refused_hints=target.refused_hints,
         may_search=priced is None or "search" in priced,
         always_search=route.web_search,
         ask_usage=target.upstream.stream_usage != "off",

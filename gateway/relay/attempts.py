@@ -31,6 +31,7 @@ class Attempt:
         self.candidate = candidate
         self.reader = built.reader(candidate.target.upstream.adapter.framing(built.operation))
         self.dropped, self.unpriced = built.dropped, built.unpriced
+        self.operation, self.hints = built.operation, built.hints
         self.lowered_limit = to.credit_limit
         self.stream = stream
         self.complete = False

@@ -18,7 +18,7 @@ from gateway.billing.pricing import prices, units
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
-from gateway.routing import breakers, price_warnings, providers, readiness, targets
+from gateway.routing import breakers, price_warnings, providers, readiness, refused_hints, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
 from gateway.routing.table import Route, RoutingTable, latest
@@ -45,6 +45,7 @@ class ResolvedTarget(TypedDict):
     price_entry: str | None  # that its catalog price comes from
     decided_by: targets.Reasons
     profile: dict[str, Any]
+    refused_hints: list[str]
     breakers: list[breakers.BreakerRecord]  # the open ones
 
 
@@ -128,6 +129,7 @@ class ProviderRecord(TypedDict):
     catalog_pin: str | None
     body: Json | None
     chat_fallbacks: list[str]  # the models that go as Chat in place of a guessed format
+    refused_hints: list[refused_hints.RefusedHintRecord]
     kept_prices: list[str]  # the models whose price is from before an upgrade
     keys: list[KeyRecord]
     breakers: list[breakers.BreakerRecord]  # the open ones
@@ -311,6 +313,7 @@ def provider(row: Provider) -> ProviderRecord:
         "chat_fallbacks": sorted(found.model for found in ChatFallback.select().where(ChatFallback.provider == row)),
         "kept_prices": sorted(found.model for found in KeptPrice.select().where(KeptPrice.provider == row)),
         "keys": _keys(row),
+        "refused_hints": refused_hints.at(row.id),
         "breakers": breakers.open_at(row.id),
     }
 
@@ -452,5 +455,6 @@ def _resolved(target: Target) -> ResolvedTarget:
         "price_entry": target.price_entry,
         "decided_by": target.why,
         "profile": asdict(target.profile),
+        "refused_hints": sorted(target.refused_hints),
         "breakers": breakers.open_for(target),
     }

@@ -8,7 +8,7 @@ from typing import NotRequired, TypedDict
 from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import NotFoundError
-from gateway.routing import presets, targets
+from gateway.routing import presets, refused_hints, targets
 from gateway.routing.catalog import makers
 from gateway.routing.catalog.models_dev import CatalogModel
 from gateway.routing.targets import Key, Upstream
@@ -84,4 +84,5 @@ def as_upstream(row: Provider, keys: Sequence[Key] = (), index: makers.Index | N
         makers=makers.load() if index is None else index,
         kept_prices={model: json.loads(prices) for model, prices in kept},
         chat_fallbacks=dict(store.rows("SELECT model, guessed FROM chat_fallbacks WHERE provider_id = ?", (row.id,))),
+        refused_hints=refused_hints.by_target(row.id),
     )

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from gateway.base.messages import Message
 from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig
 from gateway.billing.pricing.prices import Prices
-from gateway.protocol import profiles, quirks
+from gateway.protocol import hints, profiles, quirks
 from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
 from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES
@@ -38,6 +38,7 @@ _BY_PATH = Message("the base URL's path", code="format_from_path")
 _BY_CLOUD = Message("the cloud's own for this model", code="from_cloud")
 _SUGGESTED = Message("a guess from the catalog, with Chat to fall back on", code="format_suggested")
 _CHAT_SUGGESTED = Message("what the catalog shows for the model elsewhere", code="format_chat_suggested")
+_CONTROL_FORMS = {"effort": "effort", "budget_tokens": "budget"}
 # For each format, the thinking fields that carry the catalog's reasoning controls. The first row that fits is used.
 _THINKING_FIELDS = {
     ANTHROPIC: (
@@ -94,6 +95,7 @@ class Upstream:
     kept_prices: Mapping[str, CatalogPrices] = field(default_factory=dict)  # by model, from before an upgrade
     # The folded names of the models that go as Chat, each with the guess that failed, or None if kept by an upgrade.
     chat_fallbacks: Mapping[str, str | None] = field(default_factory=dict)
+    refused_hints: Mapping[tuple[str, str], frozenset[str]] = field(default_factory=dict)  # by model and format
 
     @property
     def adapter(self) -> Adapter:
@@ -161,9 +163,24 @@ class Target:
     def issuer(self) -> str:
         return f"{self.upstream.issuer}:{self.format}"
 
+    @property
+    def required_hints(self) -> frozenset[str]:
+        """The hints on which the operator insists."""
+        return frozenset([hints.USAGE_OPTION] if self.upstream.stream_usage == "on" else ())
+
+    @cached_property
+    def refused_hints(self) -> frozenset[str]:
+        return self.upstream.refused_hints.get((self.model, self.format), frozenset()) - self.required_hints
+
     def destination(self) -> Destination:
         """This target as translation sees it, with no restriction on what it may be asked."""
-        return Destination(format=self.format, model=self.model, issuer=self.issuer, profile=self.profile)
+        return Destination(
+            format=self.format,
+            model=self.model,
+            issuer=self.issuer,
+            profile=self.profile,
+            refused_hints=self.refused_hints,
+        )
 
     def url(self, stream: bool = False) -> str:
         """Where a call to this target goes."""
@@ -341,6 +358,11 @@ def _catalog_flags(details: ModelDetails, wire_format: str, built_in: dict[str, 
     if built_in.get("reasoning_field") is not None or wire_format != CHAT:
         flags.pop("reasoning_field", None)
     controls = details.get("controls")
+    if controls and "toggle" not in controls and wire_format in (CHAT, RESPONSES):
+        # A host's switch is refused by its models that have none, as is an effort by a model with no control at all.
+        forms = [form for control, form in _CONTROL_FORMS.items() if control in controls]
+        if built_in.get("thinking") == ["enable_thinking"] or not (forms or "thinking" in built_in):
+            return flags | {"thinking": forms, "thinks": "always", "forced_tools": "always"}
     if not controls or built_in.get("thinking"):
         return flags
     fitting = (fields for needed, fields in _THINKING_FIELDS.get(wire_format, ()) if needed.issubset(controls))

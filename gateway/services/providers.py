@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from msgspec import UNSET, UnsetType
+from peewee import fn
 
 import models as tables
 from gateway import store
@@ -29,7 +30,7 @@ from gateway.services.audit_details import Settings
 from gateway.store import vault
 from gateway.upstreams import proxies
 from gateway.upstreams.cloud import Cloud
-from models import Breaker, ChatFallback, KeptPrice, MappingTarget, PrefixRule, Provider, ProviderKey
+from models import Breaker, ChatFallback, KeptPrice, MappingTarget, PrefixRule, Provider, ProviderKey, RefusedHint
 
 STREAM_USAGE = ("auto", "on", "off")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -164,6 +165,28 @@ def remove_key(actor: Actor, name: str, key_id: int) -> None:
     store.configure(job)
 
 
+def forget_hints(actor: Actor, name: str, model: str | None = None, hint: str | None = None) -> int:
+    """Send again the hints that a provider has refused: all, or those of one model or name. Returns how many."""
+    given = {"model": (model or "").strip(), "hint": (hint or "").strip()}
+    chosen = {column: value for column, value in given.items() if value}
+
+    def job() -> int:
+        provider = providers.find(name)
+        matches = [fn.LOWER(getattr(RefusedHint, column)) == fn.LOWER(value) for column, value in chosen.items()]
+        count: int = RefusedHint.delete().where(RefusedHint.provider == provider, *matches).execute()
+        if chosen and not count:
+            raise NotFoundError(
+                "No such hint is remembered for {name}.",
+                code="no_such_refused_hint",
+                hint="`gateway provider hint list` shows them.",
+                name=provider.name,
+            )
+        actors.record(actor, "provider hint clear", provider.name, {**chosen, "count": count})
+        return count
+
+    return store.configure(job)
+
+
 def apply_change(provider: Provider, change: ProviderChange) -> Settings:
     """Check and save a change, inside a service's `matching.configure`. Returns the details for its audit entry."""
     before, private_before, is_new = _audited(provider), _private(provider), provider.id is None
@@ -211,6 +234,8 @@ def _forget(provider: Provider, change: ProviderChange, has_moved: bool) -> Sett
     """Drop what was learnt of a host or kept for it. Returns the details for the audit entry."""
     if change.forget_formats or has_moved:
         ChatFallback.delete().where(ChatFallback.provider == provider).execute()
+    if has_moved:
+        RefusedHint.delete().where(RefusedHint.provider == provider).execute()
     if change.forget_prices:
         KeptPrice.delete().where(KeptPrice.provider == provider).execute()
     return {name: True for name in ("forget_formats", "forget_prices") if getattr(change, name)}

@@ -160,6 +160,7 @@ def test_every_change_is_audited_and_no_secret_is_shown_or_recorded(stocked, ven
         (200, "PATCH /keys/1", {"enabled": False}, "key set"),
         (200, "PATCH /users/owner", {"rename": "boss", "limits": {"daily_spend": 9}}, "user set"),
         (200, "DELETE /users/boss", None, "user remove"),
+        (200, "DELETE /providers/x/refused-hints", None, "provider hint clear"),
     )
     said = [stocked(status, call, body) for status, call, body, _ in changes]
     events = audit.newest(len(changes))[::-1]

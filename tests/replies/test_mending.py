@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, WEATHER, Call, Thought, Turn
 from tests.support.pipe import frames, pipe, stream_of, whole
+from tests.translation.kit import write
 
 from .shapes import (
     both_ways,
@@ -34,6 +35,7 @@ PIECES = {
     "twice in one piece": [WHOLE + WHOLE],
     "pieces, then the whole": ['{"x":', '"y"}', WHOLE],
     "a placeholder first": ["{}", '{"x":', '"y"}'],
+    "in a code fence": ["```json\n", WHOLE, "\n```"],
     "in a string": [json.dumps(WHOLE)],
     "in a string, in pieces": [json.dumps(WHOLE)[:5], json.dumps(WHOLE)[5:]],
 }
@@ -163,3 +165,35 @@ def test_state_returns_although_a_responses_client_drops_its_reasoning_items(gat
     talk.history = [item for item in talk.history if item.get("type") != "reasoning"]
     talk.answer("-3", "20")
     assert vendor.last.body.count((thought.text if upstream == CHAT else thought.signature).encode()) == 1
+
+
+OSLO = '{"city":"Oslo"}'
+LAST = {"content": None, "tool_calls": [{"id": "a", "function": {"name": "weather", "arguments": OSLO}}]}
+GEMINI_CALL = {"functionCall": {"id": "a", "name": "weather", "args": {"city": "Oslo"}}}
+CHAT_CALLS = {
+    "a name in pieces": [piece(0, "a", "wea", ""), piece(0, name="ther"), piece(0, arguments=OSLO)],
+    "a name that grows": [piece(0, "a", "wea", ""), piece(0, "a", "weather", ""), piece(0, arguments=OSLO)],
+    "an id and a name on each piece": [piece(0, str(len(text)), "weather", text) for text in ("", OSLO[:5], OSLO[5:])],
+    "an index for each piece": [piece(0, "a", "weather"), piece(1, arguments=OSLO[:5]), piece(2, arguments=OSLO[5:])],
+    "the deprecated form": [chunk(function_call={"name": "weather"}), chunk(function_call={"arguments": OSLO})],
+    "only in a last message": [chunk(role="assistant"), {"choices": [{"delta": {}, "message": LAST}]}],
+}
+ODD_CALLS = {name: (CHAT, stream_of(*chunks, chunk("stop"), "[DONE]")) for name, chunks in CHAT_CALLS.items()} | {
+    "twice from Gemini": (GEMINI, stream_of(candidate(GEMINI_CALL), candidate(GEMINI_CALL, finishReason="STOP"))),
+    "with no index from Messages": (
+        MESSAGES,
+        message(
+            {"type": "content_block_start", "content_block": {"type": "tool_use", "id": "a", "name": "weather"}},
+            {"type": "content_block_delta", "delta": {"type": "input_json_delta", "partial_json": OSLO}},
+            {"type": "content_block_stop"},
+        ),
+    ),
+}
+
+
+@every_client
+@pytest.mark.parametrize("name", ODD_CALLS)
+def test_a_call_arrives_once_and_whole_however_it_is_sent(name, client):
+    upstream, chunks = ODD_CALLS[name]
+    seen = both_ways(upstream, client, chunks, body=write(client, tools=[WEATHER])).seen
+    assert seen.calls == [Call("weather", {"city": "Oslo"})]

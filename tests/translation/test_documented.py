@@ -79,7 +79,8 @@ CASES = {
         offering(RESPONSES, {"type": "local_shell"}),
     ),
     "Several answers (`n`)": (":2", asking(CHAT, n=2), asking(GEMINI, candidateCount=2)),
-    "Image or audio output": (
+    "Image output": ("image", asking(CHAT, modalities=["image"]), asking(GEMINI, responseModalities=["IMAGE"])),
+    "Audio output": (
         "odalities",
         asking(CHAT, modalities=["audio"]),
         asking(GEMINI, responseModalities=["AUDIO"]),
@@ -95,12 +96,16 @@ CASES = {
 
 def outcome(client, upstream, body, trace):
     try:
-        sent = send(client, upstream, body, "unheard-of")
+        sent = send(
+            client, upstream, body, "unheard-of", overlook=["fields"] if trace == "image" else ()
+        )  # OpenRouter's
     except GatewayError:
         return "refused"
     if any("applied by the gateway" in name for name in sent.dropped):
         return "emulated"
-    return {(True, False): "kept", (False, True): "dropped"}[trace.encode() in sent.body, bool(sent.dropped)]
+    return {(True, False): "kept", (False, True): "dropped"}[
+        trace.lower().encode() in sent.body.lower(), bool(sent.dropped)
+    ]
 
 
 @pytest.mark.parametrize("row", sorted({*ROWS, *CASES}))

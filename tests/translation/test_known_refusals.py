@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Call, Tool, Turn
+from tests.relay.test_refused_hints import EFFORT
+from tests.routing.conftest import entry, listed, load_catalog
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Call, Gateway, Tool, Turn
 
 from .kit import PNG, Answered, Asked, Said, User, but, destination, each_client, each_pair, prepare, send, write
 from .test_structured_output import typed
@@ -149,3 +151,24 @@ def test_nothing_is_added_that_the_anthropic_version_sent_forbids(gateway, vendo
     sent = vendor.last
     assert sent.headers["anthropic-version"] == ("2026-10-21" if client == MESSAGES else "2023-06-01")
     assert ("temperature" in sent.json) == (client != MESSAGES) and b"citations" not in sent.body
+
+
+@pytest.mark.parametrize("client", FORMATS)
+@pytest.mark.parametrize(
+    ("preset", "upstream", "controls"),
+    [("xai", CHAT, []), ("xai", RESPONSES, []), ("siliconflow", CHAT, []), ("siliconflow", CHAT, ["budget_tokens"])],
+)
+def test_a_thinking_control_that_the_catalog_does_not_list_is_left_out(tmp_path, client, preset, upstream, controls):
+    site = Gateway(tmp_path)
+    model = listed(reasoning=True, reasoning_options=[{"type": control} for control in controls])
+    load_catalog(site, **{preset: entry("http://127.0.0.1:9/v1", {"thinker": model})})
+    options = "--preset", preset, "--catalog-entry", preset, "--format", upstream, "--key", "k"
+    site.run("provider", "add", "host", "--base-url", "http://127.0.0.1:9/v1", *options)
+    site.run("model", "add", "thinker", "--provider", "host")
+    asked = {"enable_thinking": True} if (client, preset) == (CHAT, "siliconflow") else EFFORT[client]
+    flags = site.json("route", "thinker")["profile"]
+    prepared = prepare(client, write(client, **asked), destination(upstream, "thinker", flags=flags))
+    assert not {"enable_thinking", "reasoning_effort", "reasoning"} & set(prepared.body)
+    assert ("thinking_budget" in prepared.body) == bool(controls)
+    assert bool(prepared.dropped) == (client == CHAT or not controls)
+    assert upstream == CHAT or prepared.body["include"] == ["reasoning.encrypted_content"]

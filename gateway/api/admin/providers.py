@@ -90,6 +90,12 @@ def remove_key(name: str, key_id: int) -> Response:
     return _provider(name)
 
 
+@routes.delete("/providers/<path:name>/refused-hints")
+def forget_hints(name: str) -> Response:
+    providers.forget_hints(ADMIN_API, name, **arguments.query({"model": text, "hint": text}))
+    return _provider(name)
+
+
 @routes.route("/providers/<path:name>/catalog-pin", methods=["PUT", "DELETE"])
 def pin_catalog_entry(name: str) -> Response:
     entry = arguments.body({"entry": optional_text}, "entry")["entry"] if request.method == "PUT" else None

@@ -160,6 +160,12 @@ def remove_key(provider_id: int, key_id: int) -> None:
     flash(_("Removed."))
 
 
+@action(routes, "/<id:provider_id>/hints/clear", show)
+def forget_hints(provider_id: int) -> None:
+    providers.forget_hints(pages.actor(), _provider(provider_id).name, field("hint_model"), field("hint_name"))
+    flash(_("Saved."))
+
+
 def _by_detail(results: list[model_import.Imported]) -> dict[str, list[str]]:
     """The names that did not simply become new models, by what was done with them."""
     names = defaultdict(list)

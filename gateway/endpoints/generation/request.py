@@ -65,7 +65,7 @@ class Generation(ProxyRequest):
             rewriters=prepared.rewriters,
         )
         body, dropped = prepared.body, prepared.dropped
-        return Built(GENERATE, body, reader, dropped, prepared.passthrough, prepared.unpriced)
+        return Built(GENERATE, body, reader, dropped, prepared.passthrough, prepared.unpriced, prepared.hints)
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         settings = replace(self.request, messages=())  # a writer outlasts `drop_body`

@@ -53,7 +53,7 @@ class MessagesReader(Reader):
     def feed(self, payload: Json) -> None:
         match payload.get("type"):
             case "content_block_delta":
-                index, delta = payload["index"], payload["delta"]
+                index, delta = payload.setdefault("index", self._latest or 0), payload["delta"]
                 if index not in self._open:
                     self._start(index, implied_block(delta))
                 block = self._open[index]
@@ -64,9 +64,9 @@ class MessagesReader(Reader):
                 else:
                     self.blocks.feed(block, delta.get(_TEXT_OF[block.streams]) or "")
             case "content_block_start":
-                self._start(payload["index"], payload["content_block"])
+                self._start(payload.setdefault("index", 0), payload["content_block"])
             case "content_block_stop":
-                self._stop(payload["index"])
+                self._stop(payload.setdefault("index", self._latest or 0))
             case "message_start":
                 # A call made from inside code execution comes whole, here.
                 self._message(payload["message"])

@@ -10,6 +10,7 @@ from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
     CHAT,
     Call,
+    Drawing,
     Media,
     Message,
     Part,
@@ -26,16 +27,26 @@ from gateway.protocol.wire import Json
 
 SAMPLING = {name: name for name in fields.SAMPLING_RANGES}
 THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "enable_thinking", "thinking_budget")
+_SPOKEN = "(a spoken answer)"
 _STORED = ("previous_response_id", "conversation", "background", "cached_content", "cachedContent")
 _LINKS = {"image_url": "image/jpeg", "file_url": "application/pdf", "video_url": "video/mp4", "audio_url": "audio/wav"}
 _KNOWN = {
     *("model", "messages", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "n", "stop"),
     *("max_tokens", "max_completion_tokens", "response_format", "web_search_options", "verbosity", "store"),
-    *("prompt_cache_key", "modalities", "audio", "functions", "function_call", *SAMPLING, *THINKING_FIELDS),
+    *(
+        "prompt_cache_key",
+        "modalities",
+        "audio",
+        "image_config",
+        "functions",
+        "function_call",
+        *SAMPLING,
+        *THINKING_FIELDS,
+    ),
 }
 _MESSAGE_FIELDS = {
     *("role", "content", "cache_control", "tool_calls", "tool_call_id", "refusal"),
-    *("reasoning_content", "reasoning"),
+    *("reasoning_content", "reasoning", "images"),
 }
 
 
@@ -70,6 +81,7 @@ def decode(body: Json) -> Request:
         output=openai_shapes.read_output(string(output, "type", "response_format"), spec, "response_format", notes),
         modalities=fields.modalities(body, "modalities"),
         speech=_speech(section(body, "audio")),
+        drawing=_drawing(section(body, "image_config"), notes),
         verbosity=get(body, "verbosity", str),
         cache_key=get(body, "prompt_cache_key", str),
         tier=get(body, "service_tier", str),
@@ -97,12 +109,18 @@ def _message(message: Json, where: str, notes: Notes) -> Message:
 
 
 def _assistant_parts(message: Json, content: list[Text | Media], where: str, notes: Notes) -> Iterator[Part]:
-    if "audio" in message and section(message, "audio", where).get("id"):
+    # A client that returns a spoken answer whole has no need of the vendor's copy.
+    audio = section(message, "audio", where) if "audio" in message else {}
+    if audio.get("id") and "transcript" not in audio:
         raise stored_object(f"{where}.audio")
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     if isinstance(reasoning, str) and reasoning:
         yield Reasoning(reasoning)
     yield from content
+    if audio and not any(type(part) is Text and part.text for part in content):
+        yield Text(string(audio, "transcript", f"{where}.audio") or _SPOKEN)
+    for image, at in objects(message, "images", where) if "images" in message else ():
+        yield from _part({"type": "image_url", **image}, at, notes)
     if message.get("refusal"):
         yield Text(string(message, "refusal", where))
     for call, at in objects(message, "tool_calls", where):
@@ -151,6 +169,11 @@ def _tools(body: Json, notes: Notes) -> Iterator[Tool]:
         else:
             stored_objects.refuse_within(tool, where)
             notes.hosted += [] if extras.is_search(tool) else [kind]
+
+
+def _drawing(config: Json, notes: Notes) -> Drawing:
+    notes.drop_rest(config, {"aspect_ratio", "image_size"}, "image_config.")
+    return Drawing(string(config, "aspect_ratio", "image_config"), string(config, "image_size", "image_config"))
 
 
 def _speech(audio: Json) -> Speech:

@@ -51,7 +51,10 @@ def mark_prefill(last: Json, profile: Profile) -> None:
 
 def _output_media(request: Request, dropped: Dropped) -> Json:
     if "audio" not in request.modalities:
-        return present(modalities=list(request.modalities) or None)
+        shape = present(
+            aspect_ratio=request.drawing.aspect_ratio or None, image_size=request.drawing.resolution or None
+        )
+        return present(modalities=list(request.modalities) or None, image_config=shape or None)
     voice = request.speech.voice.lower()
     if voice and voice not in media_output.OPENAI_VOICES:
         voice, dropped["voice"] = "", None
@@ -70,6 +73,8 @@ def thinking_fields(thinking: Thinking) -> Json:
         written["thinking"] = {"type": "enabled" if thinking.on else "disabled"}
     if "enable_thinking" in thinking.forms:
         written |= present(enable_thinking=thinking.on, thinking_budget=thinking.budget)
+    elif "budget" in thinking.forms:
+        written |= present(thinking_budget=thinking.budget)
     if "effort" in thinking.forms and thinking.effort:
         written["reasoning_effort"] = thinking.effort
     return written
@@ -139,6 +144,8 @@ def _assistant(message: Message, profile: Profile, has_tools: bool) -> Json:
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _arguments(call)}}
             for call in calls
         ]
+    if images := [_part(part) for part in message.parts if type(part) is Media]:
+        encoded |= {"content": encoded["content"] or "", "images": images}
     if profile.reasoning_required or profile.call_signatures or len(texts) + len(calls) < len(message.parts):
         add_reasoning(encoded, message.parts, profile, has_tools)
     return encoded

@@ -10,7 +10,7 @@ from gateway.protocol.codec import Dropped, Memory
 from gateway.protocol.destination import Destination
 from gateway.protocol.pairing import Entry
 from gateway.protocol.schema_dialects import Slot
-from gateway.protocol.types import Call, Message, Request
+from gateway.protocol.types import Call, Message, Request, Text
 from gateway.protocol.wire import Json
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -49,6 +49,9 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
         elif neutral.role == "assistant":
             calls = [part for part in neutral.parts if isinstance(part, Call)]
             _restore_reasoning(message, calls, to, memory, bool(asked.tools))
+            if message.pop("audio", None):  # its id would reach into the vendor's store
+                message["content"] = "\n\n".join(part.text for part in neutral.parts if type(part) is Text)
+                dropped["messages.audio"] = None
     _set_output(body, asked, fitted)
     _repair_history(body, to, dropped)
     cache_control.trim(_breakpoint_holders(body), to.profile, dropped)

@@ -32,6 +32,7 @@ _MAX_CHOICES = 128
 class _Call:
     def __init__(self, given_id: str) -> None:
         self.given_id = given_id
+        self.name = ""  # as much of it as has come
         self.opening = ""  # the arguments that came with its name
         self.early: list[str] = []  # arguments that came before the name
         self.index = -1  # its position among the calls sent to the client; -1 until it has a name
@@ -83,12 +84,17 @@ class _Choice:
         if delta.get("annotations"):
             cited = [note["url_citation"] for note in delta["annotations"] if note.get("url_citation")]
             self.citations += map(openai_shapes.read_citation, cited)
+        if (old := delta.get("function_call")) and not delta.get("tool_calls") and self._answers_tools(old):
+            delta["tool_calls"] = [{"function": delta.pop("function_call")}]
         if delta.get("tool_calls"):
             self._read_calls(delta, whole)
         for name in _UNTRANSLATED:
             if delta.get(name):
                 self.blocks.skip(name)
         return None
+
+    def is_empty(self) -> bool:
+        return not (self._text_field or self._latest or self.blocks.done)
 
     def read_transcript(self, text: str | None) -> None:
         """Add the words of a spoken answer as its text, and close what would hold back the media that follow."""
@@ -120,6 +126,11 @@ class _Choice:
             raise failures.UpstreamError("server", "a tool call came without a name")
         self._close_text()
         self._cite()
+
+    def _answers_tools(self, function_call: Json) -> bool:
+        """Whether a call in the deprecated form is of one of the request's `tools`, and not of its `functions`."""
+        name = function_call.get("name")
+        return self._calls.is_declared(name) if name else self._latest is not None
 
     def _read_reasoning(self, delta: Json) -> None:
         pieces = [self._detail(piece) for piece in delta["reasoning_details"]] if delta.get("reasoning_details") else ()
@@ -239,8 +250,11 @@ class _Choice:
             return repaired if text else None
         if text:
             call.early.append(text)
+        if name:
+            call.name = name if name.startswith(call.name) else call.name + name
+        name = "" if not (whole or text) and call.name and self._calls.is_partial(call.name) else call.name
         if not name:
-            if text or call.given_id:
+            if text or call.given_id or call.name:
                 self._nameless.add(call)
             return None
         self._nameless.discard(call)
@@ -261,10 +275,14 @@ class _Choice:
         call = self._latest if index is None else self._by_index.get(index)
         if given_id and call and call.given_id and call.given_id != given_id:
             # Some hosts make up an id for every piece of the arguments.
-            goes_on = text and not name and not self._is_complete(call)
+            goes_on = text and not self._is_complete(call)
+            goes_on = goes_on and (not name or (name == call.name and wire.to_object(text) is None))
             call = self._by_id.get(given_id) or (call if goes_on else None)
         elif call is None and not name:
-            call = self._by_id.get(given_id)
+            # Others give each piece a new index.
+            latest = self._latest if text and not given_id else None
+            goes_on = latest and latest.index >= 0 and not self._is_complete(latest)
+            call = latest if goes_on else self._by_id.get(given_id)
         # Gemini's Chat endpoint sends whole calls, with blank ids and one index. Other hosts send a call again.
         is_another = call and name and text.lstrip().startswith("{") and self._is_complete(call)
         if call is None or (is_another and not self._is_repeat(call, given_id, text)):
@@ -299,8 +317,8 @@ class ChatReader(Reader):
             index = entry["index"] = entry.get("index") or 0
             choice = self._choices.get(index) or self._add_choice(index)
             # Hosts that fake a stream, or a whole reply, may keep the other form's field.
-            other = None if choice.began or key in entry else entry.get("message") or entry.get("delta")
-            delta = entry[key] = entry.get(key) or other or {}
+            other = None if entry.get(key) else entry.get("message") or entry.get("delta")
+            delta = entry[key] = entry.get(key) or (other if other and choice.is_empty() else {})
             if "content_filter_offsets" in entry and _is_filtered(entry):
                 entry["finish_reason"] = "content_filter"
             reason = entry["finish_reason"] = entry.get("finish_reason") or None

@@ -11,6 +11,7 @@ from gateway.protocol.fields import Notes, get, need, objects, string
 from gateway.protocol.types import (
     GEMINI,
     Call,
+    Drawing,
     Media,
     Message,
     Output,
@@ -38,7 +39,7 @@ SAMPLING = {
 _KNOWN = {"model", "stream", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
 _CONFIG = {
     *("maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", "responseFormat"),
-    *("speechConfig", "responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
+    *("speechConfig", "imageConfig", "responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
 }
 _ROLES = {
     **dict.fromkeys(("", "user", "function", "tool"), "user"),
@@ -88,6 +89,8 @@ def decode(body: Json) -> Request:
     notes.drop_rest(config, _CONFIG, "generationConfig.")
     voice = _section(_section(_section(config, "speechConfig", at), "voiceConfig", at), "prebuiltVoiceConfig", at)
     notes.drop_rest(_section(config, "speechConfig", at), {"voiceConfig"}, "generationConfig.speechConfig.")
+    shape = _section(config, "imageConfig", at)
+    notes.drop_rest(shape, {"aspectRatio", "imageSize"}, "generationConfig.imageConfig.")
     tools, search = _tools(body, notes)
     return Request(
         format=GEMINI,
@@ -105,6 +108,7 @@ def decode(body: Json) -> Request:
         output=_output(config, notes),
         modalities=fields.modalities(config, "responseModalities", at),
         speech=Speech(string(voice, "voiceName", at)),
+        drawing=Drawing(string(shape, "aspectRatio", at), string(shape, "imageSize", at)),
         tier=string(body, "serviceTier").lower() or None,
         **notes.as_fields(),
     )

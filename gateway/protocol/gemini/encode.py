@@ -50,7 +50,9 @@ def is_seed(value: float) -> bool:
 
 def _output_media(request: Request, dropped: Dropped) -> Json:
     if "audio" not in request.modalities:
-        return present(responseModalities=[kind.upper() for kind in request.modalities] or None)
+        shape = present(aspectRatio=request.drawing.aspect_ratio or None, imageSize=request.drawing.resolution or None)
+        kinds = [kind.upper() for kind in request.modalities]
+        return present(responseModalities=kinds or None, imageConfig=shape or None)
     if request.speech.encoding not in (("pcm16",) if request.stream else ("pcm16", "wav")):
         raise invalid("audio.format", "this model's audio can be had only as pcm16, or as wav if it is not streamed")
     voice = request.speech.voice
@@ -106,12 +108,16 @@ def _model_parts(message: Message, profile: Profile) -> list[Json]:
                 case {"on": "thought", "signature": str(signature), "text": str(text)} if text:
                     parts.append({"text": text, "thought": True, "thoughtSignature": signature})
                 case {"on": str(kind), "signature": str(signature)}:
-                    waiting["call" if kind == "call" else "text"] = signature
+                    waiting[kind if kind in ("call", "image") else "text"] = signature
         elif isinstance(part, Call):
             call = {"id": part.id, "name": part.name, "args": wire.to_object(part.arguments) or {}}
             parts.append(present(functionCall=call, thoughtSignature=waiting.pop("call", None)))
         elif isinstance(part, Text):
             parts.append(present(text=part.text, thoughtSignature=waiting.pop("text", None)))
+        elif isinstance(part, Media):
+            parts.append(_part(part) | present(thoughtSignature=waiting.pop("image", None)))
+    if "image" in waiting and (images := [part for part in parts if "inlineData" in part]):
+        images[-1].setdefault("thoughtSignature", waiting["image"])  # a stored layout puts images first
     if "text" in waiting:
         # In a stream it comes after the text, on an empty part.
         next((part for part in reversed(parts) if "text" in part), parts[-1]).setdefault(
@@ -120,7 +126,14 @@ def _model_parts(message: Message, profile: Profile) -> list[Json]:
     first_call = next((part for part in parts if "functionCall" in part), None)
     if first_call and profile.call_signatures:
         first_call.setdefault("thoughtSignature", UNSIGNED)
+    for drawn in parts if signs_images(profile) else ():
+        drawn.setdefault("thoughtSignature", UNSIGNED)
     return parts
+
+
+def signs_images(profile: Profile) -> bool:
+    """Whether the parts of the model's earlier turns need signatures, as with Gemini's models that draw."""
+    return profile.call_signatures and profile.image_output
 
 
 def _response(result: Result, name: str, profile: Profile, shown: list[Json]) -> Json:

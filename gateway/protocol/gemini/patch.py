@@ -156,6 +156,8 @@ def _repair_signatures(body: Json, to: Destination, memory: Memory, dropped: Dro
                 step_has_call = True
                 if to.profile.call_signatures and not part.get(key):
                     part[key] = encode.UNSIGNED
+            elif encode.signs_images(to.profile) and _get(part, "inlineData") and not part.get(key):
+                part[key] = encode.UNSIGNED
 
 
 def _remove_blanks(body: Json) -> None:

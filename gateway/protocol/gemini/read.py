@@ -39,6 +39,7 @@ class GeminiReader(Reader):
         self._supports: dict[bytes, Json] = {}
         self._queries: dict[str, None] = {}
         self._used_maps = False
+        self._whole_calls: set[str] = set()  # the digests of those that have an id
 
     def feed(self, payload: Json) -> None:
         if payload.get("error"):
@@ -136,6 +137,9 @@ class GeminiReader(Reader):
             self.tool_calls.saw_image()
 
     def _part(self, part: Json) -> None:
+        if self._is_repeat(part.get("functionCall") or {}):
+            part.clear()
+            part["text"] = ""  # for a passthrough to forward in its place
         signature, text = part.get("thoughtSignature"), part.get("text") or ""
         self._count(part)
         if signature:
@@ -150,7 +154,10 @@ class GeminiReader(Reader):
         elif (blob := part.get("inlineData")) and not part.get("thought"):
             self._write("text", text)
             self._close_text()
-            self.add_media(Media(blob.get("mimeType") or "", blob.get("data") or ""), "inlineData")
+            media = Media(blob.get("mimeType") or "", blob.get("data") or "")
+            if media.kind == "image" and media.kind in self.client_media:
+                self._keep_signature(signature, "image")
+            self.add_media(media, "inlineData")
         elif other := [name for name, value in part.items() if value and name not in _TEXT_FIELDS and not text]:
             self.blocks.skip(other[0])
         elif part.get("thought"):
@@ -159,6 +166,14 @@ class GeminiReader(Reader):
         else:
             self._keep_signature(signature, "text")
             self._write("text", text)
+
+    def _is_repeat(self, call: Json) -> bool:
+        """Whether a host has sent a call again, with the same id and arguments."""
+        if not (call.get("id") and "args" in call):
+            return False
+        before = len(self._whole_calls)
+        self._whole_calls.add(wire.digest(wire.to_text(call)))
+        return len(self._whole_calls) == before
 
     def _call(self, call: Json) -> None:
         if "call" not in self.blocks or call.get("name"):

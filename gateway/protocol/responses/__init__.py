@@ -20,6 +20,7 @@ CODEC = Codec(
     default_thinking=("effort",),
     efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
     inputs=("image", "pdf", "audio", "file"),
+    modalities=("image",),
     reply_media=("image",),
     linked_inputs=("image", "pdf", "file"),
     min_limit=16,

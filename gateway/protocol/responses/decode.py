@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gateway.protocol import fields, openai_shapes, reasoning_state, stored_objects, wire
+from gateway.protocol import fields, media_output, openai_shapes, reasoning_state, stored_objects, wire
 from gateway.protocol.errors import invalid, stored_object
 from gateway.protocol.fields import Notes, get, need, objects, section, string
 from gateway.protocol.types import (
     RESPONSES,
     Call,
+    Drawing,
     Media,
     Message,
     Reasoning,
@@ -55,6 +56,7 @@ class _DecodeState(Notes):
         self.tools: dict[tuple[str, str], Tool] = {}  # those in `tools`, then those that items add
         self.deferred: list[Tool] = []
         self.search: WebSearch | None = None
+        self.drawing = Drawing()
 
 
 def decode(body: Json) -> Request:
@@ -92,6 +94,7 @@ def decode(body: Json) -> Request:
         sampling=fields.sampling(body, SAMPLING),
         thinking=_thinking(reasoning, notes.effort),
         output=openai_shapes.read_output(string(output, "type", "text.format"), output, "text.format", notes),
+        drawing=notes.drawing,
         verbosity=get(text_config, "verbosity", str, "text"),
         cache_key=get(body, "prompt_cache_key", str),
         tier=get(body, "service_tier", str),
@@ -232,6 +235,9 @@ def _tools(holder: Json, where: str, namespace: str, notes: _DecodeState) -> Ite
             notes.search = WebSearch(allowed, location=location, live=spec.get("external_web_access") is not False)
         else:
             _note_vendor_tool(spec, kind, at, notes)
+            if kind == media_output.IMAGE_TOOL:
+                notes.drawing = media_output.drawing_of(string(spec, "size", at))
+                notes.drop_rest(spec, {"type", "size"}, f"tools.{kind}.")
 
 
 def _note_vendor_tool(spec: Json, kind: str, where: str, notes: Notes) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from gateway.protocol import openai_shapes, schema
+from gateway.protocol import media_output, openai_shapes, schema
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.profiles import Profile
@@ -34,6 +34,8 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         tools.append(search_tool(request.search))
         lost = {"blocked_domains": request.search.blocked, "max_uses": request.search.max_uses}
         dropped.update((f"tools.web_search.{name}", None) for name, value in lost.items() if value)
+    if "image" in request.modalities:
+        tools.append(media_output.image_tool(request.drawing, dropped))
     if tools:
         body |= present(tools=tools, tool_choice=tool_choice_field(request), parallel_tool_calls=request.parallel_calls)
     # JSON mode needs the word "JSON" in `input`; it does not count in `instructions`.
@@ -48,9 +50,14 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
         prompt_cache_key=request.cache_key,
         stream=request.stream or None,
     )
-    include = [ENCRYPTED_REASONING] if profile.thinking != () else []
+    include = [ENCRYPTED_REASONING] if may_reason(profile) else []
     include += ["web_search_call.action.sources"] if request.search else []
     return body | present(store=False, include=include or None)
+
+
+def may_reason(profile: Profile) -> bool:
+    """A model that takes no thinking setting may still think."""
+    return profile.thinking != () or profile.thinks == "always"
 
 
 def reasoning_field(thinking: Thinking, profile: Profile) -> Json | None:
@@ -140,7 +147,7 @@ def tool_field(tool: Tool) -> Json:
 def tool_choice_field(request: Request) -> str | Json | None:
     choice = request.tool_choice
     if choice is None:
-        return None
+        return {"type": media_output.IMAGE_TOOL} if request.modalities == ("image",) and not request.tools else None
     if choice.mode == "hosted":
         return {"type": "web_search"} if request.tools else "required"
     return {"type": "function", "name": choice.names[0]} if choice.names else choice.mode

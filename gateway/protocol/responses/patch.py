@@ -25,7 +25,7 @@ def patch(body: Json, asked: Request, fitted: Request, to: Destination, memory: 
     patching.put(body, "max_output_tokens", fitted.limit)
     body["store"] = False
     include = [body["include"]] if isinstance(body.get("include"), str) else body.get("include") or []
-    if decode.ENCRYPTED_REASONING not in include and to.profile.thinking != ():
+    if decode.ENCRYPTED_REASONING not in include and encode.may_reason(to.profile):
         body["include"] = [*include, decode.ENCRYPTED_REASONING]
     if fitted.thinking != asked.thinking:
         reasoning = (body.get("reasoning") or {}) if to.profile.thinking != () else {}

@@ -46,7 +46,7 @@ class ModelDetails(CatalogPrices, total=False):
     """A catalog model's limits, abilities and prices. It is empty for a model that the catalog lacks."""
 
     flags: Flags
-    controls: list[str]  # the ways in which its reasoning can be set
+    controls: list[str]  # the ways in which its reasoning can be set; "none" if it is known that there is none
     priced_by: str  # another of the provider's own entries, if the one that lists the model has no price for it
 
 
@@ -198,7 +198,7 @@ def _details(model: dict[str, Any]) -> ModelDetails:
     modes = (model.get("experimental") or {}).get("modes") or {}
     return {
         "flags": {name: value for name, value in flags.items() if value is not None},
-        "controls": list(controls),
+        "controls": ["none"] if model.get("reasoning") and model.get("reasoning_options") == [] else list(controls),
         "prices": _price_config(model.get("cost") or {}),
         "modes": {name: _price_config(mode.get("cost") or {}) for name, mode in modes.items()},
     }
