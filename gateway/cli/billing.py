@@ -28,7 +28,7 @@ _limit = click.option("--limit", type=common.Count(least=1, most=10**9), default
 _filters = common.combine(
     click.option("--user"),
     click.option("--key", metavar="KEY", help="Its id, or the key itself."),
-    click.option("--model", help="The name that was billed."),
+    click.option("--model", help="The name that was billed. The log also takes an alias, or part of a name."),
     click.option("--since", metavar="YYYY-MM-DD", help="The first day, in the site's time zone."),
     click.option("--until", metavar="YYYY-MM-DD", help="The last day, in the site's time zone."),
 )

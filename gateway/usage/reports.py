@@ -17,7 +17,7 @@ from gateway.billing import limits, money
 from gateway.billing.ledger import COUNTS, OPENING_NOTE
 from gateway.billing.payments import codes
 from gateway.protocol import wire
-from gateway.usage import captures, request_ids, request_log, stored_bills
+from gateway.usage import captures, model_filter, request_ids, request_log, stored_bills
 from gateway.usage.report_rows import AccountRow, EntryRow, KeyRow, RequestRow, RequestWithBill
 from models import ApiKey, CreditTransaction, Group, Hold, RequestLog, User
 
@@ -115,17 +115,18 @@ def requests(
     until: float | None = None,
     for_customer: bool = False,
 ) -> list[RequestRow]:
-    """The request log, newest first. `model` is the name that was billed. A blank filter is no filter."""
+    """The request log, newest first. `model` may be an alias or part of a name. A blank filter is no filter."""
     log = RequestLog
     if key_id is not None and user_id is None:  # only the index by user holds keys
         user_id = ApiKey.select(ApiKey.user).where(ApiKey.id == key_id).scalar() or 0
     tests = _equal(
         (log.user, user_id),
         (log.key_id, key_id),
-        (log.billed_model, _text(model)),
         (log.provider, None if for_customer else _text(provider)),
         (log.outcome, _text(outcome) and inputs.choice(outcome or "", OUTCOMES, term("outcome"))),
     )
+    if model := _text(model):
+        tests.append(log.billed_model.in_(model_filter.billed_names(model)))
     if request_id := _text(request_id):
         tests.append(log.id.in_(request_ids.find(request_id, user_id)))
     ends = [end for end in (_text(before), None if until is None else request_log.id_at(until)) if end]

@@ -1,6 +1,8 @@
-"""Keys, codes, orders and audit entries are found by what a person has at hand."""
+"""Keys, codes, orders, requests and audit entries are found by what a person has at hand."""
 
 from urllib.parse import urlencode
+
+from tests.console.visitor import HOSTILE
 
 ADMIN = "/console/admin"
 
@@ -41,6 +43,25 @@ def test_an_order_that_was_not_credited_is_found_by_its_receipt(world):
     world.gateway.invoke("order", "check", order)
     found = _found(world.admin, f"{ADMIN}/orders", receipt)
     assert order in found and "Mark as paid" in found
+
+
+def test_requests_are_found_by_an_alias_any_letter_case_or_part_of_a_models_name(world):
+    name, customer = world.user(None, "--credit", "1")
+    key, made = world.run("key", "add", name), {}
+    for model in ("Orca-2", "Orca-2-mini", "pike"):
+        world.run("model", "add", model, "--provider", HOSTILE, "--input-price=1", "--output-price=2")
+        made[model] = world.call(key, model).headers["X-Request-Id"]
+    world.run("model", "alias", "fish", "pike")
+    world.run("model", "alias", "supper", "fish")
+    searches = {" orca-2 ": ["Orca-2"], "RCA": ["Orca-2", "Orca-2-mini"], "Supper": ["pike"], "fis": ["pike"], "%": []}
+    for typed, models in searches.items():
+        query = urlencode({"model": typed, "user": name})
+        for text in (
+            customer.get(f"/console/requests?{query}").html,
+            world.admin.client.get(f"{ADMIN}/requests.csv?{query}").text,
+            world.run("log", "list", "--user", name, "--model", typed),
+        ):
+            assert [model for model, request_id in made.items() if request_id in text] == models, typed
 
 
 def test_the_trail_has_old_and_new_values_and_is_found_by_ordinary_words(world):
