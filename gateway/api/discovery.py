@@ -42,7 +42,7 @@ def model(name: str) -> Response:
     caller = request_parsing.caller(request)
     routing, name = table.current(caller.config_version), fields.model_name(name)
     group, route = by_group.route(routing, caller.groups, name, None)
-    limits.check_model(_scopes(caller), name, route.name)
+    limits.check_model(_scopes(caller), name, route.name, route.aliases)
     card = price_list.card_of(routing.within(group.providers), name)
     if card is None:
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)

@@ -88,14 +88,15 @@ def scopes(user_id: int, user_limits: str | None, key_id: int, key_limits: str |
     return tuple(Scope(kind, row_id, _load(stored)) for kind, row_id, stored in both if stored)
 
 
-def allows(limited: tuple[Scope, ...], model: str) -> bool:
-    return all(_allows(scope.limits, model) for scope in limited)
+def allows(limited: tuple[Scope, ...], model: str, aliases: tuple[str, ...] = ()) -> bool:
+    """Whether every list of models has this one, or one of the aliases that led to it."""
+    return all(_allows(scope.limits, model, aliases) for scope in limited)
 
 
-def check_model(limited: tuple[Scope, ...], asked: str, serving: str) -> None:
-    """An alias or the default route is judged by the model that it leads to."""
+def check_model(limited: tuple[Scope, ...], asked: str, serving: str, aliases: tuple[str, ...] = ()) -> None:
+    """Refuse a request that `allows` does not. The name that was asked for only goes into the message."""
     for scope in limited:
-        if not _allows(scope.limits, serving):
+        if not _allows(scope.limits, serving, aliases):
             both = Message(
                 "{serving}, which would serve {asked}", code="model_serving_name", serving=serving, asked=asked
             )
@@ -202,8 +203,11 @@ def _spent(day: int, month: int, total: int, charged_at: float, *, now: float) -
     return day if charged_at >= day_start else 0, month if charged_at >= month_start else 0, total
 
 
-def _allows(limits: Limits, model: str) -> bool:
+def _allows(limits: Limits, model: str, aliases: tuple[str, ...]) -> bool:
+    # An alias must be listed in full, or `cheap-*` would allow any model that has an alias of that shape.
     # Only the star is special: brackets and question marks are ordinary characters in a model's name.
     return limits.models is None or any(
-        fnmatchcase(model.casefold(), name.casefold().replace("[", "[[]").replace("?", "[?]")) for name in limits.models
+        name in map(str.casefold, aliases)
+        or fnmatchcase(model.casefold(), name.replace("[", "[[]").replace("?", "[?]"))
+        for name in map(str.casefold, limits.models)
     )

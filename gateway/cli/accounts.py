@@ -43,16 +43,16 @@ def _parsed(given: dict[str, Any], parsers: parsing.Parsers = user_service.PARSE
 
 
 def _warn_of_other_names(allowed: tuple[str, ...]) -> None:
-    """An alias or an upstream's id in the list allows nothing, since a request is judged by the model that serves."""
+    """A name in the list allows nothing unless it is a model's or an alias's own: an upstream's id, for example."""
     routing = RoutingTable()
     for name in (name for name in allowed if "*" not in name):
         try:
-            serving = routing.route(name, routing.kind_of(name)).name
+            route = routing.route(name, routing.kind_of(name))
         except GatewayError as error:
             common.warn(error.message)
         else:
-            if serving.casefold() != name.casefold():
-                common.warn(f"{name} is served by {serving}, and is allowed only if that is listed.")
+            if name.casefold() not in map(str.casefold, (route.name, *route.aliases)):
+                common.warn(f"{name} is served by {route.name}, and is allowed only if that is listed.")
 
 
 @click.group(cls=Group)

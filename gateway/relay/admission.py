@@ -50,7 +50,7 @@ def may_run_other_models(caller: Caller) -> bool:
 
 
 def check_allowed(caller: Caller, request: ProxyRequest, route: Route) -> None:
-    limits.check_model(scopes_of(caller), request.model, route.name)
+    limits.check_model(scopes_of(caller), request.model, route.name, route.aliases)
 
 
 def admit(caller: Caller, request: ProxyRequest, route: Route) -> Admission:

@@ -91,15 +91,16 @@ def _check_credit(caller: Caller, scopes: tuple[Scope, ...], budgets: list[Budge
 def _cheapest(routing: RoutingTable, group: Access, scopes: tuple[Scope, ...], unlimited: bool) -> Prices | None:
     offers, scopes = routing.within(group.providers).derived(_offers, unlimited), scopes + by_group.scopes_of(group)
     # A pattern stands for names that the limits may allow.
-    found = next((offer for name, offer in offers if "*" in name or limits.allows(scopes, name)), None)
+    allowed = (offer for name, aliases, offer in offers if "*" in name or limits.allows(scopes, name, aliases))
+    found = next(allowed, None)
     return found and prices.multiply(found, group.multiplier)
 
 
-def _offers(routing: RoutingTable, unlimited: bool) -> list[tuple[str, Prices]]:
-    """Each name that can be served, with its prices, cheapest first. Unlimited accounts may use unpriced models."""
+def _offers(routing: RoutingTable, unlimited: bool) -> list[tuple[str, tuple[str, ...], Prices]]:
+    """Each model with the aliases to it and its prices, cheapest first. Unlimited accounts may use unpriced ones."""
     found = tasks.offload(lambda: list(_all_prices(routing)))
-    offers = [(name, offer or prices.FREE) for name, offer in found if offer or unlimited]
-    return sorted(offers, key=lambda offer: _least_cost(offer[1]))
+    offers = [(name, aliases, offer or prices.FREE) for name, aliases, offer in found if offer or unlimited]
+    return sorted(offers, key=lambda offer: _least_cost(offer[-1]))
 
 
 def _least_cost(offer: Prices) -> int:
@@ -113,7 +114,7 @@ def _fee(offer: Prices) -> int:
     return (offer.of("request") or 0) + least
 
 
-def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, Prices | None]]:
+def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, tuple[str, ...], Prices | None]]:
     """Those of every model, and of every name in the catalog that a pattern or a prefix rule may lead to."""
     patterns = [name for name in routing.mappings if "*" in name] + [f"{rule.prefix}*" for rule in PrefixRule.select()]
     listed = {name for host in routing.upstreams.values() for name in (*host.listings, *host.short_names)}
@@ -122,4 +123,4 @@ def _all_prices(routing: RoutingTable) -> Iterator[tuple[str, Prices | None]]:
     for name in (*routing.mappings, *patterns, *matched):
         with suppress(GatewayError):
             route = routing.route(name, routing.kind_of(name))
-            yield from ((route.name, target.prices) for target in route.targets if target.upstream.active)
+            yield from ((route.name, route.aliases, one.prices) for one in route.targets if one.upstream.active)

@@ -13,7 +13,7 @@ def route(routing: RoutingTable, groups: tuple[Access, ...], name: str, kind: st
         own = routing.within(group.providers)
         try:
             routed = own.route(name, kind or own.kind_of(name))
-            limits.check_model(scopes_of(group), name, routed.name)
+            limits.check_model(scopes_of(group), name, routed.name, routed.aliases)
         except GatewayError as error:
             refusal = refusal or error
             continue

@@ -38,6 +38,7 @@ class Offer:
     card: ModelCard
     serving: str  # the name by which limits judge it
     prices: tuple[Prices, ...]  # of its active targets
+    aliases: tuple[str, ...] = ()  # those that lead to `serving`, which limits may name instead
 
 
 def price_list(user_id: int | None = None, key_id: int | None = None, group: str | None = None) -> list[PriceListRow]:
@@ -86,11 +87,11 @@ def offers(routing: RoutingTable, scopes: tuple[limits.Scope, ...]) -> list[Offe
     """All that these limits allow. Limits may name part of a pattern's range, and then that part is listed."""
     known = routing.derived(_all_offers)
     named = dict.fromkeys(name for scope in scopes for name in scope.limits.models or () if name not in known)
-    allowed = [found for found in known.values() if limits.allows(scopes, found.serving)]
+    allowed = [found for found in known.values() if limits.allows(scopes, found.serving, found.aliases)]
     if named:
         listed = {found.card.name.casefold() for found in allowed}
         parts = (_open_offer(routing, name) for name in named if name.casefold() not in listed)
-        allowed += [found for found in parts if found and limits.allows(scopes, found.serving)]
+        allowed += [found for found in parts if found and limits.allows(scopes, found.serving, found.aliases)]
     return allowed
 
 
@@ -117,7 +118,7 @@ def _find_offers(routing: RoutingTable) -> Iterator[Offer]:
     """The models, then the catalog's models that a pattern or a prefix rule reaches, then the patterns themselves."""
     for card in routing.cards():
         route = routing.route(card.name, card.kind)
-        yield Offer(card, route.name, _prices_of(route))
+        yield Offer(card, route.name, _prices_of(route), route.aliases)
     ranges = [(f"{prefix}*", upstream) for prefix, upstream in routing.prefixes()]
     patterns = [name for name in routing.mappings if "*" in name]
     for pattern in patterns:
@@ -149,7 +150,8 @@ def _open_offer(routing: RoutingTable, name: str) -> Offer | None:
     if route.tier == "default" or not is_open or not (priced := _prices_of(route)):
         return None
     profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
-    return Offer(ModelCard(name, now, profile.context_window, profile.output_limit, route.kind), route.name, priced)
+    card = ModelCard(name, now, profile.context_window, profile.output_limit, route.kind)
+    return Offer(card, route.name, priced, route.aliases)
 
 
 def _prices_of(route: Route) -> tuple[Prices, ...]:

@@ -55,6 +55,7 @@ class Route:
     why: Message
     targets: tuple[Target, ...]
     web_search: bool = False
+    aliases: tuple[str, ...] = ()  # those that led to the model
 
 
 class RoutingTable:
@@ -245,14 +246,18 @@ class RoutingTable:
 
     def _follow(self, row: ModelRow) -> ModelRow:
         """The model that an alias leads to, or the first disabled one on the way."""
+        return self._path(row)[-1]
+
+    def _path(self, row: ModelRow) -> list[ModelRow]:
+        path = [row]
         for _ in self.mappings:  # loops are refused when an alias is set; this only bounds the walk
             if not row["enabled"] or row["alias_of"] is None or row["alias_of"] not in self.mappings:
                 break
-            row = self.mappings[row["alias_of"]]
-        return row
+            path.append(row := self.mappings[row["alias_of"]])
+        return path
 
     def _route_to(self, row: ModelRow, asked: str, kind: str, tier: str, why: Message) -> Route:
-        final = self._follow(row)
+        *aliases, final = self._path(row)
         if not final["enabled"]:
             raise GatewayError(
                 403,
@@ -278,9 +283,9 @@ class RoutingTable:
         if final["kind"] != "chat" or "chat" in self._listed_kinds(final, name):
             hint = "If that is wrong, the operator can set its --kind."
             _check_kind(asked, final["kind"], kind, rows[0]["like_model"] or found[0].model, hint)
-        if final is not row:
+        if aliases:
             why = Message("{reason}, an alias of {model}", code="route_through_alias", reason=why, model=final["name"])
-        return Route(tier, name, kind, why, found, bool(final["web_search"]))
+        return Route(tier, name, kind, why, found, bool(final["web_search"]), tuple(one["name"] for one in aliases))
 
     def _target(self, upstream: Upstream, row: TargetRow, name: str, kind: str, is_pattern: bool = False) -> Target:
         return building.build(upstream, row, name, kind, self._markup, is_pattern)

@@ -148,8 +148,8 @@ def test_allowed_models_are_judged_on_what_would_serve_and_are_all_that_is_liste
     good, bad = f"to-{route.model}", f"{route.model}-in-name-only"
     gateway.run("model", "alias", good, route.model)
     gateway.run("model", "alias", bad, other.model)
-    warned = gateway.invoke(scope, "set", getattr(route, scope), "--models", f"{good},{other.model}").stderr
-    assert warned == f"Warning: {good} is served by {route.model}, and is allowed only if that is listed.\n"
+    warned = gateway.invoke(scope, "set", getattr(route, scope), "--models", f"x/{good},{good},{other.model}").stderr
+    assert warned == f"Warning: x/{good} is served by {route.model}, and is allowed only if that is listed.\n"
     limit(route, scope, "--models", f" {route.model.upper()} , {route.model}-*")
     for format in FORMATS:
         assert all(replace(route, model=name).post(format).ok for name in (good, f"{route.model}[1m]"))
