@@ -32,6 +32,7 @@ QUIET_SECONDS = {
     conditions.UNPRICED: 24 * 3600,
 }
 _TIMER, _STATE = "alerts_timer", "alerts_state"
+_OUTCOME = ("delivered_at", "error", "stored_error", "failures", "retry_at", "updates")
 # One of these moves with any change that could bring an alert.
 _TIMER_AND_MARKS = f"""
     SELECT value, config, health, (SELECT MAX(id) FROM credit_transactions), (SELECT MAX(id) FROM request_log)
@@ -72,6 +73,7 @@ class State(Struct):
     failures: int = 0
     retry_at: float = 0
     failed_config: int = 0
+    updates: int = 0  # how often a test or a new URL has replaced the last delivery's outcome
 
     def waiting(self) -> list[Alert]:
         return [alert for alert in self.alerts.values() if not alert.sent]
@@ -90,20 +92,15 @@ def disable() -> bool:
 
 def note_test(error: str | None) -> None:
     """Keep a test's outcome as that of the last delivery."""
-
-    def job() -> None:
-        state = _state()
-        state.error, state.stored_error = error and str(error), to_stored(error)
-        if error is None:
-            state.delivered_at, state.failures, state.retry_at = time.time(), 0, 0
-        _save(state)
-
-    store.write(job)
+    if error is None:
+        _update_outcome(delivered_at=time.time(), error=None, stored_error=None, failures=0, retry_at=0)
+    else:
+        _update_outcome(error=str(error), stored_error=to_stored(error))
 
 
 def forget_deliveries() -> None:
     """For a new URL, of which the old one's failure or success says nothing. Call inside a write."""
-    _save(msgspec.structs.replace(_state(), delivered_at=None, error=None, stored_error=None))
+    _update_outcome(delivered_at=None, error=None, stored_error=None, failures=0, retry_at=0)
 
 
 def show() -> dict[str, Any] | None:
@@ -205,9 +202,28 @@ def _state() -> State:
     return msgspec.convert(options.get(_STATE, {}), State)
 
 
+def _update_outcome(**outcome: Any) -> None:
+    def job() -> None:
+        state = _state()
+        _put(msgspec.structs.replace(state, **outcome, updates=state.updates + 1))
+
+    store.write(job)
+
+
 def _save(state: State) -> None:
-    """Store the state. Not through `options`, whose writes make every worker rebuild its routing table."""
-    store.write(Setting.update(value=_text(state)).where(Setting.name == _STATE).execute, durable=False)
+    """Store what a round found. The outcome of a test or a new URL that came while it ran is newer, and stays."""
+
+    def job() -> None:
+        stored = _state()
+        newer = {name: getattr(stored, name) for name in _OUTCOME if stored.updates != state.updates}
+        _put(msgspec.structs.replace(state, **newer))
+
+    store.write(job, durable=False)
+
+
+def _put(state: State) -> None:
+    """Call inside a write. Not through `options`, whose writes make every worker rebuild its routing table."""
+    Setting.update(value=_text(state)).where(Setting.name == _STATE).execute()
 
 
 def _text(value: Struct) -> str:

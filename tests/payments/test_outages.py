@@ -9,6 +9,7 @@ import pytest
 from werkzeug import Response
 
 from gateway import alerts
+from gateway.alerts import webhook
 from gateway.base import outbound
 from gateway.base.errors import InputError
 from gateway.billing import money
@@ -102,3 +103,26 @@ def test_an_alert_outlasts_an_outage_of_the_webhook(shop, outage, monkeypatch):
         alerts.check()
     assert [alert["kind"] for request in hook.requests for alert in request.json["alerts"]] == ["model_down"]
     assert alerts.show()["error"] is None
+
+
+@pytest.mark.parametrize("tested", [True, False])
+def test_a_delivery_that_fails_late_does_not_hide_a_newer_url_or_its_test(shop, outage, monkeypatch, tested):
+    def deliver_while_the_operator_mends_it(*arguments):
+        monkeypatch.setattr(webhook, "deliver", deliver)
+        shop.gateway.run("alert", "set", hook.url)
+        if tested:
+            alert_service.send_test(SCRIPT)
+        with during(outage):
+            deliver(*arguments)
+
+    shop.gateway.run("provider", "add", "acme", "--base-url", outage.url, "--key=k")
+    shop.gateway.run("provider", "set", "acme", "--disable")
+    shop.gateway.run("model", "add", "big", "--provider", "acme")
+    shop.gateway.run("alert", "set", outage.url)
+    deliver = webhook.deliver
+    monkeypatch.setattr(webhook, "deliver", deliver_while_the_operator_mends_it)
+    with Webhook() as hook:
+        alerts.check()
+    shown = alerts.show()
+    assert (shown["error"], bool(shown["delivered_at"])) == (None, tested)
+    assert [alert["sent"] for alert in shown["alerts"]] == [False]
