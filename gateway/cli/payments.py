@@ -219,6 +219,8 @@ def redeem_code(user_name: str, typed: tuple[str, ...]) -> None:
 
 def _tell_callback(processor: Processor) -> None:
     common.note(f"Notices go to {processor.callback_url}; `gateway doctor` checks that it leads here.")
+    if not processors.is_public(processor.callback_url):
+        common.warn("No processor can reach that address. Set GATEWAY_PUBLIC_URL, or --callback-origin.")
 
 
 COMMANDS = (payment, order, code)

@@ -163,4 +163,9 @@ def callback(processor: processors.Processor) -> CheckResult:
         return warn(check, "It has no webhook secret, so every notice is refused.", advice)
     if processor.name == processors.EPAY and not processor.confirm:
         return warn(check, "Anyone with the key can forge a notice.", "Run `gateway payment set epay --confirm`.")
-    return ok(check, f"{processor.callback_url} reaches this gateway.")
+    if processor.name == processors.STRIPE and processor.merchant == "test":
+        return warn(
+            check, "With its test key, test cards buy real credit.", "Run `gateway payment set stripe --key -`."
+        )
+    caveat = "" if processors.is_public(processor.callback_url) else " from here, but it is not a public address"
+    return ok(check, f"{processor.callback_url} reaches this gateway{caveat}.")

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from gateway.billing.payments import processors
+from gateway.operations import network_checks
 from tests.console.visitor import HOSTILE
 from tests.support import Error, Raw, Turn, Usage
 
@@ -122,16 +123,20 @@ def test_a_refunded_order_no_longer_says_that_it_was_added(world):
     assert not [action for action, _ in world.admin.get(f"{ADMIN}/orders/{order}").forms if "refund" in action]
 
 
-def test_a_stripe_test_key_is_warned_of_until_it_is_replaced(world):
+def test_a_stripe_test_key_is_warned_of_until_it_is_replaced(world, monkeypatch):
+    monkeypatch.setattr(processors, "probe", lambda url: None)
     for key, warned in (("sk_test_made_up", True), ("sk_live_made_up", False)):
-        pages = world.admin.send(PAYMENTS, "/stripe", key=key), world.admin.get(ADMIN)
+        pages = world.admin.send(PAYMENTS, "/stripe", key=key, webhook_secret="whsec_x"), world.admin.get(ADMIN)
         assert ["Stripe has a test key" in page.text for page in pages] == [warned, warned]
+        assert network_checks.callback(processors.find("stripe")).state == ("warn" if warned else "ok")
 
 
 def test_the_callback_test_is_green_only_on_a_public_address(world, monkeypatch):
     monkeypatch.setattr(processors, "probe", lambda url: None)  # as when the gateway reaches itself
     for origin, green in (("http://192.168.1.5", False), ("http://gateway.lan", False), ("https://gw.example", True)):
-        world.run("payment", "set", "epay", "--callback-origin", origin)
+        warned = world.gateway.invoke("payment", "set", "epay", "--callback-origin", origin).stderr
+        checked = network_checks.callback(processors.find("epay")).detail
+        assert ("No processor can reach" in warned) == ("not a public address" in checked) == (not green)
         page = world.admin.send(PAYMENTS, "/probe")
         assert ("notice good" in page.html, "no processor can reach" in page.text) == (green, not green)
     world.run("payment", "set", "epay", "--callback-origin", "")
