@@ -137,7 +137,10 @@ class ProxyRequest(ABC):
 
     @abstractmethod
     def build(self, to: Destination, request_id: str) -> Built:
-        """Make the upstream's body. Raises GatewayError if that upstream cannot serve the request."""
+        """Make the upstream's body. Raises GatewayError if that upstream cannot serve the request.
+
+        For a body that is not small, it runs on a thread.
+        """
 
     @abstractmethod
     def writer(self, request_id: str, created: int) -> ReplyWriter: ...

@@ -7,7 +7,7 @@ from threading import Event
 
 from msgspec.structs import replace
 
-from gateway.base import tasks
+from gateway.base import fairness, tasks
 from gateway.base.messages import Message
 from gateway.base.tracebacks import drop_frames
 from gateway.endpoints.base import MALFORMED, Built, ProxyRequest
@@ -131,8 +131,12 @@ def start(
     capture: Capture | None = None,
 ) -> Attempt:
     """Send the request in the background. `wake` is set whenever more of the reply has come."""
-    built = build(request, candidate.target, to, request_id)
-    http = assemble(built, candidate, request.stream, client_headers)
+
+    def prepare() -> tuple[Built, HttpRequest]:
+        built = build(request, candidate.target, to, request_id)
+        return built, assemble(built, candidate, request.stream, client_headers)
+
+    built, http = fairness.compute(request.size, prepare)
     upstream = candidate.target.upstream
     send = partial(upstream.adapter.send, upstream, candidate.key.secret, http)
     observer = capture.attempt(upstream, http) if capture else None

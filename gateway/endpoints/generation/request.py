@@ -39,15 +39,12 @@ class Generation(ProxyRequest):
         self._digests.make()
         self.reasoning.opening  # noqa: B018
 
-    def build(self, to: Destination, request_id: str) -> Built:
-        return fairness.compute(self.size, partial(self._build, to, request_id))
-
     def drop_body(self) -> None:
         if self.size > fairness.SMALL_BYTES and self.request.messages:
             self.reasoning.drop_history()
             self.request, self._unused, self._reload = replace(self.request, messages=()), [], dict
 
-    def _build(self, to: Destination, request_id: str) -> Built:
+    def build(self, to: Destination, request_id: str) -> Built:
         own: Json = {}
         if translate.is_passthrough(self.request, to.format):
             own = self._unused.pop() if self._unused else self._reload()

@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gateway.base import fairness
 from gateway.endpoints.base import Built, Measured, ProxyRequest, ReplyReader, ReplyWriter
 from gateway.endpoints.generation.reasoning_store import ReasoningStore
 from gateway.protocol import translate, usage, wire
@@ -35,9 +34,6 @@ class TokenCount(ProxyRequest):
         self._user_id, self._body, self._field, self._answer, self._wrap = user_id, body, field, answer or {}, wrap
 
     def build(self, to: Destination, request_id: str) -> Built:
-        return fairness.compute(self.size, partial(self._build, to, request_id))
-
-    def _build(self, to: Destination, request_id: str) -> Built:
         given, memory = set(self._body), ReasoningStore(self._user_id, self._request).recall(to.format)
         patched = translate.prepare(self._request, self._body, to, memory, request_id).body
         # A counting route refuses the fields that are added for generation.

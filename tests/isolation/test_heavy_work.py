@@ -1,0 +1,56 @@
+"""Work that grows with a body is kept off the event loop, whatever the endpoint."""
+
+import pkgutil
+
+import pytest
+
+from gateway.base import tasks
+from gateway.web import create_app
+from tests.support import CHAT, Error, Gateway
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Gives a list that says, for each later call of a function, whether it was offloaded."""
+    running = []
+
+    def offload(work):
+        running.append(work)
+        try:
+            return work()
+        finally:
+            running.pop()
+
+    def watch(name):
+        calls, original = [], pkgutil.resolve_name(name)
+        monkeypatch.setattr(name, lambda *args: calls.append(bool(running)) or original(*args))
+        return calls
+
+    monkeypatch.setattr(tasks, "offload", offload)
+    return watch
+
+
+def caller(folder, vendor, kind):
+    """A function that posts to a model of this kind, in this process."""
+    site = Gateway(folder)
+    route = site.route(vendor, CHAT, model=["--kind", kind])
+    client, headers = create_app(site.open(), timed_jobs=False).test_client(), {"x-api-key": route.key}
+    return lambda path, body: client.post(path, json=body | {"model": route.model}, headers=headers)
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "body"),
+    [
+        ("chat", "/v1/chat/completions", lambda text: {"messages": [{"role": "user", "content": text}]}),
+        ("chat", "/v1/completions", lambda text: {"prompt": text}),
+        ("embedding", "/v1/embeddings", lambda text: {"input": text}),
+        ("image", "/v1/images/generations", lambda text: {"prompt": text}),
+        ("speech", "/v1/audio/speech", lambda text: {"input": text}),
+    ],
+)
+def test_a_large_request_is_built_on_a_thread(tmp_path, vendor, watch, kind, path, body):
+    post, built = caller(tmp_path, vendor, kind), watch("gateway.protocol.patching.common")
+    vendor.always(Error(400))
+    post(path, body("One"))
+    post(path, body("字" * 20_000))
+    assert built == [False, True]
