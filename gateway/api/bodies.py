@@ -21,7 +21,9 @@ MAX_BODY_BYTES = 50 * 1024 * 1024
 UPLOAD_SECONDS = 300
 _STEP_BYTES = 2**20
 _STEP_SECONDS = 4  # an upload that takes longer for a step gives way to requests that wait for its memory
-_BYTES_FOR_EACH = {b"{": 64, b",": 8}  # parsed values take far more memory than their text
+_BYTES_FOR_EACH = {b"{[": 64, b",": 8}  # parsed values take far more memory than their text
+# With one emoji in it, each character of a string takes four bytes. These begin one, in UTF-8 or as an escape.
+_WIDE_CHARACTERS = (b"\xf0", b"\xf3", b"\xf4", b"\\ud", b"\\uD")
 
 
 def expected_size(request: Request) -> float:
@@ -36,7 +38,9 @@ def read(request: Request, reservation: Reservation, most: int = MAX_BODY_BYTES)
     if coding := _coding(request):
         data = _decompress(data, coding, reservation, most)
     if reservation.size:
-        reservation.correct(fairness.compute(len(data), partial(_weight, data)))
+        weight = fairness.compute(len(data), partial(_weight, data))
+        reservation.grow_to(min(weight, MAX_BODY_BYTES))  # a busy worker might never have room for more
+        reservation.correct(weight)
     return data.removeprefix(b"\xef\xbb\xbf")
 
 
@@ -129,7 +133,11 @@ def _joined(parts: Iterator[bytes]) -> bytes:
 
 
 def _weight(data: bytes) -> int:
-    return len(data) + sum(wire.count(data, mark) * size for mark, size in _BYTES_FOR_EACH.items())
+    """What a body counts for in the budget. It is searched in steps, between which another thread may run."""
+    steps = range(0, len(data), _STEP_BYTES)
+    is_wide = any(data.find(mark, at, at + _STEP_BYTES + 2) >= 0 for at in steps for mark in _WIDE_CHARACTERS)
+    values = sum(wire.count(data, marks) * size for marks, size in _BYTES_FOR_EACH.items())
+    return len(data) * (2 if is_wide else 1) + values
 
 
 def _coding(request: Request) -> str:

@@ -2,9 +2,12 @@
 
 import gzip
 import json
+from functools import partialmethod
 
 import pytest
+from flask import Request
 
+from gateway.api import bodies
 from gateway.api.body_budget import Budget, Reservation
 from gateway.protocol.errors import GatewayError
 from tests.relay.sockets import open_request, read_until, status_of
@@ -51,6 +54,26 @@ def test_bodies_that_grow_as_they_arrive_cannot_block_each_other(take):
     growing = [take(account, 27) for account in range(4)]
     assert take(1, 50, growing[1]) == 503
     assert take(0, 50, growing[0]).size == 50 * MB
+
+
+@pytest.mark.parametrize(
+    "value",
+    [[{}] * 20_000, [[[[[]]]]] * 10_000, "a" * 600_000 + "😀"],
+    ids=["objects", "arrays", "text with an emoji"],
+)
+@pytest.mark.parametrize("escaped", [True, False])
+def test_a_body_waits_for_the_room_that_it_will_take_once_parsed(monkeypatch, value, escaped):
+    monkeypatch.setattr(Reservation, "grow_to", partialmethod(Reservation.grow_to, seconds=0))
+    budget, body = Budget(3 * MB), json.dumps(value, ensure_ascii=escaped).encode()
+
+    def read(data):
+        bodies.read(Request.from_values(data=data), reservation := Reservation(1, budget))
+        return reservation
+
+    first = read(body)
+    with pytest.raises(GatewayError) as refusal:
+        read(body)
+    assert refusal.value.status == 429 and first.size >= 2 * len(body)
 
 
 def test_memory_is_given_back_however_a_request_ends(start_gateway, vendor):
