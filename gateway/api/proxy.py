@@ -124,6 +124,7 @@ def _parse(
         size += parsed.size
         reservation.grow_to(max(reservation.size, len(body)) + _STORED_WEIGHT * parsed.size)
         parsed = fairness.compute(size, partial(_expanded, parsed, size))
+    reservation.grow_to(min(parsed.reply_size, bodies.MAX_BODY_BYTES))
     return parsed
 
 

@@ -127,6 +127,7 @@ class ProxyRequest(ABC):
     model: str
     estimate: Estimate
     size = 0  # of the client's body, in bytes. Work that grows with it goes through `fairness.compute`
+    reply_size = 0  # in bytes, where a small request can order a large reply that must be held whole
     retained = 0  # the bytes that `to_save` needs, which outlast `drop_body`
     stream = False
     choices = 1

@@ -5,7 +5,15 @@ from msgspec import Raw
 
 from gateway.endpoints import gemini_embeddings
 from gateway.endpoints.base import Built, ClientRequest, Endpoint, ProxyRequest, ReplyReader, ReplyWriter
-from gateway.endpoints.input_only import InputOnlyRequest, ResultsReader, model_of, required, tokens_in
+from gateway.endpoints.input_only import (
+    VECTOR_BYTES,
+    InputOnlyRequest,
+    ResultsReader,
+    count_inputs,
+    model_of,
+    required,
+    tokens_in,
+)
 from gateway.protocol import translate
 from gateway.protocol.destination import Destination
 from gateway.protocol.types import CHAT, GEMINI, Usage
@@ -47,7 +55,9 @@ def _packed(result: Raw) -> object:
 def parse(request: ClientRequest) -> ProxyRequest:
     body = translate.load(request.body)
     model = model_of(body)
-    return _Embedding("embedding", "embeddings", body, model, tokens_in(required(body, "input", (str, list))))
+    parsed = _Embedding("embedding", "embeddings", body, model, tokens_in(required(body, "input", (str, list))))
+    parsed.reply_size = count_inputs(body["input"], "input") * VECTOR_BYTES
+    return parsed
 
 
 def sample(upstream_format: str) -> ProxyRequest:

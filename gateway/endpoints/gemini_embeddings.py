@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.endpoints.base import Built, ClientRequest, Endpoint, Measured, ProxyRequest, ReplyReader, ReplyWriter
-from gateway.endpoints.input_only import tokens_in
+from gateway.endpoints.input_only import VECTOR_BYTES, count_inputs, tokens_in
 from gateway.protocol import failures, fields, stored_objects, translate, usage, vendor_cost, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
@@ -40,6 +40,7 @@ class _GeminiRequest(ProxyRequest):
 
     def __init__(self, request: ClientRequest, *, batch: bool) -> None:
         body, self._is_batch = translate.load(request.body), batch
+        self.reply_size = count_inputs(body.get("requests"), "requests") * VECTOR_BYTES
         stored_objects.refuse_in_inputs(body)
         self.model = fields.model_name(request.arguments["model"].removeprefix("models/"))
         self._entries = [

@@ -7,17 +7,20 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from gateway.base.messages import Message
 from gateway.endpoints.base import Built, Measured, ProxyRequest, ReplyReader, ReplyWriter
 from gateway.protocol import failures, fields, paid_features, patching, stored_objects, usage, vendor_cost, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
-from gateway.protocol.errors import invalid
+from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import Usage
 from gateway.protocol.usage import Estimate
 from gateway.protocol.wire import Json
 from gateway.upstreams.framing import Framing
 
+MAX_INPUTS = 10_000
+VECTOR_BYTES = 20_000  # in a reply: some 1,500 numbers as text, or 3,700 in base64
 _RESULTS = ("data", "results")
 
 
@@ -50,7 +53,17 @@ def model_of(body: Json) -> str:
 def required(body: Json, name: str, kinds: tuple[type, ...]) -> Any:
     if not isinstance(body.get(name), kinds) or not body[name]:
         raise invalid(name, f"must be {'a string or ' if str in kinds else ''}an array, and not empty")
+    count_inputs(body[name], name)
     return body[name]
+
+
+def count_inputs(given: object, name: str) -> int:
+    """How many results a field asks for. Raises a 400 if they are too many. A list of token ids is one input."""
+    count = len(given) if isinstance(given, list) and any(type(one) is not int for one in given) else 1
+    if count > MAX_INPUTS:
+        text = Message("A request may have at most {most:,} inputs.", code="too_many_inputs", most=MAX_INPUTS)
+        raise GatewayError(400, text, param=name)
+    return count
 
 
 def tokens_in(value: Any) -> int:

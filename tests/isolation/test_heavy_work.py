@@ -1,12 +1,14 @@
-"""Work that grows with a body is kept off the event loop, whatever the endpoint."""
+"""Large requests and replies are kept off the event loop and within the budget, whatever the endpoint."""
 
 import pkgutil
+from functools import partialmethod
 
 import pytest
 
+from gateway.api.body_budget import Reservation
 from gateway.base import tasks
 from gateway.web import create_app
-from tests.support import CHAT, Error, Gateway
+from tests.support import CHAT, Error, Gateway, Raw
 
 
 @pytest.fixture
@@ -54,3 +56,14 @@ def test_a_large_request_is_built_on_a_thread(tmp_path, vendor, watch, kind, pat
     post(path, body("One"))
     post(path, body("字" * 20_000))
     assert built == [False, True]
+
+
+@pytest.mark.parametrize(("given", "status"), [(["a"] * 2048, 503), (["a"] * 20, 200), ([7] * 20_000, 200)])
+def test_a_small_request_for_many_vectors_needs_room_for_its_reply(tmp_path, vendor, monkeypatch, given, status):
+    monkeypatch.setattr(Reservation, "grow_to", partialmethod(Reservation.grow_to, seconds=0))
+    post, others = caller(tmp_path, vendor, "embedding"), Reservation(0)
+    vendor.always(Raw({"data": [{"embedding": [0.5]}]}))
+    others.grow_to(100 * 2**20)
+    assert post("/v1/embeddings", {"input": given}).status_code == status
+    others.release()
+    assert post("/v1/embeddings", {"input": given}).status_code == 200

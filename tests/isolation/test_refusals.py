@@ -12,6 +12,7 @@ import pytest
 import requests
 
 from gateway.endpoints.generation import size_limits
+from gateway.endpoints.input_only import MAX_INPUTS
 from gateway.protocol.errors import GatewayError
 from gateway.relay import refusals, settlement, token_counting
 from gateway.routing.health import ClockWatch
@@ -158,6 +159,24 @@ def test_parts_and_tools_are_counted_wherever_they_are(most, body):
     size_limits.check(body([{}] * most))
     with pytest.raises(GatewayError, match=f"at most {most:,}"):
         size_limits.check(body([{}] * (most + 1)))
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "one"),
+    [
+        ("/v1/embeddings", "input", "a"),
+        ("/v1/embeddings", "input", [1]),
+        ("/v1/moderations", "input", "a"),
+        ("/v1/rerank", "documents", "a"),
+        ("/v1beta/models/absent:batchEmbedContents", "requests", {"content": {"parts": [{"text": "a"}]}}),
+    ],
+)
+def test_too_many_inputs_are_refused_with_the_limit(alone, path, field, one):
+    headers = {"x-api-key": alone.customer()[1]}
+    bodies = ({"model": "absent", "query": "a", field: [one] * count} for count in (MAX_INPUTS, MAX_INPUTS + 1))
+    within, beyond = (requests.post(alone.url + path, json=body, headers=headers) for body in bodies)
+    assert (within.status_code, beyond.status_code) == (404, 400)
+    assert beyond.json()["error"]["message"] == "A request may have at most 10,000 inputs."
 
 
 def test_twenty_thousand_messages_are_served_and_arrive_whole(gateway, vendor):
