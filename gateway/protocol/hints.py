@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gateway.protocol.destination import Destination
 from gateway.protocol.failures import UpstreamError
-from gateway.protocol.types import ANTHROPIC, CHAT, FORMATS, GEMINI, RESPONSES, Request
+from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES, Request
 from gateway.protocol.wire import Json
 
 
@@ -33,12 +33,19 @@ class Hint(Struct, frozen=True):
 USAGE_OPTION = "stream_options"
 _OPENAI = (CHAT, RESPONSES)
 _THREE = (*_OPENAI, ANTHROPIC)
+_INFERENCE, _ADDITIONAL = "inferenceConfig", "additionalModelRequestFields"  # where Converse has its own and a maker's
 
 
 def _field(
-    path: str, formats: tuple[str, ...], at_gemini: str = "", words: tuple[str, ...] = (), refusal: str = ""
+    path: str,
+    formats: tuple[str, ...],
+    at_gemini: str = "",
+    words: tuple[str, ...] = (),
+    refusal: str = "",
+    at_converse: str = "",
 ) -> Hint:
     paths = dict.fromkeys(formats, path) | ({GEMINI: f"generationConfig.{at_gemini}"} if at_gemini else {})
+    paths |= {CONVERSE: at_converse} if at_converse else {}
     names = (path, path.rpartition(".")[2], at_gemini, *words)
     return Hint(path, tuple(dict.fromkeys(filter(None, names))), paths, refusal=refusal)
 
@@ -46,6 +53,7 @@ def _field(
 _OUTPUT_WORDS = (
     *("response_format", "text.format", "output_config.format", "output_format", "structured output"),
     *("structured outputs", "responseJsonSchema", "response_json_schema", "responseSchema", "response_schema"),
+    "outputConfig",
 )
 _GEMINI_THINKING_WORDS = ("thinkingConfig", "thinking_config", "thinking level", "thinking_level", "thinking_budget")
 _MIME_WORDS = ("responseMimeType", "response_mime_type", "response mime type", "json mode")
@@ -54,9 +62,9 @@ HINTS = (
     Hint("include_obfuscation", (USAGE_OPTION, "include_obfuscation"), {CHAT: f"{USAGE_OPTION}.include_obfuscation"}),
     # Without it a stream's usage is estimated, which a client must not be able to bring about.
     Hint(USAGE_OPTION, (USAGE_OPTION, "include_usage"), {CHAT: USAGE_OPTION}, only={"include_usage": True}),
-    _field("temperature", _THREE, "temperature"),
-    _field("top_p", _THREE, "topP"),
-    _field("top_k", _THREE, "topK"),
+    _field("temperature", _THREE, "temperature", at_converse=f"{_INFERENCE}.temperature"),
+    _field("top_p", _THREE, "topP", at_converse=f"{_INFERENCE}.topP"),
+    _field("top_k", _THREE, "topK", at_converse=f"{_ADDITIONAL}.top_k"),
     _field("seed", _OPENAI, "seed", ("random_seed",)),
     _field("frequency_penalty", _OPENAI, "frequencyPenalty", ("penalty is not enabled",)),
     _field("presence_penalty", _OPENAI, "presencePenalty", ("penalty is not enabled",)),
@@ -64,8 +72,9 @@ HINTS = (
     *(_field(name, _OPENAI) for name in ("user", "safety_identifier", "parallel_tool_calls", "prompt_cache_key")),
     *(_field(name, _OPENAI) for name in ("prompt_cache_retention", "client_metadata")),
     _field("metadata", _THREE),
+    _field("encoding_format", _OPENAI),  # of embeddings: the gateway packs the floats itself
     _field("text.verbosity", (RESPONSES,)),
-    _field("reasoning_effort", (CHAT,), words=("reasoningEffort",)),
+    _field("reasoning_effort", (CHAT,), words=("reasoningEffort",), at_converse=f"{_ADDITIONAL}.reasoning_effort"),
     _field("reasoning.effort", (RESPONSES,), words=("reasoningEffort",)),
     _field("output_config.effort", (ANTHROPIC,)),
     _field("enable_thinking", (CHAT,)),
@@ -74,10 +83,11 @@ HINTS = (
     _field("reasoning", _OPENAI),
     _field("thinking", (CHAT,)),
     Hint("thinkingConfig", _GEMINI_THINKING_WORDS, {GEMINI: "generationConfig.thinkingConfig"}),
+    # In Responses, a tool without it is strict.
     Hint(
         "tools.strict",
         ("strict",),
-        {CHAT: "tools.function.strict", ANTHROPIC: "tools.strict"},  # in Responses, a tool without it is strict
+        {CHAT: "tools.function.strict", ANTHROPIC: "tools.strict", CONVERSE: "toolConfig.tools.toolSpec.strict"},
         unless=("invalid schema",),
         memorable=False,
     ),
@@ -107,12 +117,12 @@ HINTS = (
 )
 BY_NAME = {hint.name: hint for hint in HINTS}
 # For each format, the hints that stand under each field at the top of its body.
-_UNDER: dict[str, dict[str, list[tuple[str, list[str]]]]] = {wire_format: {} for wire_format in FORMATS}
+_UNDER: dict[str, dict[str, list[tuple[str, list[str]]]]] = {}
 for _hint in HINTS:
     for _format, _path in _hint.paths.items():
         # Gemini takes each key in snake case too.
         for _keys in product(*({key, re.sub("(?=[A-Z])", "_", key).lower()} for key in _path.split("."))):
-            _UNDER[_format].setdefault(_keys[0], []).append((_hint.name, list(_keys)))
+            _UNDER.setdefault(_format, {}).setdefault(_keys[0], []).append((_hint.name, list(_keys)))
 
 _QUOTE = r"""\\?['"`]"""
 _ALONE = rf"(?!(?:{_QUOTE})?(?:\.\w|\[)|{_QUOTE}, ?(?:{_QUOTE}|\d))"  # not followed by the name of a field inside it

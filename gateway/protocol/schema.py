@@ -1,6 +1,7 @@
 """Converts JSON Schema to and from the dialects that vendors accept. Property names are never read as keywords."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from gateway.protocol import wire
@@ -11,6 +12,7 @@ _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
 _SINGLES: tuple[str, ...] = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _SINGLES += ("additionalItems", "unevaluatedItems", "unevaluatedProperties")
 _COMBINERS = ("anyOf", "oneOf", "allOf")
+_SHAPES = ("properties", "$ref", *_COMBINERS)
 _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}
 _OPENAPI_KEYWORDS = {
     *("type", "format", "title", "description", "nullable", "enum", "items", "properties", "required", "anyOf"),
@@ -37,12 +39,17 @@ class _References:
             return schema
         ref, target = str(schema["$ref"]), {"type": "object"}
         if ref.startswith("#") and self._bytes_left > 0:
-            found = self._root
-            for step in ref.split("/")[1:]:
-                found = _dict(found.get(step.replace("~1", "/").replace("~0", "~")))
+            found = _pointed_at(ref, self._root)
             self._bytes_left -= len(wire.dumps(found))
             target = found or target
         return {**target, **{key: value for key, value in schema.items() if key != "$ref"}}
+
+
+def _pointed_at(ref: str, root: Json) -> Json:
+    found = root
+    for step in ref.split("/")[1:]:
+        found = _dict(found.get(step.replace("~1", "/").replace("~0", "~")))
+    return found
 
 
 def has_object_root(schema: Json) -> bool:
@@ -143,16 +150,66 @@ def closed(schema: Json) -> Json:
 
 def is_strict(schema: Json) -> bool:
     """Whether OpenAI can enforce the schema: closed objects with every property required."""
-    verdicts = [schema.get("type") == "object"]
+    return schema.get("type") == "object" and all(
+        node.get("additionalProperties") is False
+        and set(_dict(node.get("properties"))) == set(_names(node.get("required")))
+        for node in walk(schema)
+        if has_type(node, "object") or "properties" in node
+    )
 
-    def check(node: Json) -> Json:
-        if node.get("type") == "object" or "properties" in node:
-            complete = set(_dict(node.get("properties"))) == set(_names(node.get("required")))
-            verdicts.append(complete and node.get("additionalProperties") is False)
-        return each_child(node, check)
 
-    check(schema)
-    return all(verdicts)
+def has_type(node: Json, name: str) -> bool:
+    return node.get("type") == name or name in _list(node.get("type"))
+
+
+def is_map(node: Json) -> bool:
+    """Whether an object is meant to hold keys that it does not list, so that closing it would lose them."""
+    if "additionalProperties" in node:
+        return node["additionalProperties"] not in (False, None)
+    return "patternProperties" in node or (has_type(node, "object") and node.keys().isdisjoint(_SHAPES))
+
+
+def count_optional(node: Json) -> int:
+    return len(_dict(node.get("properties")).keys() - _names(node.get("required")))
+
+
+def count_unions(node: Json) -> int:
+    """How many of an object's properties have a choice of types."""
+    children = map(_dict, _dict(node.get("properties")).values())
+    return sum("anyOf" in child or "oneOf" in child or len(_list(child.get("type"))) > 1 for child in children)
+
+
+def is_recursive(root: Json) -> bool:
+    """Whether a reference leads back to a schema that holds it."""
+    graph: TopologicalSorter[int] = TopologicalSorter()
+    for node in walk(root):
+        graph.add(id(node), *map(id, _children(node)))
+        if (ref := str(node.get("$ref"))).startswith("#") and (target := _pointed_at(ref, root)):
+            graph.add(id(node), id(target))
+    try:
+        graph.prepare()
+    except CycleError:
+        return True
+    return False
+
+
+def walk(root: Json) -> Iterator[Json]:
+    """A schema and every schema inside it. References are not followed."""
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += _children(node)
+
+
+def _children(node: Json) -> list[Json]:
+    found: list[Json] = []
+
+    def note(child: Json) -> Json:
+        found.append(child)
+        return child
+
+    each_child(node, note)
+    return found
 
 
 def _fold_null(node: Json) -> Json:

@@ -22,16 +22,26 @@ class Rules(Struct, frozen=True, kw_only=True):
     formats: frozenset[str] | None = None  # the only values of `format` that it takes
     max_min_items: int | None = None
     one_of: bool = True  # if not, `anyOf` stands for it
+    all_of: bool = True  # if not, `anyOf` stands for it where it has one member
+    beside_ref: bool = True  # whether `$ref` may have other keywords beside it
     closed: bool = False  # an object needs `additionalProperties: false`
     needs_items: bool = False  # an array needs `items`
     nulls: bool = True  # whether a keyword such as `required` may be null
+
+
+class Grammar(Struct, frozen=True, kw_only=True):
+    """The bounds on all of a request's enforced schemas together. Such a model enforces no map and no recursion."""
+
+    tools: int
+    optional: int  # properties
+    unions: int  # properties with a choice of types
 
 
 class Dialect(Struct, frozen=True, kw_only=True):
     advisory: Rules | None = None  # for a schema that only guides the model
     enforced: Rules | None = None  # for one that constrains its output
     strict_needs_all: bool = False  # only closed objects that require every property can be enforced
-    max_strict_tools: int | None = None
+    grammar: Grammar | None = None
 
 
 class Slot(NamedTuple):
@@ -54,6 +64,7 @@ _STRUCTURAL = frozenset(
         *("dependentRequired", "dependentSchemas"),
     )
 )
+_NO_WRAPPING = ("anyOf", "$defs", "definitions")
 _TAKE_NULL = ("default", "const")
 # JavaScript's own syntax: Unicode properties and code points, named groups, control letters, and "any character".
 _JAVASCRIPT = r"\\[pPu]\{|\\[pP][A-Z]|\\k<|\\c[A-Za-z]|\(\?<[A-Za-z_]|\[\^\](?!.{0,200}\])"
@@ -83,10 +94,12 @@ DIALECTS = {
             patterns=re.compile(f"{_JAVASCRIPT}|{_NOT_REGULAR}"),
             formats=_FORMATS,
             one_of=False,
+            all_of=False,
+            beside_ref=False,
         ),
         strict_needs_all=True,
     ),
-    "closed": Dialect(enforced=_CLAUDE, max_strict_tools=MAX_STRICT_TOOLS),
+    "closed": Dialect(enforced=_CLAUDE, grammar=Grammar(tools=MAX_STRICT_TOOLS, optional=24, unions=16)),
     "plain": Dialect(advisory=_PLAIN, enforced=_PLAIN),
 }
 
@@ -96,15 +109,44 @@ def fit(slots: Iterable[Slot], dialect: Dialect, dropped: dict[str, None]) -> No
     if not (dialect.advisory or dialect.enforced):
         return
     slots = [slot for slot in slots if type(slot.holder.get(slot.key)) is dict]
-    strict_tools = sum(bool(slot.holder.get("strict")) for slot in slots)
-    is_over = dialect.max_strict_tools is not None and strict_tools > dialect.max_strict_tools
+    strict = [slot for slot in slots if slot.holder.get("strict")]
+    able = [slot for slot in strict if _can_be_strict(slot.holder[slot.key], dialect)]
+    if able and (grammar := dialect.grammar):
+        together = [slot.holder[slot.key] for slot in (*able, *(slot for slot in slots if slot.always_enforced))]
+        able = able if len(able) <= grammar.tools and _is_within(together, grammar) else []
+    kept = set(map(id, able))
+    for slot in strict:
+        if id(slot) not in kept:
+            slot.holder["strict"], dropped[f"{slot.name}.strict"] = False, None
     for holder, key, name, always_enforced in slots:
-        if holder.get("strict") and (is_over or (dialect.strict_needs_all and not schema.is_strict(holder[key]))):
-            holder["strict"], dropped[f"{name}.strict"] = False, None
         if rules := dialect.enforced if always_enforced or holder.get("strict") else dialect.advisory:
             moved: dict[str, None] = {}
             holder[key] = _rewritten(schema.closed(holder[key]) if rules.closed else holder[key], rules, moved)
             dropped.update((f"{name}.{keyword} (sent as a description)", None) for keyword in moved)
+
+
+def can_compile(given: Json, dialect: Dialect) -> bool:
+    """Whether a model that makes a grammar of a schema can make one of this. Any other model takes it as it is."""
+    if dialect.grammar is None:
+        return True
+    is_finite = not (any(map(schema.is_map, schema.walk(given))) or schema.is_recursive(given))
+    return is_finite and _is_within([given], dialect.grammar)
+
+
+def _is_within(schemas: list[Json], grammar: Grammar) -> bool:
+    nodes = [node for given in schemas for node in schema.walk(given)]
+    optional, unions = sum(map(schema.count_optional, nodes)), sum(map(schema.count_unions, nodes))
+    return optional <= grammar.optional and unions <= grammar.unions
+
+
+def _can_be_strict(given: Json, dialect: Dialect) -> bool:
+    if not dialect.strict_needs_all:
+        return can_compile(given, dialect)
+    return schema.is_strict(given) and all(_is_one(node["allOf"]) for node in schema.walk(given) if "allOf" in node)
+
+
+def _is_one(members: Any) -> bool:
+    return type(members) is list and len(members) == 1
 
 
 def _rewritten(given: Json, rules: Rules, moved: dict[str, None]) -> Json:
@@ -116,7 +158,12 @@ def _rewritten(given: Json, rules: Rules, moved: dict[str, None]) -> Json:
         moved.update((key, None) for key, value in lost.items() if value is not None)
     if not rules.one_of and "oneOf" in node and "anyOf" not in node:
         node["anyOf"] = node.pop("oneOf")
-    if rules.needs_items and "array" in (kind if type(kind := node.get("type")) is list else (kind,)):
+    if not rules.all_of and _is_one(node.get("allOf")) and "anyOf" not in node:
+        node["anyOf"] = node.pop("allOf")
+    # Definitions stand beside a `$ref` only at the root, which may not be an `anyOf`.
+    if not rules.beside_ref and "$ref" in node and len(node) > 1 and node.keys().isdisjoint(_NO_WRAPPING):
+        node["anyOf"] = [{"$ref": node.pop("$ref")}]
+    if rules.needs_items and schema.has_type(node, "array"):
         node.setdefault("items", {})
     return node
 

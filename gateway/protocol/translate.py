@@ -26,9 +26,9 @@ from gateway.protocol import (
 from gateway.protocol.codec import Codec, Dropped, Memory, Reader
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid
+from gateway.protocol.json_answer import JsonAnswer
 from gateway.protocol.names import ClientCalls, ToolNames
 from gateway.protocol.rewriting import Rewriter, StopStrings, ThinkTags
-from gateway.protocol.structured_output import JsonAnswer
 from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import ANTHROPIC, CHAT, CONVERSE, GEMINI, RESPONSES, Call, Message, Reasoning, Request, Text
 from gateway.protocol.wire import Json
@@ -136,13 +136,15 @@ def prepare(
     reader.tool_calls = ToolCalls(screened.sent, search_per_prompt=to.profile.search_per_prompt)
     reader.client_media = client.reply_media
     rewriters = _rewriters(request, fitted, to, passthrough)
+    if passthrough and rewriters:  # the reply is written anew from its events, which hold no probabilities
+        dropped.update((name, None) for name in request.dropped if "logprobs" in name.lower())
     return PreparedRequest(body, reader, passthrough, dropped, screened.unpriced, rewriters, sent_hints)
 
 
 def _rewriters(asked: Request, fitted: Request, to: Destination, passthrough: bool) -> tuple[Rewriter, ...]:
     """What does to the reply all that the upstream could not be asked to do."""
     needed: list[Rewriter] = []
-    if asked.output and not fitted.output and asked.choices == 1:
+    if asked.output != fitted.output and asked.choices == 1:
         needed.append(JsonAnswer(fitted.answer_tool))
     if fitted.own_stops:
         needed.append(StopStrings(fitted.own_stops))

@@ -3,6 +3,7 @@
 import pytest
 
 from gateway.protocol import failures, hints, wire
+from gateway.protocol.types import CONVERSE
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, WEATHER, Call, Error, Raw, Tool, Turn, cost
 from tests.translation.kit import destination, each_client, each_pair, prepare, write
 from tests.translation.test_structured_output import typed
@@ -172,3 +173,17 @@ def test_geminis_hints_are_found_in_either_spelling():
     body = write(GEMINI) | {"generation_config": {"top_k": 3, "thinking_config": {"include_thoughts": True}}}
     prepared = prepare(GEMINI, body, destination(GEMINI, "new", refused_hints=frozenset(["top_k", "thinkingConfig"])))
     assert "generation_config" not in prepared.body and sorted(prepared.dropped) == ["thinkingConfig", "top_k"]
+
+
+@pytest.mark.parametrize(
+    ("field", "hint"),
+    [("temperature", "temperature"), ("topP", "top_p"), ("stopSequences", "stop"), ("outputConfig", "json_schema")],
+)
+def test_converse_does_without_a_field_that_its_model_refuses(field, hint):
+    body, flags = write(CHAT, temperature=0.5, top_p=0.5, stop="x", **typed(CHAT)), {"output_schema": True}
+    first = prepare(CHAT, body, destination(CONVERSE, "plain-model", flags=flags))
+    refusal = {"message": f"This model doesn't support the {field} field. Remove {field} and try again."}
+    error = failures.read_error(400, wire.dumps(refusal), sent=wire.dumps(first.body))
+    assert hints.named_in(error, first.hints) == [hint] and hints.is_lasting(error, hint)
+    again = prepare(CHAT, body, destination(CONVERSE, "plain-model", flags=flags, refused_hints=frozenset([hint])))
+    assert field.encode() not in wire.dumps(again.body) and hint in " ".join(again.dropped)

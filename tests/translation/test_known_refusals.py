@@ -172,3 +172,60 @@ def test_a_thinking_control_that_the_catalog_does_not_list_is_left_out(tmp_path,
     assert ("thinking_budget" in prepared.body) == bool(controls)
     assert bool(prepared.dropped) == (client == CHAT or not controls)
     assert upstream == CHAT or prepared.body["include"] == ["reasoning.encrypted_content"]
+
+
+TEXT = {"type": "string"}
+NO_GRAMMAR = {
+    "a map": holding({"type": "object", "additionalProperties": TEXT}),
+    "any object": holding({"type": "array", "items": {"type": ["object", "null"]}}),
+    "itself": holding({"type": "array", "items": {"$ref": "#"}}),
+    "a cycle": holding({"$ref": "#/$defs/a"})
+    | {"$defs": {"a": holding({"$ref": "#/$defs/b"}), "b": {"type": "array", "items": {"$ref": "#/$defs/a"}}}},
+    "25 optional": holding({"type": "object", "properties": {f"p{n}": TEXT for n in range(25)}}),
+    "17 unions": holding({"type": "object", "properties": {f"p{n}": {"type": ["string", "null"]} for n in range(17)}}),
+}
+without_grammar = pytest.mark.parametrize("schema", NO_GRAMMAR.values(), ids=NO_GRAMMAR)
+
+
+def with_strict_tools(client, *schemas):
+    body = write(client, tools=[Tool(f"f{n}", schema) for n, schema in enumerate(schemas)])
+    for tool in body["tools"]:
+        tool.get("function", tool)["strict"] = True
+    return body
+
+
+@each_client
+@without_grammar
+def test_an_output_schema_that_claude_cannot_enforce_goes_whole_as_a_tool(client, schema):
+    sent = send(client, MESSAGES, write(client, **typed(client, schema)))
+    assert sent.schema("final_answer") == schema and b"json_schema" not in sent.body
+    assert sent.dropped == ["json_schema (sent as a tool)"]
+
+
+@pytest.mark.parametrize("client", but(GEMINI))
+@without_grammar
+def test_a_tool_that_claude_cannot_enforce_goes_whole_and_not_strict(client, schema):
+    shared = holding({"anyOf": [{"$ref": "#/$defs/a"}, holding({"$ref": "#/$defs/a"})]}) | {"$defs": {"a": TEXT}}
+    sent = send(client, MESSAGES, with_strict_tools(client, schema, shared))
+    assert [tool["strict"] for tool in sent.tools.values()] == [False, True]
+    assert (sent.schema("f0"), sent.dropped) == (schema, ["tools.strict"])
+
+
+@pytest.mark.parametrize(("count", "strict"), [(2, True), (3, False)])
+def test_claudes_bounds_count_all_strict_tools_together(count, strict):
+    twelve = {"type": "object", "properties": {f"p{n}": TEXT for n in range(12)}}
+    sent = send(CHAT, MESSAGES, with_strict_tools(CHAT, *[twelve] * count))
+    assert [tool["strict"] for tool in sent.tools.values()] == [strict] * count
+
+
+@pytest.mark.parametrize("client", but(GEMINI))
+@pytest.mark.parametrize("upstream", [CHAT, RESPONSES])
+def test_openai_gets_a_strict_reference_alone_and_no_all_of(client, upstream):
+    def schema(leaf):
+        return holding(NESTINGS["object"](leaf)) | {"$defs": {"a": TEXT}}
+
+    ref, said = {"$ref": "#/$defs/a"}, {"description": "A."}
+    leaves = ref | said, {"allOf": [ref]} | said, {"allOf": [ref, TEXT]}
+    sent = send(client, upstream, with_strict_tools(client, *map(schema, leaves)), "gpt-5.2")
+    assert sent.schema("f0") == sent.schema("f1") == schema({"anyOf": [ref]} | said)
+    assert [tool["strict"] for tool in sent.tools.values()] == [True, True, False]

@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES, WEATHER, Call, Thought, Turn, Usage, cost
+from tests.support.pipe import frames, pipe
 
 from .kit import Answered, Asked, Said, User, assert_extends, each_client, each_pair, send, write
 
@@ -101,3 +104,46 @@ def test_an_answer_that_is_cut_off_says_so(gateway, vendor):
     vendor.reply(Turn(Call("final_answer", '{"city":"Os'), stop="length"))
     answer = gateway.route(vendor, CHAT, model=NEITHER_OPTIONS).conversation(MESSAGES, **typed(MESSAGES)).say("Where?")
     assert (answer.text, answer.stop) == ('{"city":"Os', "length")
+
+
+ANSWER = r'{"city": "O} \"``` \\"}'
+WRITTEN = {
+    "sentences after": (f"{ANSWER}\n\nHope that helps!", ANSWER),
+    "sentences around": (f'Of ["a", "b"] [1], it is {ANSWER}, I think.', ANSWER),
+    "a fence": (f"```json\n{ANSWER}\n```\nOr in Python:\n```\ncity\n```", ANSWER),
+    "a fence left open": (f"```JSON\n{ANSWER}", ANSWER),
+    "twice": (ANSWER * 2, ANSWER),
+    "a list": (f"Here: [[{ANSWER}], []].", f"[[{ANSWER}], []]"),
+    "cut off": (f'Here: {{"a": {ANSWER}, "b',) * 2,
+    "none": ("I cannot say [1].",) * 2,
+}
+
+
+@each_client
+@pytest.mark.parametrize("flags", [NEITHER, {"output_schema": False}])
+@pytest.mark.parametrize(("written", "answer"), WRITTEN.values(), ids=WRITTEN)
+def test_the_answer_is_found_in_what_the_model_writes(client, flags, written, answer):
+    body = write(client, **typed(client))
+    assert pipe(CHAT, client, frames(CHAT, Turn(*written)), body=body, flags=flags).seen.text == answer
+
+
+@given(st.lists(st.text('{}[]"\\a'), max_size=3), st.integers(1, 9))
+def test_an_answer_is_kept_whole_wherever_it_is_cut(words, size):
+    answer = json.dumps({"a": words, "b": {}})
+    pieces = (answer[at : at + size] for at in range(0, len(answer), size))
+    assert pipe(CHAT, CHAT, frames(CHAT, Turn(*pieces, "}.")), body=typed(CHAT), flags=NEITHER).seen.text == answer
+
+
+@each_client
+@streamed_too
+def test_deepseeks_typed_tool_loop_keeps_its_reasoning(gateway, vendor, client, stream):
+    route = gateway.route(vendor, CHAT, "deepseek-v4-pro", provider=["--preset", "deepseek"])
+    vendor.reply(Turn(Thought("Hmm."), Call("weather", {"city": "Oslo"})), Turn('```json\n{"city":"Oslo"}\n```'))
+    talk = route.conversation(client, tools=[WEATHER], stream=stream, **typed(client))
+    talk.say("Where is it cold?")
+    assert talk.answer("-3").text == '{"city":"Oslo"}'
+    assert vendor.last.json["messages"][-2]["reasoning_content"] == "Hmm."
+
+
+def test_probabilities_that_a_substitute_loses_are_named():
+    assert "logprobs" in send(CHAT, CHAT, write(CHAT, logprobs=True, **typed(CHAT)), flags=NEITHER).dropped
