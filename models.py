@@ -78,11 +78,14 @@ class User(Spender):
     unlimited = BooleanField(default=False)
     balance = BigIntegerField(default=0)
     group = ForeignKeyField(Group, null=True)
+    group_id: int | None
     is_admin = BooleanField(default=False)
     password_hash = TextField(null=True)  # with none, the account cannot sign in to the console
     login_epoch = IntegerField(default=0)  # raising it ends every login
     link_digest = TextField(null=True, unique=True)  # of a one-time link that sets the password
     link_expires_at = DoubleField(null=True)
+    plans_until = DoubleField(default=0)  # when the last subscription ends, so that most requests look for none
+    plan_overflow = BooleanField(default=True)  # the balance pays once an allowance is spent
     created_at = DoubleField(default=time.time)
 
     class Meta:
@@ -356,6 +359,7 @@ class CreditTransaction(Counted):
     model = TextField(null=True)
     prices = TextField(null=True)  # JSON, as applied
     lines = TextField(null=True)  # JSON: [unit, quantity, price] for each, if the bill has more than the columns
+    allowance = BigIntegerField(default=0)  # the part of the bill that a plan paid, beside `amount`
 
     class Meta:
         table_name = "credit_transactions"
@@ -433,6 +437,8 @@ class Totals(Counted):
     first_token_ms = BigIntegerField()
     own_cost = BigIntegerField(default=0)  # unlimited accounts' share of `cost`
     own_upstream_cost = BigIntegerField(default=0)
+    plan_use = BigIntegerField(default=0)  # plans' share of `cost`
+    plan_upstream_cost = BigIntegerField(default=0)
 
 
 class Rollup(Totals):
@@ -502,6 +508,73 @@ class Code(Table):
 
     class Meta:
         table_name = "codes"
+
+
+class Plan(Table):
+    """What is on offer. A change to it leaves the subscriptions that were already sold as they are."""
+
+    id = AutoField()
+    folded = TextField(unique=True)  # its name without letter case
+    terms = TextField()  # JSON: the name, price, term, models and windows
+    group = ForeignKeyField(Group, null=True, index=False)
+    group_id: int | None
+    enabled = BooleanField(default=True)
+
+    class Meta:
+        table_name = "plans"
+
+
+class Subscription(Table):
+    """One term of a plan for one user, with a copy of the terms that it was sold on."""
+
+    id = AutoField()
+    reference = TextField(unique=True)  # of the purchase or grant, so that it happens once
+    user = ForeignKeyField(User, on_delete="CASCADE", index=False)
+    plan = ForeignKeyField(Plan, null=True, on_delete="SET NULL", index=False)
+    group = ForeignKeyField(Group, null=True, on_delete="SET NULL", index=False)
+    user_id: int
+    plan_id: int | None
+    terms = TextField()
+    price = BigIntegerField()  # what was paid
+    refunded = BigIntegerField(default=0)
+    refunds = IntegerField(default=0)  # how often `refunded` has changed
+    revoked = BooleanField(default=False)
+    used = BigIntegerField(default=0)  # the sum of its uses
+    upstream_cost = BigIntegerField(default=0)
+    created_at = DoubleField(default=time.time)
+    starts_at = DoubleField()
+    ends_at = DoubleField()
+
+    class Meta:
+        table_name = "subscriptions"
+        indexes = ((("user", "ends_at"), False),)
+
+
+class PlanWindow(Table):
+    """The latest period of one of a subscription's windows."""
+
+    subscription = ForeignKeyField(Subscription, on_delete="CASCADE", index=False)
+    seconds = IntegerField()  # the window's length
+    starts_at = DoubleField()
+    used_before = BigIntegerField()  # the subscription's `used` when the period began
+
+    class Meta:
+        table_name = "plan_windows"
+        primary_key = CompositeKey("subscription", "seconds")
+
+
+class PlanUse(Table):
+    """What a subscription paid of one bill. Append-only, like the ledger."""
+
+    subscription = ForeignKeyField(Subscription, index=False)
+    total = BigIntegerField()  # the subscription's `used` after it
+    reference = TextField()  # the request's
+    amount = BigIntegerField()
+    created_at = DoubleField()
+
+    class Meta:
+        table_name = "plan_uses"
+        primary_key = CompositeKey("subscription", "total")
 
 
 class StoredRecord(Table):

@@ -1,6 +1,7 @@
 """Which group a user is in, which groups their keys may be in, and what each of those gives."""
 
 import json
+import time
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,8 +11,8 @@ from gateway.base.errors import InputError
 from gateway.store import local
 from models import Group, User
 
-# The id of a user's group, as SQL about a row of `users`. With none, the user is in the default group, if there is one.
-USER_GROUP = "users.group_id"
+_PLAN_GROUP = """SELECT group_id FROM subscriptions WHERE user_id = ? AND starts_at <= ? AND ends_at > ?
+                 AND group_id IS NOT NULL ORDER BY starts_at DESC, id DESC LIMIT 1"""
 
 
 class Access(Struct, frozen=True):
@@ -59,6 +60,10 @@ class Groups:
         members = (self.by_id[chosen_id].first_of or (chosen_id,)) if chosen_id in allowed else ()
         return tuple(self._access(member, own.allows.get(member)) for member in members if member in allowed)
 
+    def of_key(self, user_id: int, own: int | None, plans_until: float, key_group: int | None) -> tuple[Access, ...]:
+        """As `access`, under any plan that is running. A plan does not stop a key that the user's own group allows."""
+        return self.access(group_now(user_id, own, plans_until), key_group) or self.access(own, key_group)
+
     def choices(self, user_group: int | None) -> dict[str, tuple[Access, ...]]:
         """The groups that a user's keys may be in, by name, with the user's own first."""
         own_id = user_group or self.default_id
@@ -87,9 +92,16 @@ def current(version: int) -> Groups:
     return kept[1]
 
 
+def group_now(user_id: int, own: int | None, plans_until: float) -> int | None:
+    """The group of a user's newest running plan, else their own. With none, they are in the default group."""
+    now = time.time()
+    found = store.rows(_PLAN_GROUP, (user_id, now, now)) if plans_until > now else ()
+    return found[0][0] if found else own
+
+
 def group_of(user_id: int) -> int | None:
     """The id of the group that a user is in now."""
-    return store.rows(f"SELECT {USER_GROUP} FROM users WHERE id = ?", (user_id,))[0][0]
+    return group_now(user_id, *store.rows("SELECT group_id, plans_until FROM users WHERE id = ?", (user_id,))[0])
 
 
 def choices_of(user_id: int) -> dict[str, tuple[Access, ...]]:
@@ -98,7 +110,7 @@ def choices_of(user_id: int) -> dict[str, tuple[Access, ...]]:
 
 def check_allowed(user: User, group: Group) -> tuple[Access, ...]:
     """What a key of this user's would get in a group. Raises InputError if it may not be in it."""
-    if found := Groups().access(group_of(user.id), group.id):
+    if found := Groups().of_key(user.id, user.group_id, user.plans_until, group.id):
         return found
     raise InputError(
         "The keys of {user} may not be in the group {name}.",

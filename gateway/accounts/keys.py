@@ -24,15 +24,8 @@ _NOT_VALID = "This API key is not valid here. Use a key that this gateway issued
 _COLUMNS = (  # in the order of `_Found`
     *("api_keys.id", "revoked", "api_keys.enabled", "api_keys.expires_at", "api_keys.limits", "chosen_group_id"),
     *("addresses", "capture_until"),
-    *(
-        "users.id",
-        "users.enabled",
-        "users.expires_at",
-        "users.limits",
-        group_access.USER_GROUP,
-        "unlimited",
-        "is_admin",
-    ),
+    *("users.id", "users.enabled", "users.expires_at", "users.limits", "users.group_id", "plans_until"),
+    *("unlimited", "is_admin"),
     *("config", "health"),
 )
 _LOOKUP = f"""
@@ -54,6 +47,7 @@ class _Found(Struct, frozen=True):
     user_ends: float | None
     user_limits: str | None
     user_group: int | None
+    plans_until: float
     unlimited: bool
     is_admin: bool
     config: int
@@ -73,6 +67,7 @@ class Caller(Struct, frozen=True):
     key_limits: str | None = None
     capture_until: float | None = None
     groups: tuple[Access, ...] = UNGROUPED  # admission keeps only the one that serves the request
+    has_plan: bool = False  # one that is running or waiting
 
 
 def digest(key: str) -> str:
@@ -138,7 +133,9 @@ def _caller(found: _Found, may_be_expired: bool) -> Caller:
         raise GatewayError(401, f"This API key {problem}.")
     if problem := _lapsed(found.user_enabled, found.user_ends):
         raise GatewayError(403, f"This account {problem}.")
-    groups = group_access.current(found.config).access(found.user_group, found.key_group)
+    groups = group_access.current(found.config).of_key(
+        found.user_id, found.user_group, found.plans_until, found.key_group
+    )
     if not groups:
         message = "This API key is in a group that its account may not use. Choose another group for it."
         raise GatewayError(403, message, code="group_not_allowed")
@@ -153,6 +150,7 @@ def _caller(found: _Found, may_be_expired: bool) -> Caller:
         found.key_limits,
         found.capture_until,
         groups,
+        found.plans_until > time.time(),
     )
 
 

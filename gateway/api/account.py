@@ -6,6 +6,7 @@ from gateway.api import arguments, replies, request_parsing
 from gateway.api.arguments import text
 from gateway.base import tasks
 from gateway.billing import money
+from gateway.billing.plans import reports as plan_reports
 from gateway.usage import reports, rollups
 
 routes = Blueprint("account", __name__)
@@ -32,6 +33,7 @@ def account() -> Response:
                     for group in caller.groups
                     if group.name
                 ],
+                "plans": plan_reports.subscriptions(caller.user_id, current=True),
                 "key": {name: key.get(name) for name in _OF_KEY},
                 "usage": rollups.totals(*which, key_id=caller.key_id, for_customer=True),
             }

@@ -3,6 +3,9 @@
 import time
 from collections.abc import Mapping
 
+from gateway import store
+from gateway.billing import money
+from gateway.billing.plans import allowances, reports
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
 
@@ -18,3 +21,22 @@ def limit_reached(error: GatewayError) -> tuple[Json, dict[str, str]]:
     # It shows this header in place of the message.
     shown = "".join(letter for letter in error.message if " " <= letter <= "~")
     return {"error": {**body, "resets_at": resets_at}}, {"X-Codex-Promo-Message": shown, "X-Should-Retry": "false"}
+
+
+def plan_headers(user_id: int, model: str) -> list[tuple[str, str]]:
+    """The headers from which Codex draws its bars: the two shortest windows of the plan that pays next."""
+    now = time.time()
+    covering = [plan for plan in allowances.running(user_id, now) if plan.terms.covers(model)]
+    if not covering:
+        return []
+    headers = {}
+    paying = next((plan for plan in covering if plan.left), covering[0])
+    for bar, window in zip(("primary", "secondary"), paying.windows, strict=False):
+        headers[f"{bar}-used-percent"] = str(reports.used_percent(window))
+        headers[f"{bar}-window-minutes"] = str(max(window.seconds // 60, 1))
+        headers[f"{bar}-reset-at"] = str(round(window.resets_at or (window.starts_at or now) + window.seconds))
+    for (balance,) in store.rows(
+        "SELECT balance FROM users WHERE id = ? AND plan_overflow AND balance > 0", (user_id,)
+    ):
+        headers |= {"credits-has-credits": "true", "credits-unlimited": "false", "credits-balance": money.show(balance)}
+    return [(f"x-codex-{name}", value) for name, value in headers.items()]

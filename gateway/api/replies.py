@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -124,6 +125,9 @@ def _gateway_headers(record: RequestRecord) -> list[tuple[str, str]]:
     headers = rate_headers.of(record.caller)
     if record.route:
         headers.append(("X-Gateway-Route", record.route.tier))
+        if record.caller.has_plan and request_parsing.format_of(request) == RESPONSES:
+            with suppress(*store.DB_ERRORS):  # the reply matters more than these
+                headers += codex.plan_headers(record.caller.user_id, record.route.name)
     if record.target:
         headers.append(("X-Gateway-Model", _header_text(record.target.model)))
     if dropped := record.dropped():

@@ -17,6 +17,7 @@ from gateway.base import parsing, tasks
 from gateway.base.messages import Message, term
 from gateway.billing import limits, money, rate_limits
 from gateway.billing.limits import Budget, Scope
+from gateway.billing.plans import allowances
 from gateway.billing.pricing.prices import MILLION, Prices
 from gateway.billing.rate_limits import owner_of
 from gateway.protocol.errors import GatewayError
@@ -73,6 +74,7 @@ class HoldRequest(Struct, frozen=True, kw_only=True):
     choices: int
     prices: Prices
     scopes: tuple[Scope, ...] = ()
+    has_plan: bool = False
     uncapped: bool = False  # nothing limits the output unless the hold does
     can_lower: bool = True  # otherwise all of the output must be covered, as an image's must
     fees: int = 0  # beside the tokens
@@ -179,7 +181,8 @@ def release_expired() -> list[Expired]:
 
 def _budgets(need: HoldRequest, now: float) -> tuple[list[Budget], list[tuple[Scope, int]]]:
     """All that the request draws on, and how many other requests each of its scopes has open."""
-    budgets = [] if need.unlimited else [Budget(*funds(need.user_id, need.request_id))]
+    with_plans = need.has_plan and allowances.budget(need.user_id, need.model, need.request_id, now)
+    budgets = [] if need.unlimited else [with_plans or Budget(*funds(need.user_id, need.request_id))]
     by_key, running = store.rows(_OPEN, (need.user_id, need.request_id)) if need.scopes else [], []
     for scope in need.scopes:
         own = [row for row in by_key if scope.kind == "account" or row[0] == scope.id]
@@ -268,12 +271,15 @@ def _all_held(budget: Budget) -> Message:
 
 def _spent(budget: Budget, needed: int) -> NoCreditError:
     """The refusal for a budget that is too low. It is a 402, since clients would sleep on a 429 until a reset."""
+    if window := allowances.spent_window(budget.allowances, needed):
+        told, resets = allowances.refusal(window, needed, budget.uses_balance)
+        return NoCreditError(402, told, retry_after=resets and resets - time.time())
     if budget.scope is None:
         message = Message(
             "Not enough credit: the balance is ${balance} and this request needs at least ${needed}. "
             "Add credit to go on.",
             code="not_enough_credit",
-            balance=money.show(budget.left),
+            balance=money.show(budget.left - allowances.total_left(budget.allowances)),
             needed=money.show(needed),
         )
         return NoCreditError(402, message)

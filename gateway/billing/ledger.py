@@ -4,15 +4,17 @@ import secrets
 import time
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.base.messages import Message, term
 from gateway.billing import limits, money
+from gateway.billing.plans import allowances
 from gateway.billing.pricing import bills, prices
 from gateway.billing.pricing.bills import Line
 from gateway.billing.pricing.prices import Prices
@@ -25,8 +27,8 @@ OPENING_NOTE = Message("opening balance", code="note.opening_balance")
 _MAX_BALANCE = 4 * money.MAX_DOLLARS * money.NANO
 _INSERT = f"""
     INSERT INTO credit_transactions (reference, user_id, kind, amount, created_at, note,
-        key_id, model, prices, estimated, upstream_cost, lines, {", ".join(COUNTS)})
-    VALUES ({", ".join("?" * 18)}) ON CONFLICT (reference) DO NOTHING"""
+        key_id, model, prices, estimated, upstream_cost, lines, allowance, {", ".join(COUNTS)})
+    VALUES ({", ".join("?" * 19)}) ON CONFLICT (reference) DO NOTHING"""
 _SPEND = """spent_day = ? + CASE WHEN charged_at >= ? THEN spent_day ELSE 0 END,
             spent_month = ? + CASE WHEN charged_at >= ? THEN spent_month ELSE 0 END,
             spent_total = spent_total + ?, charged_at = ?"""
@@ -46,6 +48,8 @@ class Charge(Struct, frozen=True):
     minimum: int = 0  # the least that is charged, because the vendor said that it costs so much
     own_use: bool = False  # by an unlimited account, so it is not revenue
     cost_is_known: bool = False  # otherwise `upstream_cost` is only the list price
+    has_plan: bool = False  # the account had one when the request began
+    allowance: int = 0  # the part of the cost that plans paid, once it is posted
 
     @property
     def cost(self) -> int:
@@ -62,6 +66,7 @@ class Mismatch(TypedDict):
     user: str
     balance: str
     entries: str  # their sum
+    of: NotRequired[str]  # the total of a plan that is meant, in place of the balance
 
 
 def post(
@@ -69,7 +74,7 @@ def post(
 ) -> bool:
     """Call inside a write. False, and no change, if the reference has been posted before."""
     now = time.time()
-    details: tuple[Any, ...] = (None, None, None, False, 0, None, *[0] * len(COUNTS))
+    details: tuple[Any, ...] = (None, None, None, False, 0, None, 0, *[0] * len(COUNTS))
     if charge:
         applied, counts = _stored_prices(charge.prices, charge.basis), counts_of(charge.usage)
         details = (
@@ -79,6 +84,7 @@ def post(
             charge.estimated,
             charge.upstream_cost,
             _stored_lines(charge),
+            charge.allowance,
             *counts,
         )
     if not store.execute(_INSERT, (reference, user_id, kind, amount, now, note, *details)):
@@ -86,7 +92,8 @@ def post(
     move = (amount, user_id, -_MAX_BALANCE - amount, _MAX_BALANCE - amount)
     if charge:
         day, month = limits.period_starts(now)
-        spend = (-amount, day, -amount, month, -amount, now)
+        spent = charge.allowance - amount
+        spend = (spent, day, spent, month, spent, now)
         store.execute(f"UPDATE api_keys SET {_SPEND} WHERE id = ?", (*spend, charge.key_id))
         moved = store.execute(f"UPDATE users SET {_SPEND}, {_MOVE}", (*spend, *move))
     else:
@@ -98,6 +105,18 @@ def post(
             most=_MAX_BALANCE // money.NANO,
         )
     return True
+
+
+def post_charge(user_id: int, request_id: str, charge: Charge, began: float) -> Charge | None:
+    """Take a charge from plans' allowances, and the rest from the balance. None if it has been posted before."""
+    reference, cost, now = f"request:{request_id}", charge.cost, time.time()
+    shares = allowances.shares(user_id, request_id, charge.model, cost, began, now) if charge.has_plan else []
+    if shares:
+        charge = replace(charge, allowance=sum(amount for _, amount in shares))
+    if not post(user_id, charge.allowance - cost, "usage", reference, charge=charge):
+        return None
+    allowances.take(shares, reference, cost, charge.upstream_cost, now)
+    return charge
 
 
 def adjust(user_id: int, amount: int, note: str | None = None, reference: str | None = None) -> bool:
@@ -123,15 +142,18 @@ def adjust(user_id: int, amount: int, note: str | None = None, reference: str | 
 
 
 def verify() -> list[Mismatch]:
-    """The accounts whose balance is not the sum of their entries. One statement, so it is right under load."""
+    """The balances and plans' totals that are not the sum of their entries. It is right under load too."""
     found = store.rows(
         """SELECT name, balance, COALESCE(total, 0) FROM users
            LEFT JOIN (SELECT user_id, SUM(amount) AS total FROM credit_transactions GROUP BY user_id) AS sums
            ON user_id = users.id WHERE balance <> COALESCE(total, 0) ORDER BY users.id"""
     )
-    return [
-        {"user": name, "balance": money.show(balance), "entries": money.show(int(total))}
-        for name, balance, total in found
+    balances = [
+        Mismatch(user=name, balance=money.show(kept), entries=money.show(int(total))) for name, kept, total in found
+    ]
+    return balances + [
+        Mismatch(user=name, balance=money.show(kept), entries=money.show(total), of=what)
+        for name, what, kept, total in allowances.mismatches()
     ]
 
 

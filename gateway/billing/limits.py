@@ -15,6 +15,7 @@ from gateway.base import inputs, parsing, time_zones
 from gateway.base.errors import InputError
 from gateway.base.messages import Message, term
 from gateway.billing import money
+from gateway.billing.plans.windows import Window
 from gateway.protocol.errors import GatewayError
 from gateway.store import site_zone
 from models import ApiKey, User
@@ -78,9 +79,11 @@ class Budget(Struct, frozen=True):
 
     left: int
     held: int
-    scope: Scope | None = None  # with none, it is the balance
+    scope: Scope | None = None  # with none, it is the balance and any plans
     name: str = ""
     resets_at: float | None = None
+    allowances: tuple[tuple[Window, ...], ...] = ()  # the windows of each plan that counts in `left`
+    uses_balance: bool = True
 
 
 def scopes(user_id: int, user_limits: str | None, key_id: int, key_limits: str | None) -> tuple[Scope, ...]:
@@ -203,11 +206,15 @@ def _spent(day: int, month: int, total: int, charged_at: float, *, now: float) -
     return day if charged_at >= day_start else 0, month if charged_at >= month_start else 0, total
 
 
+def is_listed(models: Sequence[str] | None, model: str) -> bool:
+    """Whether a list of names and patterns has a model. No list has them all."""
+    # Only the star is special: brackets and question marks are ordinary characters in a model's name.
+    return models is None or any(
+        fnmatchcase(model.casefold(), name.casefold().replace("[", "[[]").replace("?", "[?]")) for name in models
+    )
+
+
 def _allows(limits: Limits, model: str, aliases: tuple[str, ...]) -> bool:
     # An alias must be listed in full, or `cheap-*` would allow any model that has an alias of that shape.
-    # Only the star is special: brackets and question marks are ordinary characters in a model's name.
-    return limits.models is None or any(
-        name in map(str.casefold, aliases)
-        or fnmatchcase(model.casefold(), name.replace("[", "[[]").replace("?", "[?]"))
-        for name in map(str.casefold, limits.models)
-    )
+    listed = {name.casefold() for name in limits.models or ()}
+    return is_listed(limits.models, model) or any(alias.casefold() in listed for alias in aliases)

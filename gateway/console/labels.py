@@ -110,6 +110,14 @@ _WORDS = {
     "alipay": _("Alipay"),
     "wxpay": _("WeChat Pay"),
     "stripe": _("Card (Stripe)"),
+    # Plans
+    "on_sale": _("On sale"),
+    "grant_only": _("Not on sale"),
+    "waiting": _("Not started"),
+    "running": _("Running"),
+    "ended": _("Ended"),
+    "plan": _("Plan"),
+    "plan_refund": _("Refund of a plan"),
     # Codes and the ledger
     "unused": _("Unused"),
     "used": _("Used"),

@@ -3,6 +3,7 @@
 from flask import Blueprint, flash, g
 from flask_babel import gettext as _
 
+from gateway.billing.plans import reports as plan_reports
 from gateway.clients import client_settings, shells
 from gateway.console import access, front, language, pages, standing, usage
 from gateway.console.pages import action, field
@@ -19,6 +20,7 @@ def overview() -> str:
     states = standing.key_states(keys)
     return pages.render(
         "overview.html",
+        held=plan_reports.subscriptions(g.user.id, current=True),
         account=reports.accounts(g.user.id)[0],
         has_key=bool(keys),
         keys_at_limit=[key for key in keys if states[key["id"]] == "at_limit"],

@@ -14,7 +14,7 @@ from gateway import store
 from gateway.accounts import login
 from gateway.base import inbound
 from gateway.base.errors import InputError, NotFoundError
-from gateway.console import PREFIX, access, admin, credit, display, front, keys, language, log, pages, portal
+from gateway.console import PREFIX, access, admin, credit, display, front, keys, language, log, pages, plans, portal
 from gateway.settings import Settings
 from gateway.store import vault
 
@@ -60,7 +60,7 @@ def create(settings: Settings) -> Flask:
     site.jinja_env.globals["csrf_token"] = generate_csrf
     language.install(site)
     display.install(site)
-    for area in (access, portal, keys, credit, log):
+    for area in (access, portal, keys, credit, plans, log):
         site.register_blueprint(area.routes, url_prefix=PREFIX)
     site.register_blueprint(front.routes)
     site.register_blueprint(admin.routes, url_prefix=f"{PREFIX}/admin")

@@ -5,7 +5,9 @@ from decimal import Decimal
 
 from gateway.base import parsing
 from gateway.base.messages import Message
+from gateway.billing import money
 from gateway.billing.limits import LimitsRow
+from gateway.billing.plans import allowances
 from gateway.usage import reports
 from gateway.usage.report_rows import AccountRow, KeyRow, RequestRow
 
@@ -20,7 +22,7 @@ def account_state(account: AccountRow) -> str:
     if (expires := account["limits"].get("expires")) and parsing.moment(str(expires)) <= time.time():
         return "expired"
     needed = _needed(account["id"])
-    if not account["unlimited"] and _is_short(Decimal(account["balance"]), needed):
+    if not account["unlimited"] and _is_short(Decimal(account["balance"]) + _allowed(account["id"]), needed):
         return "no_credit"
     return "at_limit" if _is_at_limit(account, needed) else "enabled"
 
@@ -33,9 +35,9 @@ def key_states(keys: list[KeyRow]) -> dict[int, str]:
 
 
 def recent_refusal(user_id: int) -> RequestRow | None:
-    """The account's last request, if a limit on its rate or on its models has just refused it."""
+    """The account's last request, if an allowance, or a limit on its rate or its models, has just refused it."""
     for last in reports.requests(user_id, 1, since=time.time() - _LATELY_SECONDS, for_customer=True):
-        if last["outcome"] == "refused" and last["status"] in (403, 429):
+        if last["outcome"] == "refused" and last["status"] in (402, 403, 429):
             return last
     return None
 
@@ -51,6 +53,11 @@ def _key_state(key: KeyRow, account: str) -> str:
 def _is_at_limit(row: LimitsRow, needed: Decimal) -> bool:
     caps = {name: Decimal(str(row["limits"][name])) for name in _SPENT if name in row["limits"]}
     return any(_is_short(cap - Decimal(row["spent"][_SPENT[name]]), needed) for name, cap in caps.items())
+
+
+def _allowed(user_id: int) -> Decimal:
+    """What an account's plans would pay now."""
+    return Decimal(money.show(sum(plan.left for plan in allowances.running(user_id, time.time()))))
 
 
 def _is_short(left: Decimal, needed: Decimal) -> bool:

@@ -79,6 +79,7 @@ class RequestCredit:
             user_id=caller.user_id,
             key_id=caller.key_id,
             unlimited=caller.unlimited,
+            has_plan=caller.has_plan,
             model=self._model,
             prompt=estimate.prompt,
             asked=UNCAPPED_TOKENS if asked is None else asked,

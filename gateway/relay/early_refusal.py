@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from gateway.accounts.group_access import Access
 from gateway.accounts.keys import Caller
 from gateway.base import tasks
 from gateway.billing import holds, limits, money, rate_limits
 from gateway.billing.limits import Budget, Scope
+from gateway.billing.plans import allowances
 from gateway.billing.pricing import prices, units
 from gateway.billing.pricing.prices import Prices
 from gateway.protocol.errors import GatewayError
@@ -49,13 +52,19 @@ def check(caller: Caller, figures: Sequence[Any]) -> None:
     balance, *used = figures
     use = {"account": _Use(*used[: len(used) // 2]), "key": _Use(*used[len(used) // 2 :])}
     scopes, now = admission.scopes_of(caller), time.time()
-    budgets = [] if caller.unlimited or balance >= _LOW else [Budget(balance, 0)]
+    budgets = [] if caller.unlimited or balance >= _LOW else [_funds(caller, balance, now)]
     for scope in scopes:
         if _nearly_spent(scope, use[scope.kind]):
             budgets += limits.budgets(scope, 0, now)
     if budgets:
         _check_credit(caller, scopes, budgets)
     rate_limits.check([scope for scope in scopes if _at_rate_limit(scope, use[scope.kind])], 1, now)
+
+
+def _funds(caller: Caller, balance: int, now: float) -> Budget:
+    """The balance with all of the plans' allowances, as if nothing were held."""
+    with_plans = caller.has_plan and allowances.budget(caller.user_id, None, "", now)
+    return replace(with_plans, held=0) if with_plans else Budget(balance, 0)
 
 
 def _nearly_spent(scope: Scope, use: _Use) -> bool:

@@ -38,6 +38,7 @@ def charge(
         tuple((name, value) for name, value in basis.items() if value),
         minimum,
         own_use=caller.unlimited,
+        has_plan=caller.has_plan and not caller.unlimited,
         cost_is_known=measured.vendor_cost is not None or standard.upstream is not None,
     )
 

@@ -51,10 +51,11 @@ def settle(entry: Entry, charge: Charge | None, also: Write | None = None) -> No
         was_held = holds.release(entry.id)
         if not was_held and not store.rows("SELECT 1 FROM users WHERE id = ?", (entry.user_id,)):
             return  # removed meanwhile, which an account with no hold and no entry can be
-        if charge and not ledger.post(entry.user_id, -charge.cost, "usage", f"request:{entry.id}", charge=charge):
+        posted = charge and ledger.post_charge(entry.user_id, entry.id, charge, entry.created_at)
+        if charge and not posted:
             return
         # With the hold gone, the lease ran out and was logged as lost. A charge corrects that.
-        request_log.record(entry, charge, replace=bool(charge) and not was_held)
+        request_log.record(entry, posted, replace=bool(charge) and not was_held)
         if was_held or charge:
             holds.correct_rates(entry.id, charge.usage if charge else Usage())
         if also:

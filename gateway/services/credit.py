@@ -39,6 +39,8 @@ def refund_request(actor: Actor, request_id: str, note: str = "") -> int:
     def job() -> int:
         found = reports.request(request_id)["id"]
         charge = CreditTransaction.get_or_none(CreditTransaction.reference == f"request:{found}")
+        if charge and charge.allowance and not charge.amount:
+            raise InputError("A plan paid for that request, so no credit was taken.", code="paid_by_plan")
         if not (charge and charge.amount):
             raise InputError("Nothing was charged for that request.", code="nothing_to_refund")
         if not ledger.post(charge.user.id, -charge.amount, "refund", f"refund:{found}", label):

@@ -11,6 +11,7 @@ from gateway.base import inputs, parsing
 from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.billing import groups, limits, money
+from gateway.billing.plans import subscriptions
 from gateway.billing.pricing.prices import MILLION
 from gateway.routing import providers
 from gateway.services import actors
@@ -114,6 +115,12 @@ def _check_unused(group: Group) -> None:
             code="group_has_keys",
             name=group.name,
             ids=", ".join(key_ids),
+        )
+    if subscriptions.uses_group(group):
+        raise InputError(
+            "A plan puts its holders in {name}. Change the plan, and let its subscriptions end.",
+            code="group_in_plan",
+            name=group.name,
         )
     if group.is_default:
         raise InputError("{name} is the default group. Change that first.", code="group_is_default", name=group.name)

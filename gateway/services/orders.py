@@ -7,19 +7,27 @@ from gateway.billing import money
 from gateway.billing.payments import checkout, orders, processors
 from gateway.billing.payments.orders import ProcessorError
 from gateway.billing.payments.processors import CENT, Processor
+from gateway.billing.plans.subscriptions import Purchase
 from gateway.services import actors
 from gateway.services.actors import Actor
 from models import Order
 
 
 def start(
-    actor: Actor, user_id: int, amount: int, via: str, method: str | None = None, *, by_operator: bool = False
+    actor: Actor,
+    user_id: int,
+    amount: int,
+    via: str,
+    method: str | None = None,
+    *,
+    by_operator: bool = False,
+    purchase: Purchase | None = None,
 ) -> Order:
-    """Make an order for an amount of credit. The payer goes to its `link`."""
+    """Make an order for an amount of credit, or for a plan at that price. The payer goes to its `link`."""
     processor = processors.find(via)
     if not processor.enabled:
         raise InputError("{name} is not taking new orders.", code="processor_disabled", name=processor.name)
-    if not processor.minimum <= amount <= processor.maximum:
+    if not purchase and not processor.minimum <= amount <= processor.maximum:
         raise InputError(
             "The amount must be from ${least} to ${most}.",
             code="order_amount_range",
@@ -30,7 +38,9 @@ def start(
         raise InputError("The amount must be a whole number of cents.", code="order_amount_cents")
 
     def job() -> Order:
-        order = orders.create(user_id, processor, amount, _method(processor, method), by_operator=by_operator)
+        order = orders.create(
+            user_id, processor, amount, _method(processor, method), by_operator=by_operator, purchase=purchase
+        )
         _record(actor, "order add", order, amount=money.show(amount), via=order.via, method=order.method)
         return order
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.accounts.keys import Caller
 from gateway.base import time_zones
 from gateway.billing import limits, money
+from gateway.billing.plans import allowances
 from gateway.store import site_zone
 from gateway.usage import rollups
 from models import ApiKey
@@ -24,7 +25,9 @@ class KeyBalance(Struct, frozen=True, kw_only=True):
     """In nano-dollars. Spending is the key's own, since one account's keys may be in different hands."""
 
     name: str
-    left: int | None  # the least of the account's balance and every spend limit; None if nothing bounds it
+    left: (
+        int | None
+    )  # the least of the balance with plans' allowances, and every spend limit; None if nothing bounds it
     spend_limit: SpendLimit | None  # the one with the least left
     spent: int
     spent_today: int
@@ -42,7 +45,8 @@ def read(caller: Caller) -> KeyBalance:
         for scope in scopes
         for budget in limits.budgets(scope, 0, now)
     ]
-    bounds = [limit.left for limit in spend_limits] + ([] if caller.unlimited else [max(key.user.balance, 0)])
+    funds = key.user.balance + sum(plan.left for plan in allowances.running(caller.user_id, now))
+    bounds = [limit.left for limit in spend_limits] + ([] if caller.unlimited else [max(funds, 0)])
     today, month = limits.period_starts(now)
     return KeyBalance(
         name=key.name or key.hint,

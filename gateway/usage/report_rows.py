@@ -50,6 +50,7 @@ class Bill(TypedDict):
     prices: dict[str, Any] | None  # as applied, with any tier or multiplier that they came from
     bill: list[BillLine]
     rounding: str  # what brings the lines up to a whole nano-dollar
+    allowance: str  # the part of the charge that plans paid
 
 
 class EntryRow(UsageCounts, Bill):
@@ -133,8 +134,10 @@ class TotalsRow(UsageCounts):
     errors: int
     refused: int
     cost: str
-    revenue: NotRequired[str]  # `cost` without unlimited accounts' own use. This and the next two are not for customers
-    own_upstream_cost: NotRequired[str]  # the part of `upstream_cost` that was their own use
+    plan_use: str  # the part of `cost` that plans paid
+    revenue: NotRequired[str]  # `cost` less own use and plan use. This and the next three are not for customers
+    own_upstream_cost: NotRequired[str]  # the part of `upstream_cost` that was unlimited accounts' own use
+    plan_upstream_cost: NotRequired[str]  # the part that was plan use
     margin: NotRequired[str]  # revenue less the rest of the upstream cost
     first_token_ms: int | None
     cache_hit_rate: float | None

@@ -4,11 +4,11 @@ import json
 import time
 from typing import Any, cast
 
-from peewee import JOIN, SQL, Field, NodeList, chunked, fn
+from peewee import JOIN, chunked, fn
 
 from gateway import store
 from gateway.accounts import addresses, key_spellings, keys
-from gateway.accounts.group_access import UNGROUPED, USER_GROUP, Groups
+from gateway.accounts.group_access import UNGROUPED, Groups
 from gateway.base import inputs
 from gateway.base.errors import NotFoundError
 from gateway.base.messages import as_message, term
@@ -34,7 +34,7 @@ def accounts(
 ) -> list[AccountRow]:
     """Accounts, oldest first. `search` finds part of a name."""
     held = Hold.select(fn.COALESCE(fn.SUM(Hold.amount), 0)).where(Hold.user == User.id)
-    query = User.select(User, held.alias("held"), Group.name.alias("group_name"), _group_now(User.id))
+    query = User.select(User, held.alias("held"), Group.name.alias("group_name"))
     query = query.join(Group, JOIN.LEFT_OUTER).where(User.id > after if user_id is None else User.id == user_id)
     if search.strip():
         query = query.where(User.folded.contains(inputs.fold(search)))
@@ -49,7 +49,9 @@ def accounts(
             "enabled": row["enabled"],
             "is_admin": row["is_admin"],
             "group": row["group_name"],
-            "multiplier": money.show_factor((groups.access(row["group_now"]) or UNGROUPED)[0].multiplier),
+            "multiplier": money.show_factor(
+                (groups.of_key(row["id"], row["group"], row["plans_until"], None) or UNGROUPED)[0].multiplier
+            ),
             **limits.show(row),
             "created_at": timestamp(row["created_at"]),
         }
@@ -61,7 +63,7 @@ def api_keys(
     *, user_id: int | None = None, key_id: int | None = None, search: str = "", after: int = 0, limit: int | None = None
 ) -> list[KeyRow]:
     """Keys, oldest first. `search` finds a whole key, or part of its hint, its label or its user's name."""
-    groups, query = Groups(), _named(ApiKey).select_extend(_group_now(ApiKey.user))
+    groups, query = Groups(), _named(ApiKey).select_extend(User.group.alias("user_group"), User.plans_until)
     query = query.where(ApiKey.id > after, *_equal((ApiKey.user, user_id), (ApiKey.id, key_id)))
     if text := _text(search):
         by_name = ApiKey.name.contains(text) | User.folded.contains(inputs.fold(text))
@@ -165,17 +167,13 @@ def _text(typed: str | None) -> str | None:
     return wire.storable((typed or "").strip()) or None
 
 
-def _group_now(user_id: Field) -> Any:
-    """A column with the id of the group that a user is in now."""
-    return NodeList((SQL(f"(SELECT {USER_GROUP} FROM users WHERE users.id ="), user_id, SQL(")"))).alias("group_now")
-
-
 def _key_state(row: Row, groups: Groups) -> str:
     if not row["enabled"]:
         return "revoked" if row["revoked"] else "disabled"
     if row["expires_at"] is not None and row["expires_at"] <= time.time():
         return "expired"
-    return "enabled" if groups.access(row["group_now"], row["group"]) else "group_not_allowed"
+    is_allowed = groups.of_key(row["user"], row["user_group"], row["plans_until"], row["group"])
+    return "enabled" if is_allowed else "group_not_allowed"
 
 
 def _named(table: type[ApiKey | CreditTransaction | RequestLog]) -> Any:
@@ -185,7 +183,7 @@ def _named(table: type[ApiKey | CreditTransaction | RequestLog]) -> Any:
 
 def _from_charge(request_id: str, charge: Row) -> Row:
     row = {name: charge.get(name) for name in ("user_name", *RequestLog._meta.sorted_field_names)}
-    billed = {"id": request_id, "billed_model": charge["model"], "cost": -charge["amount"]}
+    billed = {"id": request_id, "billed_model": charge["model"], "cost": charge["allowance"] - charge["amount"]}
     return row | billed | {"dropped": "[]", "attempts": "[]"}
 
 

@@ -104,9 +104,13 @@ def _billed(charge: Charge | None) -> tuple[int, ...]:
 
 def _add_up(entry: Entry, charge: Charge | None, billed: tuple[int, ...], sign: int) -> None:
     sums = [sign * value for value in (*tallies(entry.outcome, entry.first_token_ms), *billed)]
-    own_use = bool(charge and charge.own_use)
-    rollups.add(entry.user_id, entry.key_id, entry.billed_model, entry.created_at, sums, own_use=own_use)
+    own_use, plan_use = (charge.own_use, charge.allowance) if charge else (False, 0)
+    rollups.add(
+        entry.user_id, entry.key_id, entry.billed_model, entry.created_at, sums, own_use=own_use, plan_use=plan_use
+    )
     if entry.provider:
         served = (entry.provider, last_key(json.loads(entry.attempts)), entry.billed_model, entry.served_model or "")
         cost_is_known = bool(charge and charge.cost_is_known)
-        rollups.add_upstream(served, entry.created_at, sums, own_use=own_use, cost_is_known=cost_is_known)
+        rollups.add_upstream(
+            served, entry.created_at, sums, own_use=own_use, cost_is_known=cost_is_known, plan_use=plan_use
+        )

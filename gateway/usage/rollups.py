@@ -26,7 +26,7 @@ GROUPS = ("user", "key", "model", "day", "hour")
 UPSTREAM_GROUPS = ("provider", "upstream_key", "upstream_model")  # not for customers
 SUMS = ("requests", "errors", "refused", "timed", "first_token_ms", "cost", "upstream_cost", *COUNTS)
 MAX_POINTS = 2000
-STORED = (*SUMS, "own_cost", "own_upstream_cost")  # the last two are unlimited accounts' share
+STORED = (*SUMS, "own_cost", "own_upstream_cost", "plan_use", "plan_upstream_cost")  # see `_with_shares`
 _COST, _UPSTREAM_COST = SUMS.index("cost"), SUMS.index("upstream_cost")
 # What each level tells apart, smallest level first. A level's place here is stored, so new ones go at the end.
 _LEVELS = (
@@ -67,18 +67,35 @@ _ADD_UPSTREAM = f"""
     VALUES ({", ".join("?" * (5 + len(UPSTREAM_SUMS)))}) {adding("upstream_totals", _UPSTREAM_KEY, UPSTREAM_SUMS)}"""
 
 
-def add(user_id: int, key_id: int, model: str, moment: float, sums: Sequence[int], *, own_use: bool = False) -> None:
+def add(
+    user_id: int,
+    key_id: int,
+    model: str,
+    moment: float,
+    sums: Sequence[int],
+    *,
+    own_use: bool = False,
+    plan_use: int = 0,
+) -> None:
     """Add one request to the totals of every level. Call inside a write."""
-    store.execute(_ADD, (user_id, key_id, model, *_row_starts(moment, site_zone.get()), *_with_own(sums, own_use)))
+    store.execute(
+        _ADD, (user_id, key_id, model, *_row_starts(moment, site_zone.get()), *_with_shares(sums, own_use, plan_use))
+    )
 
 
 def add_upstream(
-    served: tuple[str, int, str, str], moment: float, sums: Sequence[int], *, own_use: bool, cost_is_known: bool
+    served: tuple[str, int, str, str],
+    moment: float,
+    sums: Sequence[int],
+    *,
+    own_use: bool,
+    cost_is_known: bool,
+    plan_use: int = 0,
 ) -> None:
     """Add one request to the totals of its provider, upstream key, model and upstream model. Call inside a write."""
     margin = sums[_COST] - sums[_UPSTREAM_COST] if cost_is_known and not own_use else 0
     _, hour = _row_starts(moment, site_zone.get())
-    store.execute(_ADD_UPSTREAM, (hour, *served, *_with_own(sums, own_use), margin))
+    store.execute(_ADD_UPSTREAM, (hour, *served, *_with_shares(sums, own_use, plan_use), margin))
 
 
 def losses(since: float) -> list[tuple[str, str, int]]:
@@ -185,8 +202,11 @@ def _row_starts(moment: float, zone: tzinfo) -> tuple[int, int]:
     return day, max(day, int(moment) // HOUR * HOUR)
 
 
-def _with_own(sums: Sequence[int], own_use: bool) -> tuple[int, ...]:
-    return (*sums, sums[_COST], sums[_UPSTREAM_COST]) if own_use else (*sums, 0, 0)
+def _with_shares(sums: Sequence[int], own_use: bool, plan_use: int) -> tuple[int, ...]:
+    """The sums, then unlimited accounts' share of the cost and the upstream cost, then plans' share of each."""
+    cost, upstream_cost = sums[_COST], sums[_UPSTREAM_COST]
+    own = (cost, upstream_cost) if own_use else (0, 0)
+    return (*sums, *own, plan_use, plan_use and upstream_cost * plan_use // cost)
 
 
 def _source(needed: set[str]) -> str:
@@ -225,16 +245,18 @@ def _label(group: str, value: Any, user_names: dict[int, str]) -> Any:
 def _figures(row: Sequence[Any], for_customer: bool) -> dict[str, Any]:
     sums = dict(zip(STORED, map(int, row), strict=True))
     prompt = sums["input"] + sums["cache_read"] + sums["cache_write"] + sums["cache_write_long"]
-    revenue = sums["cost"] - sums["own_cost"]
+    revenue = sums["cost"] - sums["own_cost"] - sums["plan_use"]
     for_operator = {
         "revenue": revenue,
         "upstream_cost": sums["upstream_cost"],
         "own_upstream_cost": sums["own_upstream_cost"],
-        "margin": revenue - sums["upstream_cost"] + sums["own_upstream_cost"],
+        "plan_upstream_cost": sums["plan_upstream_cost"],
+        "margin": revenue - sums["upstream_cost"] + sums["own_upstream_cost"] + sums["plan_upstream_cost"],
     }
     return {
         **{name: sums[name] for name in ("requests", "errors", "refused", *COUNTS)},
         "cost": money.show(sums["cost"]),
+        "plan_use": money.show(sums["plan_use"]),
         **({} if for_customer else {name: money.show(amount) for name, amount in for_operator.items()}),
         "first_token_ms": sums["first_token_ms"] // sums["timed"] if sums["timed"] else None,
         "cache_hit_rate": round(sums["cache_read"] / prompt, 4) if prompt else None,

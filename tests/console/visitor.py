@@ -112,7 +112,9 @@ class World:
         vendor.reply(Error(400, HOSTILE), Turn("Hi", usage=Usage(1000, 200)))
         self.failed, paid = (self.call(self.key, self.model).headers["X-Request-Id"] for _ in range(2))
         [(user_id, key_id)] = self.gateway.sql("SELECT user_id, id FROM api_keys WHERE name = ?", HOSTILE)
-        self.ids = dict.fromkeys(("provider_id", "model_id", "target_id", "code_id"), 1)
+        self.run("plan", "add", HOSTILE, "--price=5", "--days=30", "--allowance=5h=1", "--models", HOSTILE)
+        self.run("plan", "grant", self.name, HOSTILE)
+        self.ids = dict.fromkeys(("plan_id", "subscription_id", "provider_id", "model_id", "target_id", "code_id"), 1)
         self.ids |= {"user_id": user_id, "key_id": key_id, "request_id": paid}
         self.ids |= {"order_id": self.gateway.json("order", "list")[0]["id"], "filename": "console.css"}
         return self
@@ -147,4 +149,5 @@ class World:
     def state(self):
         """All that a form could change."""
         tables = "users api_keys providers provider_keys mappings mapping_targets prefix_rules settings orders codes"
+        tables += " plans subscriptions"
         return {name: sorted(self.gateway.sql(f"SELECT * FROM {name}"), key=str) for name in tables.split()}

@@ -4,11 +4,21 @@ from flask import Blueprint, Response, request
 
 from gateway.accounts import keys
 from gateway.api import request_parsing
-from gateway.api.admin import accounts, billing, inspection, models, payments, providers, settings, stored_responses
+from gateway.api.admin import (
+    accounts,
+    billing,
+    inspection,
+    models,
+    payments,
+    plans,
+    providers,
+    settings,
+    stored_responses,
+)
 from gateway.protocol.errors import GatewayError
 
 routes = Blueprint("admin", __name__, url_prefix="/admin")
-for _area in (providers, models, accounts, billing, payments, settings, stored_responses, inspection):
+for _area in (providers, models, accounts, billing, payments, plans, settings, stored_responses, inspection):
     routes.register_blueprint(_area.routes)
 
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
+import msgspec
+
 from gateway import store
 from gateway.base import inputs
 from gateway.base.errors import InputError, NotFoundError
@@ -19,6 +21,8 @@ from gateway.base.messages import Message, as_message, term, to_stored
 from gateway.billing import ledger, money
 from gateway.billing.payments import processors
 from gateway.billing.payments.processors import Processor
+from gateway.billing.plans import subscriptions, terms
+from gateway.billing.plans.subscriptions import Purchase
 from gateway.protocol import wire
 from models import Order, User
 
@@ -48,6 +52,7 @@ class OrderRow(TypedDict):
     state: str
     amount: str
     reversed: str
+    plan: str | None  # that it buys, in place of credit
     price: str
     currency: str
     via: str
@@ -70,12 +75,22 @@ class NoticeError(Exception):
     """A payment notice that is refused as forged or wrong."""
 
 
-def create(user_id: int, processor: Processor, amount: int, method: str | None, *, by_operator: bool) -> Order:
+def create(
+    user_id: int,
+    processor: Processor,
+    amount: int,
+    method: str | None,
+    *,
+    by_operator: bool,
+    purchase: Purchase | None = None,
+) -> Order:
     def job() -> Order:
         now = time.time()
         if not by_operator:
             _check_not_too_many(user_id, processor.name, now)
         details = {"expires_at": now + (OPERATOR_SECONDS if by_operator else CUSTOMER_SECONDS), "history": []}
+        if purchase:
+            details["purchase"] = msgspec.to_builtins(purchase)
         _add(details, "created", _BY_OPERATOR if by_operator else _BY_CUSTOMER)
         return Order.create(
             id=time.strftime("%Y%m%d", time.gmtime(now)) + secrets.token_hex(8),
@@ -162,6 +177,7 @@ def show(order: Order) -> OrderRow:
         "state": order.state,
         "amount": money.show(order.amount),
         "reversed": money.show(order.reversed),
+        "plan": terms.load(details["purchase"]["terms"]).name if "purchase" in details else None,
         "price": processors.show_price(order.price),
         "currency": order.currency.upper(),
         "via": order.via,
@@ -215,7 +231,10 @@ def pay(order_id: str, how: str, *, processor_id: str | None = None, payment_id:
                 return False
             order.state, order.paid_at = PAID, time.time()
             _add(details, "paid", how)
-            return ledger.post(order.user.id, order.amount, "payment", f"order:{order.id}", _label(order))
+            posted = ledger.post(order.user.id, order.amount, "payment", f"order:{order.id}", _label(order))
+            if posted and "purchase" in details:
+                subscriptions.start(order.user.id, Purchase(**details["purchase"]), f"order:{order.id}", paid=True)
+            return posted
 
     return store.write(job)
 
@@ -274,6 +293,8 @@ def _settle_reversals(order: Order, details: Details, why: str) -> None:
     total = min(details.get("by_processor", 0) + details.get("by_operator", 0), order.amount)
     if step := total - order.reversed:
         order.reversed, details["reversals"] = total, details.get("reversals", 0) + 1
+        if bought := subscriptions.with_reference(f"order:{order.id}"):
+            subscriptions.refund(bought, step)
         ledger.post(order.user.id, -step, "reversal", f"order:{order.id}:{details['reversals']}", _label(order))
         detail = Message("${amount}, {why}", code="order.reversal", amount=money.show(abs(step)), why=why)
         _add(details, "reversed" if step > 0 else "restored", detail)

@@ -12,6 +12,7 @@ from gateway.billing import money
 EXAMPLE = "Mon-Fri 01:00-04:00=2; Mon-Sun 16:30-24:00=0.5"
 MAX_PERIODS = 50
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_SHORT_DAYS = tuple(day[:3].title() for day in _DAYS)
 _DAY = 24 * 60
 _PERIOD = re.compile(r"([a-z,\s-]*?)\s*(\d\d?):(\d\d)\s*-\s*(\d\d?):(\d\d)\s*=(.+)", re.ASCII)
 
@@ -58,7 +59,7 @@ def shifted(period: Period, minutes: int) -> Period:
     return Period(days, start, (period.end + minutes) % _DAY or _DAY, period.multiplier)
 
 
-def hours(period: Period, day_names: Sequence[str] = tuple(day[:3].title() for day in _DAYS)) -> str:
+def hours(period: Period, day_names: Sequence[str] = _SHORT_DAYS) -> str:
     first, last = period.days[0], period.days[-1]
     names = [day_names[day] for day in period.days]
     days = f"{names[0]}-{names[-1]}" if last - first + 1 == len(names) > 1 else ",".join(names)

@@ -10,6 +10,7 @@ from gateway.console.admin import (
     inspection,
     models,
     orders,
+    plans,
     providers,
     routing,
     settings,
@@ -18,5 +19,19 @@ from gateway.console.admin import (
 
 routes = Blueprint("admin", __name__)
 
-for _area in (dashboard, log, providers, models, routing, users, keys, inspection, orders, codes, audit_log, settings):
+for _area in (
+    dashboard,
+    log,
+    providers,
+    models,
+    routing,
+    users,
+    keys,
+    inspection,
+    orders,
+    plans,
+    codes,
+    audit_log,
+    settings,
+):
     routes.register_blueprint(_area.routes)

@@ -1,0 +1,35 @@
+"""Offering, buying and refunding a plan in the console."""
+
+PLAN = {"rename": "Monthly", "price": "20", "days": "30", "allowances": "5h=10, 7d=100"}
+
+
+def test_a_plan_is_offered_bought_once_and_refunded(world):
+    assert world.admin.send("/console/admin/plans", "/new", **PLAN).status == 200
+    plan_id = world.gateway.json("plan", "show", "monthly")["id"]
+    name, customer = world.user(None, "--credit", "50")
+    old_page = customer.get("/console/plans")
+    assert "$10.00 every 5 hours · $100.00 every 7 days" in old_page.text
+    world.admin.send(f"/console/admin/plans/{plan_id}", "/set", price="25")
+    assert "has changed since you saw it" in customer.send(old_page, f"/{plan_id}/buy").problem
+    page = customer.get("/console/plans")
+    for _ in range(2):
+        bought = customer.send(page, f"/{plan_id}/buy")
+    assert [tag for tag, _ in bought.tags].count("progress") == 2
+    assert world.gateway.json("user", "show", name)["balance"] == "25"
+    customer.send(bought, "/overflow", overflow=None)
+    assert world.gateway.sql("SELECT 1 FROM users WHERE name = ? AND NOT plan_overflow", name)
+    [held] = world.gateway.json("plan", "holders", name)
+    page = world.admin.get(f"/console/admin/plans/subscriptions/{held['id']}")
+    for _ in range(2):
+        world.admin.send(page, "/refund", amount="5")
+    assert world.gateway.json("user", "show", name)["balance"] == "30"
+
+
+def test_a_plan_that_is_paid_online_waits_for_its_order(world):
+    world.run("plan", "add", "Online", "--price=3", "--days=1", "--allowance=1d=5")
+    name, customer = world.user()
+    page = customer.send(
+        "/console/plans", f"/{world.gateway.json('plan', 'show', 'Online')['id']}/buy", via="epay:alipay"
+    )
+    assert "Online" in page.text and "Pay 21.60 CNY" in page.text
+    assert world.gateway.json("plan", "holders", name) == []
