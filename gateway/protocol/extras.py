@@ -192,7 +192,7 @@ def _tool(wire_format: str, spec: Json) -> Extra:
     kind = str(spec["type"])[:_MAX_NAME]
     base, called = base_name(kind), str(spec.get("name") or kind)[:_MAX_NAME]
     if base in tables.FREE_TOOLS[wire_format] or (wire_format == RESPONSES and _runs_at_client(base, spec)):
-        return Extra(f"tools.{kind}", tool=called)
+        return Extra(f"tools.{kind}", tool=called, adds_input=base in tables.FETCHING_TOOLS)
     search = is_search(spec)
     untraced = wire_format == CHAT and _object(spec, kind).get("enable") is not False
     return Extra(

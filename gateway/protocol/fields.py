@@ -4,6 +4,7 @@
 """
 
 import mimetypes
+import re
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ SAMPLING_RANGES = {
 _TYPE_NAMES = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
 _MAX_SETTING_BYTES = 4_000  # an unknown field that is larger is taken for content
 _MAX_UNREAD_BYTES = 40_000  # so that base64 inside an unknown block cannot swell an estimate
+_LINK = re.compile(rb'"\s*(https?|data):', re.IGNORECASE)  # a JSON string that a vendor may open as a file
 
 
 class Notes:
@@ -44,6 +46,7 @@ class Notes:
         self.signatures: list[str] = []
         self.hosted: list[str] = []
         self.unread_bytes = 0
+        self.unknown_size = False
         self.effort: str | None = None  # a reasoning effort that is set in mid-conversation
 
     def drop(self, name: str, content: Any = None) -> None:
@@ -67,7 +70,8 @@ class Notes:
     def block(self, param: str, what: str, content: Any = None) -> None:
         """Record something that cannot be left out without changing the meaning, so a translation is refused."""
         self.blockers.append((param, what[:100]))
-        self._count_unread(content)
+        if _LINK.search(self._count_unread(content)):
+            self.unknown_size = True
 
     def as_fields(self) -> Json:
         """The notes as keyword arguments for Request."""
@@ -77,11 +81,15 @@ class Notes:
             "signatures": tuple(self.signatures),
             "hosted": tuple(self.hosted),
             "unread_bytes": self.unread_bytes,
+            "unknown_size": self.unknown_size,
         }
 
-    def _count_unread(self, content: Any) -> None:
-        if content is not None:
-            self.unread_bytes += min(len(wire.dumps(content)), _MAX_UNREAD_BYTES)
+    def _count_unread(self, content: Any) -> bytes:
+        """Add content to the token estimate, and return as much of its JSON as was counted."""
+        whole = b"" if content is None else wire.dumps(content)
+        self.unread_bytes += min(len(whole), _MAX_UNREAD_BYTES)
+        self.unknown_size |= len(whole) > _MAX_UNREAD_BYTES
+        return whole[:_MAX_UNREAD_BYTES]
 
 
 def path(where: str, key: str) -> str:
@@ -218,7 +226,12 @@ def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media
     """Read media given as a data URL or an ordinary URL. The gateway never fetches it."""
     if link[:5].lower() != "data:":
         stored_objects.refuse_link(link, where)
-        return Media(mimetypes.guess_type(link.partition("?")[0][-20:])[0] or default_mime, url=link, **more)
+        mime = mimetypes.guess_type(link.partition("?")[0][-20:])[0] or default_mime
+        # The client chooses how a link ends, so that must not make a sound or a document pass for something cheaper.
+        differs = mime.partition("/")[0] != default_mime.partition("/")[0]
+        if differs and default_mime.startswith("audio/"):
+            mime = default_mime
+        return Media(mime, url=link, type_in_doubt=differs, **more)
     head, _, data = link[5:].partition(",")
     if not head.lower().endswith(";base64") or not data:
         raise invalid(where, "a data URL must have the form data:TYPE;base64,DATA")

@@ -19,6 +19,8 @@ FREE_TOOLS = {
     },
     GEMINI: {"function_declarations", "computer_use", "url_context"},
 }
+# Free tools that bring whole pages and documents into the prompt.
+FETCHING_TOOLS = {"web_fetch", "url_context"}
 # Tools that are priced as `search`, beside every type that begins with "web_search".
 SEARCH_TOOLS = {
     *("browser_search", "live_search", "openrouter:web_search", "google_search", "google_search_retrieval"),

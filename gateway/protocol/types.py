@@ -60,6 +60,7 @@ class Media(Struct, frozen=True):
     name: str = ""
     detail: str = ""
     cache: CacheMark = ""
+    type_in_doubt: bool = False  # the link's ending suggests another kind than the field that holds it
 
     @property
     def kind(self) -> str:
@@ -178,6 +179,7 @@ class Extra(Struct, frozen=True):
     runs_model: bool = False  # it runs or chooses a second model
     never_sold: bool = False  # no price can cover it
     untraced: bool = False  # a reply may not show that it was used
+    adds_input: bool = False  # it has no fee, but what it fetches is charged as prompt
 
 
 class Speech(Struct, frozen=True):
@@ -233,6 +235,7 @@ class Request(Struct, frozen=True, kw_only=True):
     blockers: tuple[tuple[str, str], ...] = ()  # (field, description) of what makes a translation a 400
     signatures: tuple[str, ...] = ()  # vendors' own reasoning state, as the client returned it
     unread_bytes: int = 0  # the size of content that was not decoded, for the token estimate
+    unknown_size: bool = False  # that content holds a link, or more than was counted
 
 
 class Usage(Struct, frozen=True):

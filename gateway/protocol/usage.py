@@ -172,7 +172,9 @@ def estimate_prompt(request: Request) -> Estimate:
             seen_before = total
     media = media_in(request)
     audio = sum(_part_tokens(one) for one in media if one.kind == "audio")
-    return Estimate(max(total, 1), seen_before, not all(map(_is_bounded, media)), audio, _has_long_cache(request))
+    fetches = any(extra.adds_input for extra in request.extras)
+    unknown_size = request.unknown_size or fetches or not all(map(_is_bounded, media))
+    return Estimate(max(total, 1), seen_before, unknown_size, audio, _has_long_cache(request))
 
 
 def _has_long_cache(request: Request) -> bool:
@@ -191,7 +193,7 @@ def media_in(request: Request) -> list[Media]:
 def _is_bounded(media: Media) -> bool:
     """Whether the estimate is near the most that it can count. A small PDF or video may hold many pages or frames."""
     if media.kind == "image" or media.url:
-        return media.kind == "image"
+        return media.kind == "image" and not media.type_in_doubt
     return media.kind == "text" or (media.kind == "audio" and _part_tokens(media) < MAX_DOCUMENT_TOKENS)
 
 

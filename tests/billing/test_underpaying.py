@@ -36,3 +36,9 @@ def test_a_long_answer_that_the_host_counts_as_nothing_is_estimated(gateway, ven
     vendor.reply(Turn(LONG, usage=Usage(100, 0)), Turn("Yes, it is.", usage=Usage(100, 1)))
     entries = streamed(route, format), streamed(route, format)
     assert [(one["input"], one["output"], one["estimated"]) for one in entries] == [(100, 1000, True), (100, 1, False)]
+
+
+def test_a_links_ending_does_not_get_audio_past_its_missing_price(gateway, vendor):
+    part = {"type": "audio_url", "audio_url": {"url": "https://files.example/talk.mp3#.png"}}
+    refused = gateway.route(vendor, CHAT).post(CHAT, {"messages": [{"role": "user", "content": [part]}]})
+    assert (refused.json()["error"]["code"], vendor.requests) == ("not_priced", [])

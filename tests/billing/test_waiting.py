@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 from tests.relay.sockets import open_request
-from tests.support import CHAT, MESSAGES, Error, Gateway, Pause, Turn, Usage, wait_until
+from tests.support import CHAT, GEMINI, MESSAGES, RESPONSES, Error, Gateway, Pause, Turn, Usage, wait_until
 
-from .kit import OUTPUT_ONLY, refusal
+from .kit import OUTPUT_ONLY, limited, refusal
 
 OPUS = {"input": "5", "output": "25", "cache-read": "0.5", "cache-write": "6.25"}
 PDF = {"type": "document", "source": {"type": "url", "url": "https://files.example/long.pdf"}}
@@ -87,6 +87,32 @@ def test_input_of_unknown_size_overdraws_by_one_request_at_most(patient, vendor,
     replies = at_once(route, 20, MESSAGES, {"max_tokens": 100, "messages": [{"role": "user", "content": [PDF]}]})
     assert sorted(reply.status_code for reply in replies) == [200] + [402] * 19
     assert route.balance() == Decimal("0.3") - Decimal("0.45015")
+
+
+def showing(part, key="messages"):
+    return {key: [{"role": "user", "content": [part]}]}
+
+
+UNSIZED = {
+    "web_fetch": (MESSAGES, {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}),
+    "url_context": (GEMINI, {"tools": [{"urlContext": {}}]}),
+    "a host's own link": (CHAT, showing({"type": "document_url", "document_url": "https://files.example/a"})),
+    "a file named as an image": (
+        RESPONSES,
+        showing({"type": "input_file", "file_url": "https://files.example/a.pdf#.png"}, "input"),
+    ),
+    "a long unknown part": (CHAT, showing({"type": "notes", "notes": "word " * 10_000})),
+}
+
+
+@pytest.mark.parametrize("case", UNSIZED)
+def test_whatever_can_swell_a_prompt_overdraws_by_one_request_at_most(patient, vendor, case):
+    format, body = UNSIZED[case]
+    route = patient.route(vendor, format, credit="0.3")
+    vendor.overlook()
+    vendor.always(Turn("Hi", usage=Usage(150_000, 10), before=[Pause(0.2)]))
+    replies = at_once(route, 4, format, body | limited(format, 100))
+    assert sorted(reply.status_code for reply in replies) == [200, 402, 402, 402]
 
 
 def test_an_unknown_output_limit_is_capped_unless_the_credit_pays_for_128000_tokens(patient, vendor):
