@@ -6,7 +6,8 @@ given default flags in `profiles.FORMAT_DEFAULTS`.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from msgspec import Struct
@@ -50,6 +51,8 @@ class Reader(ABC):
 
     def __init__(self, issuer: str, calls: ClientCalls) -> None:
         self.blocks = Blocks()
+        # Generated text that is in no block, such as a second answer or a vendor-run tool's input.
+        self.other_text: defaultdict[Hashable, list[str]] = defaultdict(list)
         self.calls = calls
         self.issuer = issuer
         self.signatures: list[str] = []  # those in the reply, so that their issuer can be stored
@@ -78,6 +81,10 @@ class Reader(ABC):
     @abstractmethod
     def reported(self) -> Reported:
         """The usage reported so far."""
+
+    def received(self) -> list[Block]:
+        """All that the model has generated so far, from which its output is estimated if no usage comes."""
+        return [*self.blocks.so_far(), *(Text("".join(pieces)) for pieces in self.other_text.values())]
 
     def on_done(self) -> None:  # noqa: B027
         """Handle the stream's `[DONE]` line, which means nothing in most formats."""

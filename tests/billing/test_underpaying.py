@@ -1,10 +1,12 @@
 """Nothing that a customer can send makes the bill smaller than what was delivered."""
 
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
+import requests
 
-from tests.support import CHAT, FORMATS, Turn, Usage
+from tests.support import ABORT, CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Pause, Raw, Turn, Usage, sse, wait_until
 
 from .vendor_replies import TOKENS, reply
 
@@ -42,3 +44,49 @@ def test_a_links_ending_does_not_get_audio_past_its_missing_price(gateway, vendo
     part = {"type": "audio_url", "audio_url": {"url": "https://files.example/talk.mp3#.png"}}
     refused = gateway.route(vendor, CHAT).post(CHAT, {"messages": [{"role": "user", "content": [part]}]})
     assert (refused.json()["error"]["code"], vendor.requests) == ("not_priced", [])
+
+
+def item_with_delta(item, event):
+    added = {"type": "response.output_item.added", "output_index": 1, "item": item}
+    said = {"type": "response.output_text.delta", "output_index": 0, "delta": "Hi"}
+    return [said, added, {"type": f"response.{event}.delta", "output_index": 1, "delta": LONG}]
+
+
+def parts(*given, index=0):
+    return {"candidates": [{"index": index, "content": {"parts": list(given)}}]}
+
+
+# Each stream has LONG somewhere other than in the text of its first answer.
+ELSEWHERE = {
+    "a second choice": (CHAT, [{"choices": [{"index": 1, "delta": {"content": LONG}}]}]),
+    "a legacy call": (CHAT, [{"choices": [{"delta": {"function_call": {"name": "f", "arguments": LONG}}}]}]),
+    "a second candidate": (GEMINI, [parts({"text": LONG}, index=1)]),
+    "code for Gemini to run": (GEMINI, [parts({"executableCode": {"code": LONG}})]),
+    "a custom call": (
+        RESPONSES,
+        item_with_delta({"type": "custom_tool_call", "call_id": "c", "name": "f"}, "custom_tool_call_input"),
+    ),
+    "code for OpenAI to run": (
+        RESPONSES,
+        item_with_delta({"type": "code_interpreter_call"}, "code_interpreter_call_code"),
+    ),
+    "a server tool's input": (
+        MESSAGES,
+        [
+            {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 9, "output_tokens": 1}}},
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "server_tool_use", "name": "f"}},
+            {"type": "content_block_delta", "index": 0, "delta": {"type": "input_json_delta", "partial_json": LONG}},
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ELSEWHERE)
+def test_a_stream_that_is_cut_pays_for_all_that_was_generated(gateway, vendor, case):
+    format, payloads = ELSEWHERE[case]
+    route = gateway.route(vendor, format)
+    vendor.reply(Raw(*map(sse, payloads), Pause(0.1), ABORT))
+    with suppress(requests.RequestException):  # Gemini's streams end in an aborted connection
+        assert LONG in route.post(format, stream=True).text
+    (entry,) = wait_until(route.logs)
+    assert entry["estimated"] and 1000 <= entry["output"] < 1010

@@ -96,7 +96,7 @@ class GenerationReader(ReplyReader):
             return Measured(Usage(), Usage())  # the prompt was blocked
         if not reported.prompt_known:
             estimate = replace(estimate, seen_before=self._cache.certain(estimate))
-        shown, estimated = usage.settle_counts(reported, estimate, self.codec.blocks.so_far(), self.has_answer)
+        shown, estimated = usage.settle_counts(reported, estimate, self.codec.received(), self.has_answer)
         charged = usage.add(shown, reported.unlisted) if reported.unlisted else shown
         return Measured(shown, charged, estimated, reported.tier, reported.cost)
 

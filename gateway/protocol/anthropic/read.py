@@ -142,6 +142,9 @@ class MessagesReader(Reader):
                 raise TypeError("a delta does not suit its block")  # skipping it would leave a hole in the answer
             case "input_json_delta":
                 block.input.append(delta["partial_json"])
+                self.other_text["tools"].append(str(delta["partial_json"]))
+            case "compaction_delta":
+                self.other_text["summary"].append(str(delta.get("content") or ""))
 
     def _stop(self, index: Any) -> None:
         block = self._open.pop(index, None)

@@ -5,13 +5,14 @@ Each chunk is also repaired in place into OpenAI's standard dialect, the only on
 
 import re
 from collections import deque
+from itertools import chain
 from typing import Any
 
 from gateway.protocol import arguments, failures, media_output, openai_shapes, usage, vendor_cost, wire
 from gateway.protocol.codec import Reader
 from gateway.protocol.events import Blocks, source_of
 from gateway.protocol.names import ClientCalls
-from gateway.protocol.types import Citation, Reasoning, ReasoningState, Source, Stop, Text
+from gateway.protocol.types import Block, Citation, Reasoning, ReasoningState, Source, Stop, Text
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
@@ -25,7 +26,7 @@ _REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _TOP_LEVEL_FIELDS = vendor_cost.PLACES | {"error", "x_groq", "search_results", "citations"}
 _UNTRANSLATED = ("function_call", "executed_tools")
-_EXTRAS = vendor_cost.PLACES | {"audio", "images", "executed_tools"}
+_EXTRAS = vendor_cost.PLACES | {"audio", "images", "executed_tools", "function_call"}
 _MAX_CHOICES = 128
 
 
@@ -371,8 +372,14 @@ class ChatReader(Reader):
     def reported(self) -> Reported:
         return self.with_extras(openai_shapes.read_tokens(self.counts, self._tier))
 
+    def received(self) -> list[Block]:
+        others = (choice.blocks.so_far() for index, choice in self._choices.items() if index)
+        return list(chain(super().received(), *others))
+
     def _read_extras(self, delta: Json, index: int) -> None:
         self.take_cost(delta)
+        if type(legacy_call := delta.get("function_call")) is dict:
+            self.other_text[index].append(str(legacy_call.get("arguments") or ""))
         for call in delta.get("executed_tools") or ():
             if (key := (index, str(call.get("index")))) not in self._executed:
                 self._executed.add(key)

@@ -55,6 +55,7 @@ class GeminiReader(Reader):
             if candidate.get("index"):
                 for part in (candidate.get("content") or {}).get("parts") or ():
                     self._count(part)
+                    self._set_aside(part)
                 self.blocks.skip("candidates")
                 continue
             for part in (candidate.get("content") or {}).get("parts") or ():
@@ -136,6 +137,11 @@ class GeminiReader(Reader):
         elif str((part.get("inlineData") or {}).get("mimeType")).startswith("image/") and not part.get("thought"):
             self.tool_calls.saw_image()
 
+    def _set_aside(self, part: Json) -> None:
+        """Keep the generated text of a part that goes into no block."""
+        made = part.get("text") or part.get("functionCall") or part.get("executableCode") or ""
+        self.other_text["parts"].append(made if type(made) is str else wire.to_text(made))
+
     def _part(self, part: Json) -> None:
         if self._is_repeat(part.get("functionCall") or {}):
             part.clear()
@@ -159,6 +165,7 @@ class GeminiReader(Reader):
                 self._keep_signature(signature, "image")
             self.add_media(media, "inlineData")
         elif other := [name for name, value in part.items() if value and name not in _TEXT_FIELDS and not text]:
+            self._set_aside(part)
             self.blocks.skip(other[0])
         elif part.get("thought"):
             self._write("thought", text)
@@ -188,6 +195,7 @@ class GeminiReader(Reader):
         for piece in call.get("partialArgs") or ():
             value = next((piece[name] for name in ("stringValue", "numberValue", "boolValue") if name in piece), None)
             self._partial.setdefault(piece["jsonPath"], []).append(value)
+            self.other_text["call"].append(str(value))
         if not call.get("willContinue"):
             self._end_call()
 
@@ -197,6 +205,7 @@ class GeminiReader(Reader):
             self.blocks.feed("call", stated if isinstance(stated, str) else wire.to_text(stated))
             self.blocks.close("call")
             self._partial = {}
+            self.other_text.pop("call", None)
 
     def _write(self, kind: str, text: str) -> None:
         if text and kind != self._text_key:

@@ -80,6 +80,8 @@ class ResponsesReader(Reader):
             self._final(payload["response"])
         elif kind == "error" or (kind in (None, "response.error") and payload.get("error")):
             raise failures.error_in(payload)
+        elif type(payload.get("delta")) is str and kind != "response.audio.delta":
+            self.other_text[kind].append(payload["delta"])
         else:
             self.take_cost(payload)
             if type(payload.get("response")) is dict:
@@ -191,6 +193,7 @@ class ResponsesReader(Reader):
                     raise failures.UpstreamError("server", "a tool call came without a name")
                 if item.kind == "custom_tool_call":
                     self._complete(item, wire.to_text({"input": given.get("input")}))
+                    self.other_text.pop("response.custom_tool_call_input.delta", None)
                 self.blocks.close(item, cut=cut)
             case "reasoning":
                 if not self.blocks.has_text(item):
