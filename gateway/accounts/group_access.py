@@ -105,7 +105,10 @@ def group_of(user_id: int) -> int | None:
 
 
 def choices_of(user_id: int) -> dict[str, tuple[Access, ...]]:
-    return Groups().choices(group_of(user_id))
+    """The groups that a user's keys may be in now: any running plan's choices, then those of the user's own group."""
+    groups, user = Groups(), User.get_by_id(user_id)
+    now = groups.choices(group_now(user.id, user.group_id, user.plans_until))
+    return now | {name: found for name, found in groups.choices(user.group_id).items() if name not in now}
 
 
 def check_allowed(user: User, group: Group) -> tuple[Access, ...]:

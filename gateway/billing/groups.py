@@ -23,6 +23,7 @@ class GroupSettings(TypedDict):
 
 
 class GroupRow(GroupSettings):
+    id: int
     users: int
     keys: int
 
@@ -43,7 +44,7 @@ def listed(name: str | None = None) -> list[GroupRow]:
     found = [find(name)] if name is not None else list(Group.select().order_by(Group.id))
     users, keys = _counts(User), _counts(ApiKey, ~ApiKey.revoked)
     return [
-        {**shown, "users": users.get(group.id, 0), "keys": keys.get(group.id, 0)}
+        {"id": group.id, **shown, "users": users.get(group.id, 0), "keys": keys.get(group.id, 0)}
         for group, shown in zip(found, settings_of(*found), strict=True)
     ]
 

@@ -6,21 +6,20 @@ from flask import Blueprint, get_template_attribute
 from werkzeug.exceptions import NotFound
 
 from gateway.accounts import login
-from gateway.console import display, language, pages
+from gateway.accounts.group_access import UNGROUPED, Groups
+from gateway.console import display, group_choices, language, pages
 from gateway.routing import price_list
 from gateway.routing.price_list import PriceListRow
 from gateway.routing.table import RoutingTable
-from gateway.store import local
 
 routes = Blueprint("front", __name__)
 
 
 @dataclass
 class _Offer:
-    """The priced models of one configuration, and the HTML of each in every way in which it has been shown."""
+    """The priced models of one group, and the HTML of each in every way in which it has been shown."""
 
-    table: RoutingTable | None = None
-    rows: list[PriceListRow] = field(default_factory=list)
+    rows: list[PriceListRow]
     cells: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     def cells_of(self, row: PriceListRow) -> str:
@@ -32,8 +31,16 @@ class _Offer:
 
 
 @dataclass
-class _Latest:
-    offer: _Offer = field(default_factory=_Offer)
+class _Shop:
+    """What one configuration offers someone who signs up: the default group, and those that it allows."""
+
+    choices: group_choices.Choices = field(default_factory=lambda: Groups().choices(None))
+    offers: dict[str | None, _Offer] = field(default_factory=dict)
+
+    def offer(self, group: str | None) -> _Offer:
+        if group not in self.offers:
+            self.offers[group] = _Offer(price_list.rows_in(self.choices[group] if group else UNGROUPED))
+        return self.offers[group]
 
 
 @routes.get("/")
@@ -45,9 +52,11 @@ def index() -> str:
 def prices() -> str:
     if not display.site()["public_prices"]:
         raise NotFound
-    offer = _offer()
+    shop = pages.routing_table().derived(_shop)
+    group = group_choices.asked(shop.choices)
+    offer, groups = shop.offer(group), group_choices.options(shop.choices)
     page = pages.numbered(matching(offer.rows))
-    return pages.render("front_prices.html", page=page, cells_of=offer.cells_of)
+    return pages.render("front_prices.html", page=page, cells_of=offer.cells_of, group=group, groups=groups)
 
 
 def matching(rows: list[PriceListRow]) -> list[PriceListRow]:
@@ -56,8 +65,5 @@ def matching(rows: list[PriceListRow]) -> list[PriceListRow]:
     return [row for row in rows if all(word in row["model"].casefold() for word in words)]
 
 
-def _offer() -> _Offer:
-    latest, table = local.instance(_Latest), pages.routing_table()
-    if latest.offer.table is not table:
-        latest.offer = _Offer(table, [row for row in price_list.price_list() if row["prices"]])
-    return latest.offer
+def _shop(_table: RoutingTable) -> _Shop:
+    return _Shop()

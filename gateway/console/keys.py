@@ -7,13 +7,13 @@ from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
 
 from gateway import store
-from gateway.accounts import users
-from gateway.console import edits, pages, standing
+from gateway.accounts import group_access, users
+from gateway.console import edits, group_choices, pages, standing
 from gateway.console.pages import action, field
 from gateway.routing.price_list import price_list
 from gateway.services import api_keys
 from gateway.usage import reports
-from models import ApiKey
+from models import ApiKey, Group
 
 routes = Blueprint("keys", __name__)
 
@@ -27,6 +27,7 @@ def index(made: str = "") -> str:
         page=page,
         states=standing.key_states(page.rows),
         models=_models(None if g.operating else g.user.id),
+        groups=_group_options(pages.scope()),
         made=made,
         url=store.settings().public_url,
     )
@@ -35,7 +36,8 @@ def index(made: str = "") -> str:
 @action(routes, "/keys/new", index)
 def add() -> str:
     owner = users.find(field("user")) if g.operating else g.user
-    made = api_keys.add(pages.actor(), owner, field("name"), pages.limits_change())
+    given = pages.fields("key", "group", "addresses", parsers=api_keys.PARSERS)
+    made = api_keys.add(pages.actor(), owner, field("name"), pages.limits_change(), **given)
     # Not a redirect, which would have to carry the key in a cookie or a URL.
     return pages.off_the_loop(lambda: index(made))
 
@@ -45,14 +47,15 @@ def show(key_id: int) -> str:
     row = _key(key_id)
     [key] = reports.api_keys(key_id=row.id)
     state, locked = standing.key_states([key])[row.id], row.locked and not g.user.is_admin
-    return pages.render("key.html", key=key, state=state, locked=locked, models=_models(key["user_id"]))
+    groups, models = _group_options(key["user_id"], key["group"]), _models(key["user_id"])
+    return pages.render("key.html", key=key, state=state, locked=locked, groups=groups, models=models)
 
 
 @action(routes, "/keys/<id:key_id>/settings", show)
 def update(key_id: int) -> None:
     key = _key(key_id)
-    change = api_keys.KeyChange(**edits.changed("name", switches=("enabled",)), limits=pages.limits_change())
-    api_keys.update(pages.actor(), key, change)
+    given = edits.changed("name", "group", "addresses", switches=("enabled",), parsers=api_keys.PARSERS)
+    api_keys.update(pages.actor(), key, api_keys.KeyChange(**given, limits=pages.limits_change()))
     flash(_("Saved."))
 
 
@@ -69,4 +72,19 @@ def _key(key_id: int) -> ApiKey:
 
 
 def _models(user_id: int | None) -> list[str]:
-    return [row["model"] for row in price_list(user_id)]
+    """The names in all of the groups that the user may choose."""
+    groups = [None] if user_id is None else [None, *list(group_access.choices_of(user_id))[1:]]
+    return list(dict.fromkeys(row["model"] for group in groups for row in price_list(user_id, group=group)))
+
+
+def _group_options(user_id: int | None, present: str | None = None) -> list[tuple[str, str]]:
+    """The menu of a key's groups, or nothing if there is no choice. With no user it has all of them."""
+    if user_id is None:
+        options = [(group.name, group.name) for group in Group.select().order_by(Group.id)]
+        return [("", _("The account's group")), *options] if options else []
+    options = group_choices.options(group_access.choices_of(user_id))
+    if present and present not in dict(options):
+        options.append((present, f"{present} ({_('Group not allowed')})"))
+    if len(options) < 2 and not present:
+        return []
+    return [("", _("The account's group")), *options]

@@ -49,10 +49,17 @@ def price_list(user_id: int | None = None, key_id: int | None = None, group: str
     user = None if user_id is None else User.get_by_id(user_id)
     key = None if key_id is None else ApiKey.get_by_id(key_id)
     scopes = limits.scopes(user.id, user.limits, key_id or 0, key.limits if key else None) if user else ()
+    return rows_in(_groups(user, key, group), scopes, with_unpriced=user is None or user.unlimited)
+
+
+def rows_in(
+    groups: tuple[Access, ...], scopes: tuple[limits.Scope, ...] = (), *, with_unpriced: bool = False
+) -> list[PriceListRow]:
+    """The price list of a key that these groups serve."""
     rows = []
-    for serving, found in offers_in(table.latest(), _groups(user, key, group), scopes):
+    for serving, found in offers_in(table.latest(), groups, scopes):
         card, shown = found.card, [prices.show(prices.multiply(offer, serving.multiplier)) for offer in found.prices]
-        if shown or user is None or user.unlimited:
+        if shown or with_unpriced:
             rows.append(
                 PriceListRow(
                     model=card.name,

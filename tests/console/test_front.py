@@ -65,8 +65,8 @@ def test_the_public_list_has_the_priced_models_and_nothing_of_the_operators(worl
 
 def test_the_public_list_is_worked_out_once_for_each_configuration(world, monkeypatch):
     world.run("site", "set", "--public-prices")
-    made, real = [], price_list.price_list
-    monkeypatch.setattr(price_list, "price_list", lambda *given, **more: made.append(1) or real(*given, **more))
+    made, real = [], price_list.rows_in
+    monkeypatch.setattr(price_list, "rows_in", lambda *given, **more: made.append(1) or real(*given, **more))
     for number in range(6):
         assert world.visitor(("en", "zh")[number % 2]).get(f"/prices?search={number}").status == 200
     assert len(made) == 1

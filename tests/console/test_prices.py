@@ -67,7 +67,7 @@ def test_a_models_page_warns_of_a_loss_a_cheap_cache_write_and_unpriced_search(w
     page = page_of(world, "mappings", route.model)
     world.run("model", "set", route.model, "--web-search")
     text = world.admin.send(page, target_form(world, route), input_price="4", upstream_cost="input=5 output=5").text
-    assert all(part in text for part in ("input $4 < $5", "cache write ($3.75)", "no --search-price"))
+    assert all(part in text for part in ("input $4 < $5", "cache write ($3.75)", "has no search price"))
     assert "input $4 < $5" in world.admin.get(page_of(world, "providers", route.provider)).text
     chinese = world.visitor("zh")
     chinese.sign_in("owner")

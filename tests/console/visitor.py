@@ -115,7 +115,7 @@ class World:
         self.run("plan", "add", HOSTILE, "--price=5", "--days=30", "--allowance=5h=1", "--models", HOSTILE)
         self.run("plan", "grant", self.name, HOSTILE)
         self.ids = dict.fromkeys(("plan_id", "subscription_id", "provider_id", "model_id", "target_id", "code_id"), 1)
-        self.ids |= {"user_id": user_id, "key_id": key_id, "request_id": paid}
+        self.ids |= {"user_id": user_id, "key_id": key_id, "request_id": paid, "group_id": 1}
         self.ids |= {"order_id": self.gateway.json("order", "list")[0]["id"], "filename": "console.css"}
         return self
 

@@ -1,0 +1,129 @@
+"""Groups on the console's pages: the operator's forms, and the customer's choice."""
+
+import re
+
+import pytest
+
+from tests.console.visitor import HOSTILE
+
+
+@pytest.fixture
+def shop(world, request):
+    """A customer whose group allows `line` at a special multiplier, and does not allow `staff`."""
+    line, own, staff = (f"{name} {request.node.name[-12:].strip('[]')}" for name in ("line", "own", "staff"))
+    world.run("group", "add", line, "--multiplier", "2")
+    world.run("group", "add", staff, "--multiplier", "0")
+    world.run("group", "add", own, "--allows", f"{line}=1.5", "--models", "nothing")
+    return *world.user(None, "--credit", "5", "--group", own), own, line, staff
+
+
+def options(page):
+    return [given["value"] for tag, given in page.tags if tag == "option"]
+
+
+def test_the_operator_sets_a_group_up(world):
+    for name in ("made", "other"):
+        world.admin.send("/console/admin/settings/pricing", "/pricing/groups", name=name)
+    made, other = (world.gateway.json("group", "show", name)["id"] for name in ("made", "other"))
+    path = f"/console/admin/groups/{made}"
+
+    def saved(page=path, **fields):
+        assert not world.admin.send(page, "/settings", **fields).problem
+        shown = world.gateway.json("group", "show", "made")
+        return shown["providers"], shown["models"], shown["allows"]
+
+    stale = world.admin.get(path)
+    chosen = [HOSTILE], ["a*", "b"], {"other": "1.2"}
+    assert saved(provider_1="on", models="a*, b", **{f"special_{other}": "1.2"}) == chosen
+    assert saved(stale) == saved() == chosen
+    assert saved(provider_1=None, **{f"special_{other}": ""}) == ([], ["a*", "b"], {"other": None})
+    assert saved()[0] == []
+    assert saved(all_providers="on", models="", **{f"allow_{other}": None}) == (None, None, {})
+    saved(first_of="other")
+    assert "cannot have its own" in world.admin.send(path, "/settings", multiplier="2").problem
+
+
+def test_a_customer_chooses_a_group(world, shop):
+    name, customer, own, line, staff = shop
+    page = customer.get("/console/keys")
+    assert {own, line} <= set(options(page))
+    assert staff not in page.html
+    assert "may not be in the group" in customer.send(page, "/keys/new", group=staff).problem
+    assert "Only the operator" in customer.send(page, "/keys/new", key="a" * 48).problem
+    made = customer.send(page, "/keys/new", group=line, addresses="127.0.0.1")
+    key = re.search(r"sk-gw-\w{48}", made.html)[0]
+    assert world.call(key, world.model).status_code == 200
+    assert world.model in options(customer.send(made, "/connect/key"))
+    [row] = world.gateway.json("key", "list", name)
+    assert (row["group"], row["addresses"]) == (line, ["127.0.0.1"])
+
+    path = f"/console/keys/{row['id']}"
+    assert "may not be in the group" in customer.send(path, "/settings", group=staff).problem
+    world.run("group", "set", own, "--allows", "none")
+    assert "Group not allowed" in customer.send(path, "/settings", name="kept").text
+    assert world.gateway.json("key", "show", key)["group"] == line
+    assert "Group not allowed" not in customer.send(path, "/settings", group="", addresses="").text
+    assert world.gateway.json("key", "show", key)["addresses"] is None
+
+
+def test_prices_show_each_group_that_may_be_chosen(world, shop):
+    _, customer, own, line, staff = shop
+    world.run("group", "set", own, "--default")
+    for visitor, path in ((customer, "/console/prices"), (world.visitor(), "/prices")):
+        page = visitor.get(path)
+        assert (f"{line} ×1.5" in page.text, world.model in page.text, staff in page.html) == (True, False, False)
+        assert "$4.50" in visitor.get(f"{path}?group={line}").text
+        assert visitor.get(f"{path}?group={staff}").status == 404
+    assert customer.get("/console/connect").status == 200
+    world.run("group", "set", own, "--no-default")
+    assert "$3.00" in world.visitor().get("/prices").text
+
+
+def test_connect_follows_the_group_of_a_link_from_prices(world, shop):
+    name, customer, own, line, staff = shop
+    prices = customer.get(f"/console/prices?group=+{line.upper()}")
+    [link] = [given["href"] for tag, given in prices.tags if tag == "a" and "connect?" in given["href"]]
+    world.run("key", "add", name)
+    page = customer.get(link)
+    assert (world.model in options(page), "First create a key" in page.text) == (True, True)
+    assert customer.get(f"/console/keys?group={line}").form("/keys/new")[1]["group"] == line
+    world.run("key", "add", name, "--group", line)
+    world.run("key", "add", name, "--group", own)
+    page = customer.get(link)
+    assert (world.model in options(page), "First create a key" in page.text) == (True, False)
+    assert "may use no chat model" in customer.get("/console/connect").text
+    assert customer.get(f"/console/connect?group={staff}").status == 404
+
+
+def test_connect_describes_the_model_at_the_keys_own_provider(world, vendor):
+    for provider, window, verb in (("small", "32000", ["add"]), ("large", "64000", ["target", "add"])):
+        world.run("provider", "add", provider, "--base-url", vendor.url(), "--key", "made-up-key")
+        prices = "--input-price=1", "--output-price=1", "--context-window", window
+        world.run("model", *verb, "twice", "--provider", provider, *prices)
+        world.run("group", "add", provider, "--providers", provider)
+    world.run("group", "set", "small", "--allows", "large")
+    name, customer = world.user(None, "--group", "small")
+    assert "32000" in customer.get("/console/connect?model=twice").text
+    world.run("key", "add", name, "--group", "large")
+    assert "64000" in customer.get("/console/connect?model=twice").text
+
+
+def test_a_plans_group_adds_to_the_choices(world, shop):
+    name, customer, own, line, staff = shop
+    key = world.gateway.json("key", "show", world.run("key", "add", name, "--group", line))
+    world.run("plan", "add", staff, "--price=5", "--days=30", "--allowance=5h=1", "--group", staff)
+    world.run("plan", "grant", name, staff)
+    page = customer.get(f"/console/keys/{key['id']}")
+    assert options(page)[:4] == ["", staff, own, line]
+    assert "Group not allowed" not in page.text
+    assert "$4.50" in customer.get(f"/console/prices?group={line}").text
+    assert world.model in options(customer.get("/console/connect"))
+
+
+def test_the_operator_adopts_a_key(world):
+    name, old = world.user(None, "--credit", "1")[0], "sk-" + "Adopted1" * 6
+    assert not world.admin.send("/console/admin/keys", "/keys/new", user=name, key=old).problem
+    assert world.call(old[3:], world.model).status_code == 200
+    again = world.admin.send("/console/admin/keys", "/keys/new", user=name, key=old)
+    assert "exists" in again.problem
+    assert old not in again.html
