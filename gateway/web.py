@@ -26,7 +26,7 @@ from gateway.api import (
 )
 from gateway.api.cors import Wsgi
 from gateway.base import logs, tasks
-from gateway.billing import payments
+from gateway.billing.payments import checkout
 from gateway.conversations import records
 from gateway.endpoints import ENDPOINTS
 from gateway.relay import refusals, settlement
@@ -81,7 +81,7 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(settlement.retry_settlements, 1)
     tasks.repeat(refusals.save_counts, refusals.SAVE_SECONDS)
     tasks.repeat(ClockWatch().check, 1)
-    tasks.repeat(payments.poll, 5)
+    tasks.repeat(checkout.poll, 5)
     tasks.repeat(alerts.check, 5)
     tasks.repeat(refresh.refresh_if_stale, 600)
     tasks.repeat(memos.prune, 3600)

@@ -9,8 +9,6 @@ from gateway.base import parsing
 from gateway.billing import limits
 from gateway.cli import common
 from gateway.cli.common import Group
-from gateway.protocol.errors import GatewayError
-from gateway.routing.table import RoutingTable
 from gateway.services import api_keys
 from gateway.services import users as user_service
 from gateway.services.actors import COMMAND_LINE
@@ -38,21 +36,10 @@ def _parsed(given: dict[str, Any], parsers: parsing.Parsers = user_service.PARSE
     given = {name: None if value == () else value for name, value in given.items()}
     change = limits.parse_change({name: given.pop(name) for name in limits.NAMES})
     if change.models:
-        _warn_of_other_names(change.models)
+        from gateway.cli import model_warnings  # routing takes as long to import as all the rest
+
+        model_warnings.warn_of_other_names(change.models)
     return parsing.given(given, parsers) | {"limits": change}
-
-
-def _warn_of_other_names(allowed: tuple[str, ...]) -> None:
-    """A name in the list allows nothing unless it is a model's or an alias's own: an upstream's id, for example."""
-    routing = RoutingTable()
-    for name in (name for name in allowed if "*" not in name):
-        try:
-            route = routing.route(name, routing.kind_of(name))
-        except GatewayError as error:
-            common.warn(error.message)
-        else:
-            if name.casefold() not in map(str.casefold, (route.name, *route.aliases)):
-                common.warn(f"{name} is served by {route.name}, and is allowed only if that is listed.")
 
 
 @click.group(cls=Group)

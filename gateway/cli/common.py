@@ -13,12 +13,8 @@ from gateway.base import parsing
 from gateway.base.errors import InputError
 from gateway.base.messages import term
 from gateway.protocol.errors import GatewayError
-from gateway.routing import describe
-from gateway.routing.catalog import models_dev
-from gateway.routing.table import RoutingTable
 
 F = TypeVar("F", bound=Callable[..., Any])
-_MAX_WARNINGS = 10
 
 
 class Command(click.Command):
@@ -97,17 +93,6 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     note(f"Warning: {text}")
-
-
-def warn_of_models(names: Sequence[str]) -> None:
-    table = RoutingTable()
-    warnings = [warning for name in names for warning in describe.warnings(name, table)]
-    for warning in warnings[:_MAX_WARNINGS]:
-        warn(warning)
-    if len(warnings) > _MAX_WARNINGS:
-        warn(f"There are {len(warnings) - _MAX_WARNINGS} more such warnings. See `gateway route MODEL`.")
-    if warnings and store.settings().catalog_url and not models_dev.fetched_at():
-        note("The catalog may fill this in. A running gateway downloads it, and so does `gateway catalog refresh`.")
 
 
 def print_json(value: Any) -> None:

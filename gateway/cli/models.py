@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import common, price_options
+from gateway.cli import common, model_warnings, price_options
 from gateway.cli.common import COUNT, ROW_ID, Group
 from gateway.routing import describe, kinds, mappings
 from gateway.routing.table import RoutingTable
@@ -141,7 +141,7 @@ def _changes(given: dict[str, Any]) -> tuple[TargetChange, ModelChange]:
 
 def _report(done: str, name: str) -> None:
     common.note(f"{done} {name}.")
-    common.warn_of_models([name])
+    model_warnings.warn_of_models([name])
 
 
 COMMANDS = (model,)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import cloud_options, common, price_options
+from gateway.cli import cloud_options, common, model_warnings, price_options
 from gateway.cli.common import ROW_ID, Group
 from gateway.relay import probe
 from gateway.routing import describe, price_warnings, refused_hints, wildcards
@@ -120,7 +120,7 @@ def import_(name: str, chosen: tuple[str, ...], everything: bool, as_json: bool)
         for result in results:
             common.note(f"{result['model']}: {result['detail']}")
         common.note(f"Added {len(listed)} of {len(wanted)}.")
-        common.warn_of_models(listed)
+        model_warnings.warn_of_models(listed)
     else:
         common.note("To add some: gateway provider import NAME MODEL..., or --all")
     if as_json:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import common, price_tables
+from gateway.cli import common, model_warnings, price_tables
 from gateway.cli.common import Command, Group
 from gateway.routing import describe
 from gateway.routing.catalog import refresh
@@ -28,7 +28,7 @@ def route(model: str, as_json: bool) -> None:
         shown = ("provider", "model", "format", "url", "active", "priority", "weight")
         found["fallbacks"] = [{name: target[name] for name in shown} for target in found.pop("fallbacks")]
     common.print_record(found, as_json)
-    common.warn_of_models([model.strip()])
+    model_warnings.warn_of_models([model.strip()])
     if found["url"] is None:
         raise click.exceptions.Exit(1)
 

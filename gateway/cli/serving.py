@@ -11,7 +11,7 @@ import click
 import gateway
 from gateway import settings, store
 from gateway.base.errors import InputError
-from gateway.cli import cloud_options, common, price_options
+from gateway.cli import cloud_options, common, model_warnings, price_options
 from gateway.cli.common import COUNT, Command, StorelessCommand
 from gateway.clients import client_settings
 from gateway.routing import presets
@@ -150,7 +150,7 @@ def _add(given: dict[str, Any]) -> None:
     )
     name = first_start.set_up(COMMAND_LINE, given["provider"], provider, given["model"], target)
     common.note(f"{name} at {given['provider'].strip()} is the default model. `gateway connect` sets up a client.")
-    common.warn_of_models([name])
+    model_warnings.warn_of_models([name])
 
 
 COMMANDS = (serve, setup, connect)

@@ -8,7 +8,8 @@ from werkzeug import Response
 from gateway import alerts, store
 from gateway.accounts import users
 from gateway.alerts import dispatcher, webhook
-from gateway.billing import ledger, payments
+from gateway.billing import ledger
+from gateway.billing.payments import checkout
 from gateway.services import alerts as alert_service
 from gateway.services.actors import SCRIPT
 from gateway.store import connections
@@ -206,7 +207,7 @@ def test_idle_timers_cost_one_read_each_and_rebuild_no_routing_table(watch, monk
         monkeypatch.setattr(database, "execute_sql", lambda *call: (statements.append(call[0]), execute(*call))[1])
     watch.now += 60
     alerts.check()
-    payments.poll()
+    checkout.poll()
     assert [sql.split()[0] for sql in statements] == ["SELECT", "SELECT"]
     assert Version.get().config == config
 

@@ -6,7 +6,3 @@ orders      the record of each order, and all that an order does to a balance
 epay, stripe_checkout   each processor's protocol
 codes       codes for credit and for invitations
 """
-
-from gateway.billing.payments.checkout import poll
-
-__all__ = ["poll"]
