@@ -124,6 +124,7 @@ class ProxyRequest(ABC):
     """One parsed call."""
 
     kind: str  # of the models that can serve it
+    side_route = ""  # the name of this call, if many models of its kind do not answer it
     model: str
     estimate: Estimate
     size = 0  # of the client's body, in bytes. Work that grows with it goes through `fairness.compute`

@@ -24,7 +24,7 @@ _OTHER_LIMITS = ("max_completion_tokens", "n_predict", "max_new_tokens")
 
 
 class _Completion(ProxyRequest):
-    kind = "chat"
+    kind, side_route = "chat", "completions"
 
     def __init__(self, request: ClientRequest) -> None:
         self._body = body = translate.load(request.body)

@@ -41,6 +41,7 @@ class _ImageRequest(ProxyRequest):
     def __init__(self, request: ClientRequest, *, edit: bool) -> None:
         self._body = body = request.form.values() if request.form else translate.load(request.body)
         self._edit, self._files = edit, tuple(map(_checked, request.form.files)) if request.form else ()
+        self.side_route = "edits" if edit else ""
         for name in ("n", "partial_images"):
             forms.whole_number(body, name)
         stored_objects.refuse_fields(body, ("previous_request_id",))

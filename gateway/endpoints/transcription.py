@@ -36,6 +36,7 @@ class _Transcription(ProxyRequest):
         if request.form is None:
             raise GatewayError(400, "The request body must be a multipart form with a file and a model.")
         self._operation, self._values, self._files = operation, request.form.values(), request.form.files
+        self.side_route = "translations" if operation == "audio/translations" else ""
         if [file.field for file in self._files] != ["file"]:
             raise invalid("file", "exactly one file is required, in this field")
         if not audio_files.is_sound(self._files[0]):

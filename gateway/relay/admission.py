@@ -59,6 +59,8 @@ def admit(caller: Caller, request: ProxyRequest, route: Route) -> Admission:
     targets = _usable(caller, route)
     if not route.web_search:  # which only a target's usual format is known to have
         targets = [request.in_best_format(target) for target in targets]
+    if request.side_route:
+        targets = [target.on_side_route(request.side_route) for target in targets]
     return Admission(route, _with_service_tier(caller, request, route, targets))
 
 

@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 def model_of(target: Target) -> str:
     """The name under which a target's failures are kept. Asking a chat model for embeddings must not harm its chats."""
-    return target.model if target.kind == "chat" else f"{target.model} for {target.kind}"
+    use = target.side_route or target.kind
+    return target.model if use == "chat" else f"{target.model} for {use}"
 
 
 def announce() -> None:

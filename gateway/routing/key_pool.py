@@ -114,8 +114,9 @@ def start_cooldown(candidate: Candidate, error: UpstreamError) -> Cooldown | Non
         wait, scope = error.retry_after, model_in_format
     else:
         return None
-    if candidate.target.named_by_client and scope != everything and error.kind in ("no_model", "bad_key"):
-        return None  # the name may be a typo
+    is_clients_choice = candidate.target.named_by_client or candidate.target.side_route
+    if is_clients_choice and scope != everything and error.kind in ("no_model", "bad_key"):
+        return None  # the name may be a typo, or the model may have no such route
     hint = error.retry_after if error.kind in ("rate_limit", "server", "no_quota") else None
     wait = wait if hint is None else min(hint, MAX_COOLDOWN)
     cooldown = Cooldown(error.kind, time.time() + wait, hint is not None and error.kind == "rate_limit", scope)

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
@@ -158,6 +158,11 @@ class Target:
     body_patches: tuple[Json, ...] = field(default=(), repr=False)
     fallback: "Target | None" = None  # the same model in another format, for when the host has no route for this one
     other_formats: Mapping[str, "Target"] = field(default_factory=dict)  # that the host is known to speak for it
+    side_route: str = ""  # the request's own, as in `on_side_route`
+
+    def on_side_route(self, name: str) -> "Target":
+        """This target for a route that the model may well lack, whose failures say nothing of its usual one."""
+        return replace(self, side_route=name, fallback=self.fallback and self.fallback.on_side_route(name))
 
     @property
     def issuer(self) -> str:

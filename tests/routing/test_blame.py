@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import requests
 
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Error, Raw, Route, Turn, sse
 
@@ -134,6 +135,33 @@ def test_a_typo_in_a_name_that_the_customer_chose_says_nothing_about_the_key(gat
     vendor.reply(Error(404), Error(403, code="model_not_found"), Error(403), *[Error(503, "No channel.")] * 3)
     assert [route.post(CHAT).status_code for _ in range(6)] == [404, 404, 503, 503, 503, 503]
     assert (states(route), alerts(route)) == (["ready"], [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "sent"),
+    [
+        ("chat", "completions", {"json": {"prompt": "One"}}),
+        ("image", "images/edits", {"json": {"prompt": "One", "images": [{"image_url": "https://a.example/a.png"}]}}),
+        ("transcription", "audio/translations", {"data": {}, "files": {"file": b"ID3" + bytes(500)}}),
+    ],
+)
+def test_a_route_that_a_model_lacks_says_nothing_about_its_keys(gateway, vendor, kind, path, sent):
+    route = gateway.route(vendor, CHAT, keys=KEYS, model=["--kind", kind])
+    sent = {name: value if name == "files" else value | {"model": route.model} for name, value in sent.items()}
+    for status, told in ((404, 404), (403, 503)):
+        vendor.always(error(status, "Not for this model."))
+        assert requests.post(f"{gateway.url}/v1/{path}", headers={"x-api-key": route.key}, **sent).status_code == told
+    assert (cooldowns(route), alerts(route)) == ([], [])
+
+
+def test_failing_completions_do_not_open_the_breaker_of_a_models_chats(gateway, new_vendor):
+    route, first, second = with_fallback(gateway, new_vendor)
+    first.reply(*[Error(500)] * 3)
+    second.always(Error(500))
+    for key in (route.key, route.key, gateway.customer()[1]):
+        body = {"model": route.model, "prompt": "One"}
+        assert requests.post(f"{gateway.url}/v1/completions", json=body, headers={"x-api-key": key}).status_code == 503
+    assert route.post(CHAT).ok and (len(first.requests), len(second.requests)) == (4, 3)
 
 
 def test_a_403_keeps_a_key_from_one_model_only(gateway, vendor):
