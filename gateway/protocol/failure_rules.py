@@ -38,6 +38,7 @@ class Rule:
     codes: frozenset[str] = frozenset()  # the error's code, type or reason, in lower case
     words: re.Pattern[str] | None = None
     vendor: str | None = None
+    quotes_link: bool = False  # the message holds a link from the request
     one_model: bool = False  # the key may still serve other models
     may_be_provoked: bool = False  # a request can draw this from a healthy key, as by naming a second model
 
@@ -79,6 +80,7 @@ _ABOUT_CONTENT = _says(
     r"(?<![\w-])(moderation|safety)|flagged|content.(policy|filter)|usage guidelines|access.programs?",
     r"(while|to|not) (download|fetch)|(access|find) the file|(?<![\w-])(file|item|image|tool) .{1,200} not found",
     "no endpoints found that|no allowed providers|support (image|audio|video|file|tool)",
+    r"(?<![\w-])voices?(?![a-z-])",
 )
 _NO_CREDIT = _opens(
     "your credit balance is too low|you have reached your specified (workspace )?api usage limits",
@@ -101,6 +103,8 @@ _NO_SUCH_MODEL = _opens(
 )
 
 RULES = (
+    # The status of a link that the vendor opened for the client, which some pass on as their own
+    Rule("bad_request", (401, 402, 429), words=_says(r"\b(download|fetch|retriev|to load|mcp\b)"), quotes_link=True),
     # One request is more than the key may spend in a minute, or than its balance affords. Smaller ones still work.
     Rule("too_large", (413, 429), words=_says("request too large")),
     Rule("declined", (402,), words=_says("fewer max_tokens|can only afford|prompt tokens limit exceeded")),

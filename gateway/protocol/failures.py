@@ -9,9 +9,10 @@ from gateway.protocol.failure_rules import NAMES_FIELD, RULES, STATUS_OF_CODE, W
 from gateway.protocol.failure_rules import Kind as Kind
 
 MAX_MESSAGE = 2000
-_MAX_SEARCHED = 2 * 2**20  # searching a larger request would stall other streams
+MAX_SEARCHED = 2 * 2**20  # searching a larger request would stall other streams
 _MAX_QUOTATIONS = 8
 _QUOTATION = re.compile(r"\w+://[^\s'\"`]*\w|(?<=['\"`])[^\s'\"`][^'\"`]{7,}(?=['\"`])")
+_LINK = re.compile(r"https?://[^\s'\"`]*\w")
 _MESSAGE_FIELDS = ("message", "error_description", "error", "detail", "msg", "status_msg")
 _LEADS_TO_COOLDOWN = ("bad_key", "no_quota", "no_model")
 
@@ -67,14 +68,14 @@ class SilenceError(UpstreamError):
 def read_error(
     status: int, body: bytes, retry_after: float | None = None, *, sent: bytes = b"", code: str = ""
 ) -> UpstreamError:
-    """Classify an HTTP reply whose status is not a success. `sent` is the request's body; `code` is a header's."""
+    """Classify an HTTP reply whose status is not a success. `sent` is what it may echo; `code` is a header's."""
     try:
         payload = wire.loads(body)
     except ValueError:
         text = body.decode(errors="replace").strip()
         code = WEB_PAGE if text.startswith("<") else code
         payload = f"HTTP {status}" if not text or text.startswith("<") else text
-    return _read(payload, status, retry_after, sent.lower() if len(sent) <= _MAX_SEARCHED else None, code)
+    return _read(payload, status, retry_after, sent.lower() if len(sent) <= MAX_SEARCHED else None, code)
 
 
 def error_in(payload: Any, status: int | None = None, retry_after: float | None = None) -> UpstreamError:
@@ -99,6 +100,8 @@ def _verdict(rule: Rule, report: Report, vendor: str | None, model: str) -> tupl
     found = rule.words and rule.words.search(report.message)
     if rule.words and not found:
         return None
+    if rule.quotes_link and not _quotes_link(report):
+        return None
     if found and model and any(name and name.lower() != model.lower() for name in found.groupdict().values()):
         return None
     if rule.kind in _LEADS_TO_COOLDOWN and (found or rule.may_be_provoked):
@@ -108,6 +111,12 @@ def _verdict(rule: Rule, report: Report, vendor: str | None, model: str) -> tupl
         if report.is_secondhand or report.sent is None:
             return "declined", False
     return rule.kind, rule.one_model
+
+
+def _quotes_link(report: Report) -> bool:
+    """A request that cannot be searched may hold any link."""
+    links = _LINK.findall(report.message)[:_MAX_QUOTATIONS]
+    return any(report.sent is None or report.request_has(link) for link in links)
 
 
 def _read(payload: Any, status: int | None, retry_after: float | None, sent: bytes | None, code: str) -> UpstreamError:

@@ -22,6 +22,7 @@ from gateway.base.messages import Message
 from gateway.protocol import failures, wire
 from gateway.protocol.failures import SilenceError, UpstreamError
 from gateway.upstreams.adapter import Host, SpooledBody
+from gateway.upstreams.conventions import CONVENTIONS
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _READ_BYTES = 16_384
@@ -35,6 +36,7 @@ _CONNECTION_FAILED = Message("the connection failed", code="upstream_connection_
 _TOO_LARGE = Message(
     "the reply is larger than {megabytes} MB", code="reply_too_large", megabytes=MAX_REPLY_BYTES // 2**20
 )
+_FROM_CLIENTS = {name for convention in CONVENTIONS.values() for name in convention.forwarded_headers}
 _BROKEN = (OSError, ValueError, urllib3.exceptions.HTTPError)
 
 
@@ -116,7 +118,7 @@ def send(
     if 200 <= response.status_code < 300:
         return response
     with response:
-        raise _refusal(response, body.without_files() if isinstance(body, SpooledBody) else body or b"")
+        raise _refusal(response, _echoable(headers, body))
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
@@ -155,6 +157,14 @@ def _writes(body: bytes | SpooledBody | None) -> bytes | Iterable[bytes | memory
     if isinstance(body, bytes) and len(body) > _WRITE_BYTES:
         return [memoryview(body)[start : start + _WRITE_BYTES] for start in range(0, len(body), _WRITE_BYTES)]
     return body
+
+
+def _echoable(headers: Mapping[str, str], body: bytes | SpooledBody | None) -> bytes:
+    """The text of a request that a client may have chosen. A body that is too large to search is not copied."""
+    text = body.without_files() if isinstance(body, SpooledBody) else body or b""
+    if len(text) > failures.MAX_SEARCHED:
+        return text
+    return b"\n".join([text, *(headers[name].encode() for name in _FROM_CLIENTS if name in headers)])
 
 
 def _refusal(response: requests.Response, sent: bytes) -> UpstreamError:

@@ -93,6 +93,7 @@ def failed_response(code):
         error(403, "Not enabled for this project.", type="invalid_request_error", param="access_programs.cyber"),
         error(403, "The requested access_programs are not available."),
         error(404, "Item with id 'rs_1' not found.", type="invalid_request_error", param="input"),
+        error(404, "Voice 'bob' not found"),
         failed_response("invalid_image"),
         failed_response("bio_policy"),
     ],
@@ -114,6 +115,23 @@ def test_a_vendor_that_answers_with_the_clients_own_words_harms_no_key(gateway, 
     assert route.post(CHAT, {"messages": [{"role": "user", "content": text}]}).status_code == 400
     assert states(route) == ["ready"]
     assert (route.post(CHAT).status_code, states(route)) == (503, ["resting"])
+
+
+@pytest.mark.parametrize("status", [401, 402, 429])
+def test_the_status_of_a_clients_link_harms_no_key(gateway, vendor, status):
+    route, link = gateway.route(vendor, CHAT), "https://customer.example/cat.png"
+    vendor.always(Error(status, f"Failed to download {link}: status {status}", code="upstream_error"))
+    message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": link}}]}
+    assert (route.post(CHAT, {"messages": [message]}).status_code, cooldowns(route)) == (400, [])
+    assert route.post(CHAT).status_code != 400 and cooldowns(route)
+
+
+def test_a_refusal_that_quotes_the_clients_header_harms_no_key(gateway, vendor):
+    route = gateway.route(vendor, MESSAGES)
+    vendor.always(error(403, "This organization is not in 'closed-preview-2026'."))
+    reply = route.post(MESSAGES, headers={"anthropic-beta": "closed-preview-2026"})
+    assert (reply.status_code, cooldowns(route)) == (400, [])
+    assert route.post(MESSAGES).status_code == 503 and cooldowns(route)
 
 
 @pytest.mark.parametrize(("message", "options"), [(THROTTLED, []), ("Quota exceeded.", ["--preset", "alibaba"])])
