@@ -11,7 +11,9 @@ _GEMINI_CONFIGS = ("generationConfig", "generation_config")
 _LIMITS: tuple[Path, ...] = (
     *((name,) for name in ("max_tokens", "max_completion_tokens", "max_output_tokens")),
     *((config, name) for config in _GEMINI_CONFIGS for name in ("maxOutputTokens", "max_output_tokens")),
+    ("inferenceConfig", "maxTokens"),
 )
+_HOLDERS = {path[0] for path in _LIMITS if len(path) > 1}
 # The gateway has chosen these before it prices a request and reads its reply.
 _RESERVED: tuple[Path, ...] = (
     *((name,) for name in ("model", "stream", "n")),
@@ -56,7 +58,7 @@ def output_limit(patches: Sequence[Json], asked: int | None) -> int | None:
         given = list(_touched(patch, _LIMITS).values())
         if counts := [value for value in given if type(value) is int and value > 0]:
             asked = asked and max(asked, *counts)
-        elif given or any(config in patch and not isinstance(patch[config], dict) for config in _GEMINI_CONFIGS):
+        elif given or any(config in patch and not isinstance(patch[config], dict) for config in _HOLDERS):
             asked = None
     return asked
 

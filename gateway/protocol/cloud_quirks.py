@@ -33,25 +33,37 @@ _CONVERSE: Rules = (
 _GEMINI_REFUSES = [
     *("store", "cacheControl", "cache_control", "contents.parts.partMetadata", "contents.parts.part_metadata"),
     *("generationConfig.enableEnhancedCivicAnswers", "generation_config.enable_enhanced_civic_answers"),
+    *("contents.parts.toolCall.toolName", "generationConfig.speechConfig.textNormalization"),
 ]
 _OPENAI_CHAT = {"late_system": True, "reasoning_field": "", "top_k": False}
+_MISTRAL = {  # whose own server runs behind the cloud, and is as strict there
+    "reasoning_field": "",
+    "seed_field": "random_seed",
+    "prefill_field": "prefix",
+    "refused_fields": ["store", "user", "safety_identifier", "verbosity"],
+    "completions_usage_option": False,
+}
+_BEDROCK: Rules = (
+    *_CONVERSE,
+    ((ANTHROPIC, RESPONSES), "", {"search": "never"}),
+    ((RESPONSES,), "", {"compaction": False}),
+)
 
 RULES: dict[str, Rules] = {
     "azure": (((CHAT,), "", {"cache_marks": False}), ((CHAT,), r"gpt-(?!oss)|o\d", _OPENAI_CHAT)),
     "bedrock": (
-        *_CONVERSE,
+        *_BEDROCK,
         ((ANTHROPIC,), "", {**_CLAUDE, "betas": _BEDROCK_BETAS, "refused_fields": _INVOKE_REFUSES}),
         ((ANTHROPIC,), _SINCE_OPUS_4_7, {**_WITHOUT_SCHEMAS, "refused_fields": [*_INVOKE_REFUSES, "tools.strict"]}),
-        ((ANTHROPIC, RESPONSES), "", {"search": "never"}),
     ),
     "bedrock-mantle": (
-        *_CONVERSE,
+        *_BEDROCK,
         ((ANTHROPIC,), "", {**_CLAUDE, "betas": [*_BEDROCK_BETAS, "interleaved-thinking", "structured-outputs"]}),
-        ((ANTHROPIC, RESPONSES), "", {"search": "never"}),
     ),
     "vertex": (
         ((ANTHROPIC,), "", {**_CLAUDE, **_WITHOUT_SCHEMAS, "betas": [*_BETAS, "interleaved-thinking", "web-search"]}),
         ((GEMINI,), "", {"refused_fields": _GEMINI_REFUSES}),
         ((CHAT,), "", {"limit_field": "max_tokens", "developer_role": False, "cache_marks": False}),
+        ((CHAT,), r"(mistral|codestral)-", _MISTRAL),
     ),
 }

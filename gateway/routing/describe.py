@@ -228,9 +228,11 @@ def alias_warnings(before: Mapping | None, after: Mapping) -> list[Message]:
 
 def format_warnings(upstream: Upstream) -> list[Message]:
     """Warn when a preset or the catalog overrules the format that the base URL's path names."""
+    if upstream.cloud_adapter:
+        return upstream.cloud_adapter.warnings(upstream)
     named = urls.format_named_by(upstream.base_url)
     chosen = set(upstream.listed_formats) or {targets.choose_format(upstream, "", None, None)[0]}
-    if upstream.format != "auto" or upstream.cloud_adapter or named in (None, *chosen):
+    if upstream.format != "auto" or named in (None, *chosen):
         return []
     return [
         Message(

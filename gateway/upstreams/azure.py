@@ -8,11 +8,14 @@ from msgspec.structs import replace
 from requests import Response
 
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES
 from gateway.upstreams import cloud, direct, model_list, tokens, urls
 from gateway.upstreams.adapter import COUNT_TOKENS, GENERATE, CloudSettings, Host, HttpRequest, UpstreamCall
 
 _SCOPE = "https://ai.azure.com/.default"
+_MEDIA = ("images/", "audio/")
+_BY_DEPLOYMENT = (*_MEDIA, "completions")  # the v1 paths have these only in a preview, if at all
 # A path as it is pasted from the portal: what lies before Azure's own part, as behind API Management, and that part.
 _PATH = re.compile(
     r"(?P<before>.*?)(?P<own>/openai/v1|/openai/deployments/[^/]+|/openai|/models|/anthropic|)"
@@ -32,6 +35,19 @@ class Azure(cloud.Cloud):
         if applications and not (settings.get("tenant") or settings.get("token_url")):
             raise cloud.missing("tenant")
         return settings
+
+    def warnings(self, host: Host) -> list[Message]:
+        _, is_named, name = _parts(host.base_url)[1].partition("/deployments/")
+        if not is_named:
+            return []
+        return [
+            Message(
+                "The base URL names the deployment {name}, so every model of this provider is sent to that one.",
+                code="url_names_deployment",
+                hint="To reach the others, end the URL at /openai/deployments.",
+                name=name,
+            )
+        ]
 
     def format_of(self, host: Host, model: str, like: str, listed: str | None) -> str:
         own, name = _parts(host.base_url)[1], like.lower().rpartition("/")[2]
@@ -57,6 +73,8 @@ class Azure(cloud.Cloud):
 
     def url(self, call: UpstreamCall) -> str:
         path, _, query = call.root.partition("?")
+        if not query and call.operation.startswith(_BY_DEPLOYMENT):
+            path = path.removesuffix("/v1")
         if not (query or path.endswith("/v1")):
             query = f"api-version={_default_version(path, call)}"
         if call.operation == model_list.OPERATION:
@@ -84,7 +102,7 @@ def _default_version(path: str, call: UpstreamCall) -> str:
     """For a dated path, if the operator names none. The stable version lacks Responses and today's media models."""
     if path.endswith("/models"):
         return "2024-05-01-preview"
-    is_new = _is_responses(call) or call.operation.startswith(("images/", "audio/"))
+    is_new = _is_responses(call) or call.operation.startswith(_MEDIA)
     return "2025-04-01-preview" if is_new else "2024-10-21"
 
 

@@ -180,7 +180,8 @@ def _invoke_body(messages: Json, betas: str, operation: str) -> Json:
     body = {name: value for name, value in messages.items() if name not in ("model", "stream")}
     body["anthropic_version"] = _API_VERSION
     if betas:
-        body["anthropic_beta"] = [beta.strip() for beta in betas.split(",")]
+        asked = (beta.strip() for beta in betas.split(","))
+        body["anthropic_beta"] = list(dict.fromkeys([*(body.get("anthropic_beta") or ()), *asked]))
     if operation != COUNT_TOKENS:
         return body
     body.setdefault("max_tokens", ((body.get("thinking") or {}).get("budget_tokens") or 0) + 1)

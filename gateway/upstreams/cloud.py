@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.base.errors import InputError
+from gateway.base.messages import Message
 from gateway.protocol.errors import invalid
 from gateway.protocol.types import ANTHROPIC
 from gateway.upstreams import direct
@@ -22,6 +23,10 @@ class Cloud(direct.Direct):
     @abstractmethod
     def complete(self, settings: CloudSettings, base_url: str, keys: Sequence[str]) -> CloudSettings:
         """The settings, with what the URL or the keys imply. Raises InputError if calls could not be made with them."""
+
+    def warnings(self, host: Host) -> list[Message]:
+        """What in an account's settings works, but is likely to surprise."""
+        return []
 
     def default_url(self, settings: CloudSettings) -> str:
         """The base URL that follows from the settings, or "" if the operator must give one."""

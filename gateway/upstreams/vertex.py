@@ -91,8 +91,8 @@ class Vertex(cloud.Cloud):
         if call.operation == EMBED:
             name = urls.segment(call.model.removeprefix("models/"), safe="@")
             return f"{call.root}/models/{name}:{cloud_embeddings.vertex_method(call.model)}"
-        is_raw = call.format == ANTHROPIC or call.root.endswith(_MISTRAL_PATH)
-        if not is_raw or call.operation not in (GENERATE, COUNT_TOKENS):
+        is_claude = call.format == ANTHROPIC and call.operation in (GENERATE, COUNT_TOKENS)
+        if not (is_claude or (call.root.endswith(_MISTRAL_PATH) and call.operation in (GENERATE, "completions"))):
             return super().url(call)
         model = "count-tokens" if call.operation == COUNT_TOKENS else urls.segment(call.model, safe="@")
         return f"{call.root}/models/{model}:{'streamRawPredict' if call.stream else 'rawPredict'}"

@@ -211,8 +211,10 @@ class Azure(Cloud):
         if not (self.issuer.accepts(request) if "Authorization" in request.headers else key == API_KEY):
             raise Denied(Raw({"error": {"code": "401", "message": "Access denied due to invalid key."}}, status=401))
         operations = r"(chat/completions|completions|embeddings|audio/\w+|images/\w+)"
-        if re.fullmatch(rf"/openai/v1/({operations}|responses(/input_tokens)?|models)", url.path):
+        if re.fullmatch("/openai/v1/(chat/completions|embeddings|responses(/input_tokens)?|models)", url.path):
             need(version in ("", "preview"), "API version not supported")
+        elif re.fullmatch(f"/openai/v1/{operations}", url.path):
+            need(version == "preview", "Resource not found")
         elif not re.fullmatch("/anthropic/v1/messages(/count_tokens)?", url.path):
             dated = rf"/openai/(deployments/[^/]+/{operations}|responses|models)|/models/(chat/completions|embeddings)"
             need(re.fullmatch(dated, url.path) and re.match(r"\d{4}-\d\d-\d\d", version), "Resource not found")
@@ -377,7 +379,7 @@ class Vertex(Cloud):
             return self._claude(request, found[1], found[2] == "streamRawPredict")
         if path.startswith("/publishers/mistralai/models/"):
             need(path.endswith(":streamRawPredict" if request.stream else ":rawPredict"), "The method is wrong.")
-            return self.as_vendor(replace(request, path="/chat/completions"))
+            return self.as_vendor(replace(request, path="/fim" if "prompt" in request.json else "/chat/completions"))
         if path not in ("/endpoints/openapi/chat/completions", "/publishers/openai/v1/responses"):
             self._check_gemini(path, request.json)
         return self._script.popleft() if path.endswith(":countTokens") and self._script else self.as_vendor(request)

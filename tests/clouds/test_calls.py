@@ -1,6 +1,8 @@
 """Every way into each cloud, from the official SDKs through gunicorn."""
 
 import json
+from decimal import Decimal
+from functools import partial
 
 import pytest
 import requests
@@ -32,6 +34,8 @@ from tests.support import (
     Turn,
     Usage,
     cost,
+    hello,
+    post,
     sse,
 )
 from tests.support.deployment import PRICES
@@ -170,7 +174,7 @@ def test_only_listed_betas_and_their_fields_reach_bedrock(gateway, bedrock):
 
 def test_the_operator_edits_the_lists_of_betas_and_fields(gateway, vertex):
     route = add_route(gateway, vertex, "claude-sonnet-5-5")
-    post = lambda: route.post(MESSAGES, CLAUDE_CODE_BODY, headers={"anthropic-beta": CLAUDE_CODE_BETAS})  # noqa: E731
+    post = partial(route.post, MESSAGES, CLAUDE_CODE_BODY, headers={"anthropic-beta": CLAUDE_CODE_BETAS})
     assert post().status_code == 200
     assert "context_management" in vertex.calls[-1].json
     gateway.run("provider", "set", route.provider, "--flag", "betas=interleaved-thinking")
@@ -294,8 +298,9 @@ def test_azure_s_wait_of_zero_milliseconds_yields_to_its_seconds(gateway, azure)
     assert add_route(gateway, azure, "my-deployment").post(CHAT).headers["Retry-After"] in ("8", "9")
 
 
-def test_azure_s_deployment_paths_serve_every_kind_of_model(gateway, azure):
-    provider = add_provider(gateway, azure, path="/openai/deployments")
+@pytest.mark.parametrize("base", ["", "/openai/deployments"])
+def test_azure_serves_every_kind_of_model(gateway, azure, base):
+    provider = add_provider(gateway, azure, path=base)
     _, key = gateway.customer(None)
     sound = {"files": {"file": ("a.mp3", b"ID3" + bytes(64), "audio/mpeg")}}
     picture = {"files": {"image": ("a.png", b"\x89PNG\r\n\x1a\n" + bytes(64), "image/png")}, "data": {"prompt": "Cat"}}
@@ -323,7 +328,8 @@ def test_azure_s_deployment_paths_serve_every_kind_of_model(gateway, azure):
         sent = sent | {field: {**sent.get(field, {}), "model": name}}
         response = requests.post(f"{gateway.url}/v1/{path}", headers={"Authorization": f"Bearer {key}"}, **sent)
         assert response.status_code == 200, response.text
-        assert azure.calls[-1].path == f"/openai/deployments/my%20dep/{path}?api-version={version}"
+        dated = f"/openai/deployments/my%20dep/{path}?api-version={version}"
+        assert azure.calls[-1].path == ("/openai/v1/embeddings" if (kind, base) == ("embedding", "") else dated)
 
 
 @pytest.mark.parametrize(
@@ -348,3 +354,29 @@ def test_a_batch_for_a_model_that_takes_one_input_is_refused_for_free(gateway, b
     response = requests.post(f"{gateway.url}/v1/embeddings", json=body, headers=headers)
     assert (response.status_code, route.balance(), route.held(), bedrock.calls) == (400, 100, 0, [])
     assert "one input in each request" in response.text
+
+
+def test_codestral_on_vertex_fills_in_the_middle(gateway, vertex):
+    route = add_route(gateway, vertex, "codestral-2")
+    choice = {"index": 0, "message": {"content": "a + b"}, "finish_reason": "stop"}
+    vertex.reply(Raw({"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}))
+    reply = route.conversation(CHAT).sdk.completions.create(model=route.model, prompt="return ", suffix="\n")
+    assert (reply.choices[0].text, route.balance()) == ("a + b", 100 - cost(Usage(9, 3)))
+    assert vertex.calls[-1].path.endswith("/mistralai/models/codestral-2:rawPredict")
+
+
+def test_a_patch_cannot_lift_the_converse_limit_that_the_credit_set(gateway, bedrock):
+    route = add_route(gateway, bedrock, NOVA, "--body", '{"inferenceConfig": {"maxTokens": 9000}}')
+    _, key = gateway.customer("0.03")
+    assert post(CHAT, gateway.url, key, route.model).ok
+    assert cost(Usage(0, bedrock.calls[-1].json["inferenceConfig"]["maxTokens"])) < Decimal("0.03")
+
+
+@pytest.mark.parametrize("way", ["azure chat", "invoke", "mantle chat", "vertex gemini"])
+def test_translate_shows_the_request_and_asks_for_no_token(gateway, new_cloud, way):
+    kind, model, options, _ = WAYS[way]
+    cloud = new_cloud(kind)
+    route = add_route(gateway, cloud, model, *options)
+    shown = gateway.run("translate", route.model, "--from", CHAT, input=json.dumps(hello(CHAT)))
+    assert (cloud.calls, cloud.issuer.issued) == ([], [])
+    assert route.post(CHAT).ok and cloud.origin + cloud.calls[-1].path in shown

@@ -2,12 +2,15 @@
 
 import base64
 import json
+import re
 from decimal import Decimal
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from tests import test_recordings as chat_recordings
 from tests.clouds.hosts import Azure, Bedrock, Mantle, Verbatim, Vertex, add_route
+from tests.clouds.test_calls import WAYS
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, ROOT, Call, Tool, Usage, cost
 from tests.support.clients import STOPS
 
@@ -17,6 +20,8 @@ FOLDER = ROOT.parent / "shared/recordings-clouds-media"
 CLOUDS = {"azure": Azure, "bedrock_anthropic": Bedrock, "bedrock_converse": Bedrock, "bedrock_openai": Mantle}
 CLOUDS |= {"vertex": Vertex}
 ALL = sorted(f"{folder}/{path.stem}" for folder in CLOUDS for path in (FOLDER / folder).glob("*.json"))
+# The four chat formats' recordings have some from the clouds too.
+OTHERS = [name for name in chat_recordings.NAMES if re.search("/(azure|bedrock|vertex)-", name)]
 COUNTS = [name for name in ALL if "count-tokens" in name]
 # What the customer is told of each error: its status, and how the attempt is classed.
 ERRORS = {
@@ -36,8 +41,10 @@ def replay(shared, gateway, new_cloud):
     """Gives a recording, and a route on which a cloud answers with it, at the path where it was recorded."""
 
     def replay(name, *options):
-        recording = json.loads((FOLDER / f"{name}.json").read_bytes())
-        cloud = new_cloud(CLOUDS.get(name.partition("/")[0]) or (Vertex if "vertex" in name else Bedrock))
+        folder = chat_recordings.FOLDER if name in OTHERS else FOLDER
+        recording = json.loads((folder / f"{name}.json").read_bytes())
+        by_vendor = {"azure": Azure, "bedrock": Bedrock, "vertex": Vertex}[recording["vendor"]]
+        cloud = new_cloud(CLOUDS.get(name.partition("/")[0], by_vendor))
         body = base64.b64decode(recording["body_base64"]) if recording["body"] is None else recording["body"]
         shape = {"status": recording["status"], "content_type": recording["content_type"]}
         reply = Verbatim(body, headers=recording.get("headers"), **shape)
@@ -114,3 +121,59 @@ def test_an_embedding_reaches_both_sdks_with_its_exact_charge(replay, name):
     assert_same_path(cloud, recording)
     assert cloud.calls[-1].json.keys() <= recording["request"].keys()
     assert route.balance() == 100 - 2 * cost(Usage(recording["expect"]["usage"]["input"]))
+
+
+@pytest.mark.parametrize("name", OTHERS or ["absent"])
+def test_a_recording_of_a_chat_format_passes_through_its_cloud(gateway, replay, name):
+    recording, cloud, route = replay(name)
+    gateway.run("model", "set", route.model, "--search-price", chat_recordings.SEARCH_PRICE)
+    for client in FORMATS:
+        result = chat_recordings.read(route, client, recording)
+        if chat_recordings.fails(recording):
+            return chat_recordings.check_failure(route, result, client, recording)
+        chat_recordings.check_content(result, client, recording)
+        chat_recordings.check_usage(result, route.log(result), client, recording)
+    assert_same_path(
+        cloud, recording | {"path": recording["path"] + "?api-version=2024-05-01-preview" * ("usage-" in name)}
+    )
+
+
+def test_vertex_s_picture_reaches_both_sdks_with_its_exact_charge(replay):
+    recording, cloud, route = replay("images/vertex-gemini-text-and-image", "--kind=image", "--price=output_image=30")
+    [ours] = route.conversation(CHAT).sdk.images.generate(model=route.model, prompt="An axolotl").data
+    both = {"response_modalities": ["TEXT", "IMAGE"]}
+    said, theirs = (
+        route.conversation(GEMINI).sdk.models.generate_content(model=route.model, contents="?", config=both).parts
+    )
+    expect = recording["expect"]
+    assert len(base64.b64decode(ours.b64_json)) == len(theirs.inline_data.data) == expect["media"][0]["bytes"]
+    assert said.text == expect["text"]
+    assert_same_path(cloud, recording)
+    assert route.balance() == 100 - 2 * (cost(Usage(9, 5)) + Decimal(1290 * 30) / 10**6)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "way", ["invoke", "converse", "converse claude", "mantle claude", "vertex claude", "vertex gemini"]
+)
+def test_every_recorded_request_suits_a_strict_cloud_or_is_refused_before_it(shared, gateway, new_cloud, subtests, way):
+    kind, model, options, _ = WAYS[way]
+    cloud = new_cloud(kind)
+    route = add_route(gateway, cloud, model, *options)
+    served = 0
+    for name in chat_recordings.NAMES:
+        recording = chat_recordings.load(name)
+        client = recording["format"]
+        if chat_recordings.fails(recording):
+            continue
+        body = json.dumps(recording["request"] | ({} if client == GEMINI else {"model": route.model}))
+        cloud.calls.clear()
+        response = route.post(client, body.encode(), stream=recording["stream"])
+        refusals, cloud.refusals[:] = list(cloud.refusals), []
+        with subtests.test(name):
+            assert not refusals
+            assert response.ok or (response.status_code, cloud.calls) == (400, []), response.text
+        served += response.ok
+        if not response.ok:
+            print("REFUSED", way, response.text[:200])
+    assert served > len(chat_recordings.NAMES) / 2
