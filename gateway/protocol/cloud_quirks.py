@@ -22,7 +22,7 @@ _SINCE_OPUS_4_7 = r"claude-(\w+-(4-[7-9]\b|[5-9]|preview))"
 _CONVERSE: Rules = (
     ((CONVERSE,), r"claude-|nova-", {"cache_marks": True, "result_status": True, "media_in_results": True}),
     ((CONVERSE,), r"claude-|nova-|mistral-large", {"results_alone": False}),
-    ((CONVERSE,), r"claude-", {"min_budget": 1024, "top_k": True}),
+    ((CONVERSE,), r"claude-", {"needs_limit": True, "min_budget": 1024, "top_k": True}),
     ((CONVERSE,), r"claude-\w+-4-[56]\b", {"output_schema": True}),
     ((CONVERSE,), r"nova-", {"tool_cache_marks": False}),
     ((CONVERSE,), r"nova-2", {"thinking": ["level"], "sampling": "unless_thinking"}),

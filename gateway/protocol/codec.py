@@ -218,6 +218,5 @@ class Codec(Struct, frozen=True, kw_only=True):
     choices_param: str = "n"  # the field that asks for several answers, as errors name it
     tier_field: str = "service_tier"  # the field that asks for a service tier, as errors name it
     min_limit: int = 1  # the smallest output limit that it accepts
-    needs_limit: bool = False  # whether a request must state an output limit
     opens_with_user: bool = False  # whether the first message must be the user's
     carries_state: bool = True  # whether its clients send reasoning state back; if not, the gateway stores it

@@ -103,8 +103,11 @@ def send(host: Host, secret: str, url: str, grant: Grant, request: HttpRequest, 
 
 
 def _fetch(host: Host, url: str, grant: Grant) -> _Issued:
-    # The next fetch is far off, and by then a kept connection would be dead.
-    reply = transport.fetch(host, url, _HEADERS | {"connection": "close"}, urlencode(grant()).encode(), _FETCH_SECONDS)
+    ask = partial(transport.fetch, host, url, _HEADERS, urlencode(grant()).encode(), _FETCH_SECONDS)
+    try:
+        reply = ask()
+    except transport.StaleConnectionError:  # likely, as it has been idle for a token's life
+        reply = ask()
     try:
         issued = msgspec.json.decode(reply, type=_Issued, strict=False)
     except ValueError:

@@ -125,7 +125,7 @@ def check_claude(body, betas, known):
     blocks = [block for turn in body["messages"] if isinstance(turn["content"], list) for block in turn["content"]]
     need(all(block.get("source", {}).get("type") != "url" for block in blocks), "URL sources are not supported")
     for holder in [*blocks, *body.get("tools", []), *(body["system"] if type(body.get("system")) is list else [])]:
-        need("scope" not in holder.get("cache_control", {}), "cache_control.scope: Extra inputs are not permitted")
+        need("scope" not in (holder.get("cache_control") or {}), "cache_control.scope: Extra inputs are not permitted")
         need("defer_loading" not in holder or "tool-search-tool-2025-10-19" in betas, "defer_loading: Extra inputs")
 
 

@@ -225,6 +225,26 @@ def test_converse_takes_a_history_that_needs_repair(gateway, bedrock):
             assert route.post(CHAT, {"messages": history, "temperature": 1.5, **more}).status_code == 200
 
 
+def test_converse_does_without_the_settings_that_a_model_refuses(gateway, bedrock):
+    def answer(_request):
+        for name in bedrock.calls[-1].json.get("inferenceConfig", {}).keys() & {"temperature", "stopSequences"}:
+            return Error(400, f"This model doesn't support the {name} field. Remove {name} and try again.")
+        return Turn("One. Two.")
+
+    bedrock.always(answer)
+    route = add_route(gateway, bedrock, "us.meta.llama4-scout-17b-instruct-v1:0")
+    assert route.conversation(CHAT).say("Count.", temperature=0.5, stop=" Two").text == "One."
+    assert route.balance() == 100 - cost(Turn().usage)
+
+
+def test_claude_s_thinking_budget_fits_in_its_converse_limit(gateway, bedrock):
+    talk = add_route(gateway, bedrock, CLAUDE, "--format=bedrock_converse").conversation(CHAT, reasoning_effort="high")
+    for limit in ({}, {"max_tokens": 3000}):
+        talk.say("Hi", **limit)
+        sent = bedrock.calls[-1].json
+        assert sent["additionalModelRequestFields"]["thinking"]["budget_tokens"] < sent["inferenceConfig"]["maxTokens"]
+
+
 START = chunk({"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 100, "output_tokens": 1}}})
 TEXT = chunk({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}) + chunk(
     {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Half"}}
@@ -356,6 +376,7 @@ def test_a_batch_for_a_model_that_takes_one_input_is_refused_for_free(gateway, b
     assert "one input in each request" in response.text
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_codestral_on_vertex_fills_in_the_middle(gateway, vertex):
     route = add_route(gateway, vertex, "codestral-2")
     choice = {"index": 0, "message": {"content": "a + b"}, "finish_reason": "stop"}

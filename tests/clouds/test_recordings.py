@@ -130,7 +130,8 @@ def test_a_recording_of_a_chat_format_passes_through_its_cloud(gateway, replay, 
     for client in FORMATS:
         result = chat_recordings.read(route, client, recording)
         if chat_recordings.fails(recording):
-            return chat_recordings.check_failure(route, result, client, recording)
+            chat_recordings.check_failure(route, result, client, recording)
+            return
         chat_recordings.check_content(result, client, recording)
         chat_recordings.check_usage(result, route.log(result), client, recording)
     assert_same_path(
@@ -160,6 +161,7 @@ def test_every_recorded_request_suits_a_strict_cloud_or_is_refused_before_it(sha
     kind, model, options, _ = WAYS[way]
     cloud = new_cloud(kind)
     route = add_route(gateway, cloud, model, *options)
+    cloud.overlook("foreign-state")  # a passthrough keeps the signatures that the recorded vendor issued
     served = 0
     for name in chat_recordings.NAMES:
         recording = chat_recordings.load(name)
@@ -174,6 +176,4 @@ def test_every_recorded_request_suits_a_strict_cloud_or_is_refused_before_it(sha
             assert not refusals
             assert response.ok or (response.status_code, cloud.calls) == (400, []), response.text
         served += response.ok
-        if not response.ok:
-            print("REFUSED", way, response.text[:200])
     assert served > len(chat_recordings.NAMES) / 2
