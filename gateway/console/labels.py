@@ -135,6 +135,7 @@ _WORDS = {
     "openai_responses": "Responses",
     "anthropic_messages": "Messages",
     "google_gemini": "Gemini",
+    "bedrock_converse": "Converse",
     "claude-code": "Claude Code",
     "codex": "Codex",
     "gemini-cli": "Gemini CLI",

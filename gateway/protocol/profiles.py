@@ -92,6 +92,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     search_per_prompt: bool = False  # whether all of a prompt's searches are charged as one
 
 
+MESSAGES_LISTS = ("betas", "body_fields")  # the flags that list what a host takes of Messages
 FORMAT_DEFAULTS: dict[str, Json] = {
     CHAT: {"call_ids": "any_40", "search": "never", "media_in_results": False, "think_tags": True},
     RESPONSES: {"call_ids": "any_64", "late_system": True, "max_stops": 0, "openai_hints": True},
@@ -122,4 +123,6 @@ def build(wire_format: str, *layers: Json) -> Profile:
     flags = dict(FORMAT_DEFAULTS[wire_format])
     for layer in layers:
         flags.update(layer)
+    if wire_format != ANTHROPIC:
+        flags |= dict.fromkeys(MESSAGES_LISTS)  # a provider's flags also reach its models of other formats
     return msgspec.convert(flags, Profile)

@@ -9,7 +9,7 @@ from gateway.base.errors import InputError
 from gateway.routing import presets
 from gateway.services import pasted_keys
 from gateway.upstreams.adapter import CloudSettings
-from gateway.upstreams.cloud import Cloud
+from gateway.upstreams.cloud import TERMS, Cloud
 
 # All but the last become part of a URL. Each has its pattern and an example.
 _FORMS = {
@@ -19,6 +19,10 @@ _FORMS = {
     "api_version": (r"[a-z0-9][a-z0-9-]*", "2024-10-21"),
 }
 NAMES = (*_FORMS, "token_url")
+
+
+def presets_with(setting: str) -> list[str]:
+    return [name for name in presets.PRESETS if (cloud := presets.cloud_of(name)) and setting in cloud.settings]
 
 
 def implied_preset(by_name: str | None, base_url: str, has_settings: bool) -> str | None:
@@ -43,10 +47,8 @@ def changed(cloud: Cloud | None, stored: CloudSettings, change: Mapping[str, str
                 "This provider has no {setting}. It is a setting of: {clouds}.",
                 code="cloud_setting_unknown",
                 hint="Name the cloud with --preset.",
-                setting=name,
-                clouds=", ".join(
-                    preset for preset in presets.PRESETS if name in getattr(presets.cloud_of(preset), "settings", ())
-                ),
+                setting=TERMS[name],
+                clouds=", ".join(presets_with(name)),
             )
         if value:
             settings[name] = _checked(name, value) if name in _FORMS else value
@@ -76,7 +78,7 @@ def _checked(name: str, typed: str) -> str:
         raise InputError(
             "The {setting} is not valid. It is written like this: {example}.",
             code="cloud_setting_invalid",
-            setting=name,
+            setting=TERMS[name],
             example=example,
         )
     return value

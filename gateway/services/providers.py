@@ -29,7 +29,7 @@ from gateway.services.actors import Actor
 from gateway.services.audit_details import Settings
 from gateway.store import vault
 from gateway.upstreams import proxies
-from gateway.upstreams.cloud import Cloud
+from gateway.upstreams.cloud import TERMS, Cloud
 from models import Breaker, ChatFallback, KeptPrice, MappingTarget, PrefixRule, Provider, ProviderKey, RefusedHint
 
 STREAM_USAGE = ("auto", "on", "off")
@@ -334,7 +334,7 @@ def _set_cloud(provider: Provider, before: Cloud | None, change: dict[str, str |
     stored = private.pop("cloud", {})
     settings = cloud_settings.changed(cloud, stored if type(cloud) is type(before) else {}, change)
     if url := settings.get("token_url"):
-        settings["token_url"] = _checked_url(url)
+        settings["token_url"] = _checked_url(url, TERMS["token_url"])
     if cloud:
         own_url = "" if before and provider.base_url == before.default_url(stored) else provider.base_url
         private["cloud"] = dict(cloud.complete(settings, own_url, _secrets(provider)))
@@ -345,8 +345,8 @@ def _set_cloud(provider: Provider, before: Cloud | None, change: dict[str, str |
         provider.private = vault.encrypt(json.dumps(private).encode(), providers.VAULT_PURPOSE)
 
 
-def _checked_url(text: str) -> str:
-    url = inputs.url(text, term("base URL"))
+def _checked_url(text: str, what: str = term("base URL")) -> str:
+    url = inputs.url(text, what)
     if re.search(r"^\w+://[^/]*@|[?&](api[-_]?)?key=", url, re.IGNORECASE):
         raise InputError(
             "The URL holds a key or password. Leave it out, and give it as the provider's key.", code="secret_in_url"

@@ -7,12 +7,21 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.base.errors import InputError
-from gateway.base.messages import Message
+from gateway.base.messages import Message, term
 from gateway.protocol.errors import invalid
 from gateway.protocol.types import ANTHROPIC
 from gateway.upstreams import direct
 from gateway.upstreams.adapter import CloudSettings, Host, UpstreamCall
 from gateway.upstreams.conventions import CONVENTIONS
+
+# What messages call each setting.
+TERMS = {
+    "region": term("region"),
+    "project": term("project"),
+    "tenant": term("tenant"),
+    "api_version": term("API version"),
+    "token_url": term("token URL"),
+}
 
 
 class Cloud(direct.Direct):
@@ -104,4 +113,4 @@ def region(typed: str | None, in_url: str | None) -> str:
 
 def missing(setting: str) -> InputError:
     hint = f"Give it with --{setting}."
-    return InputError("This cloud needs its {setting}.", code="cloud_setting_needed", hint=hint, setting=setting)
+    return InputError("This cloud needs its {setting}.", code="cloud_setting_needed", hint=hint, setting=TERMS[setting])

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.clouds import hosts
+from tests.console.conftest import _world, world  # noqa: F401 (fixtures)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from gateway.console import edits, pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field
 from gateway.protocol.errors import GatewayError
-from gateway.protocol.types import FORMATS
+from gateway.protocol.types import UPSTREAM_FORMATS
 from gateway.routing import describe, flags, kinds, readiness
 from gateway.routing.table import ModelRow, RoutingTable
 from gateway.services import models, option_parsing
@@ -169,7 +169,7 @@ def _as_form(model: str, target: describe.TargetRecord) -> dict[str, Any]:
 
 def _choices(table: RoutingTable) -> dict[str, Any]:
     providers = [upstream.name for upstream in table.upstreams.values()]
-    return {"providers": providers, "formats": FORMATS, "kinds": kinds.KINDS, "price_names": prices.NAMES}
+    return {"providers": providers, "formats": UPSTREAM_FORMATS, "kinds": kinds.KINDS, "price_names": prices.NAMES}
 
 
 def _target_change() -> TargetChange:

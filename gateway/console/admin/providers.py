@@ -18,11 +18,12 @@ from gateway.billing.pricing import price_config, prices
 from gateway.console import edits, language, pages
 from gateway.console.admin import forms
 from gateway.console.pages import action, field, ticked
-from gateway.protocol.types import FORMATS
+from gateway.protocol import profiles
+from gateway.protocol.types import ANTHROPIC, UPSTREAM_FORMATS
 from gateway.relay import probe
-from gateway.routing import describe, presets, price_warnings
+from gateway.routing import describe, presets, price_warnings, targets
 from gateway.routing.catalog import models_dev
-from gateway.services import model_import, option_parsing, providers
+from gateway.services import cloud_settings, model_import, option_parsing, providers
 from models import Provider
 
 routes = Blueprint("providers", __name__, url_prefix="/providers")
@@ -42,7 +43,13 @@ def index() -> str:
 
 @routes.get("/new")
 def new() -> str:
-    return pages.render("admin/provider_new.html", presets=presets.PRESETS, formats=FORMATS)
+    return pages.render(
+        "admin/provider_new.html",
+        presets=presets.PRESETS,
+        formats=UPSTREAM_FORMATS,
+        clouds=list(filter(presets.cloud_of, presets.PRESETS)),
+        cloud_settings={name: cloud_settings.presets_with(name) for name in cloud_settings.NAMES},
+    )
 
 
 @action(routes, "/new", new)
@@ -52,7 +59,9 @@ def add() -> ResponseReturnValue:
         raise InputError("Pick a vendor, or paste a base URL.", code="vendor_or_url_needed")
     name = field("name").strip() or preset or presets.at_host(url) or urlsplit(inputs.url(url, term("base URL"))).netloc
     settings = option_parsing.provider_change(
-        preset=preset or None, base_url=url, format=field("format"), keys=pages.lines("keys")
+        **pages.fields("preset", "format", *cloud_settings.NAMES),
+        base_url=url,
+        keys=[field("keys")] if field("keys").strip() else [],  # whole, as it may be a key file
     )
     added = providers.add(pages.actor(), name, settings)
     flash(_("Added. Now test its keys and choose its models."))
@@ -68,20 +77,24 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
         {**found, "prices": found["prices"] and prices.show(found["prices"])}
         for found in (model_import.preview(table, upstream, sorted(listed, key=str.casefold)) if listed else ())
     ]
+    cloud, claude = upstream.cloud_adapter, targets.build_profile(upstream, "claude", ANTHROPIC, {}, {})
+    lists = {name: items for name in profiles.MESSAGES_LISTS if (items := getattr(claude, name)) is not None}
     return pages.render(
         "admin/provider.html",
         id=row.id,
         provider=describe.provider(row),
         presets=presets.PRESETS,
         entries=sorted(models_dev.cached()),
-        flags=forms.flag_lines(json.loads(row.flags)),
+        cloud_settings=cloud.settings if cloud else (),
+        claude_lists=lists,
+        flags=forms.flag_lines({name: value for name, value in upstream.flags.items() if name not in lists}),
         body=forms.body_text(json.loads(row.body or "{}")),
         models=[table.mappings[name] for name in served],
         prices=price_config.as_typed(json.loads(row.prices)),
         warnings=describe.kept_price_warnings(upstream) + price_warnings.for_provider(row.id, table),
         tested=tested,
         offered=None if listed is None else offered,
-        formats=FORMATS,
+        formats=UPSTREAM_FORMATS,
         price_names=prices.NAMES,
     )
 
@@ -89,18 +102,22 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
 @action(routes, "/<id:provider_id>/settings", show)
 def update(provider_id: int) -> None:
     row, url = _provider(provider_id), edits.text("base_url")
+    if url is not None and not presets.cloud_of(row.preset):  # a cloud's blank one follows from its settings
+        url = inputs.url(url, term("base URL"))
+    lists = edits.changed(*profiles.MESSAGES_LISTS)
     change = option_parsing.provider_change(
         **edits.changed("preset", "format", "stream_usage", "catalog_pin", "body", switches=("enabled",)),
+        **edits.changed(*cloud_settings.NAMES),
         rename=edits.text("name"),
-        base_url=None if url is None else inputs.url(url, term("base URL")),
-        urls=[f"{name}={own}" for name in FORMATS if (own := edits.text(f"{name}_url")) is not None],
+        base_url=url,
+        urls=[f"{name}={own}" for name in UPSTREAM_FORMATS if (own := edits.text(f"{name}_url")) is not None],
         connect_timeout=forms.decimal("connect_timeout", term("timeout")),
         idle_timeout=forms.decimal("idle_timeout", term("timeout")),
         first_byte_timeout=forms.decimal("first_byte_timeout", term("timeout")),
         headers=pages.lines("headers"),
         proxy=field("proxy").strip() or ("" if ticked("no_proxy") else None),
         prices=forms.typed_prices(),
-        flags=forms.typed_flags(),
+        flags=forms.typed_flags() + [f"{name}={','.join(text.split())}" for name, text in lists.items()],
         forget_formats=ticked("forget_formats"),
         forget_prices=ticked("forget_prices"),
     )

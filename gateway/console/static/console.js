@@ -70,7 +70,22 @@ on("click", "#log tbody tr", (row, event) => {
   if (!event.target.closest("a") && getSelection().isCollapsed) row.querySelector("a").click();
 });
 on("click", "[data-amount]", (button) => (button.form.amount.value = button.dataset.amount));
-on("change", "select[name=preset]", (select) => (select.form.base_url.placeholder = select.selectedOptions[0].dataset.url ?? ""));
+
+// Each cloud has fields of its own. Those of the others are neither shown nor sent.
+function fitToPreset(select) {
+  select.form.base_url.placeholder = select.selectedOptions[0].dataset.url ?? "";
+  each("[data-presets]", (part) => {
+    part.hidden = !part.dataset.presets.split(" ").includes(select.value);
+    part.querySelector("input")?.toggleAttribute("disabled", part.hidden);
+  });
+}
+each("select[name=preset]", fitToPreset);
+on("change", "select[name=preset]", fitToPreset);
+
+each("[data-key-file]", (label) => (label.hidden = false));
+on("change", "[data-key-file] input", async (input) => {
+  input.form.keys.value = (await input.files[0]?.text()) ?? "";
+});
 
 on("change", "select[name=pick_model]", (select) => {
   const listed = select.form.models.value.split(/[,，、]/).map((name) => name.trim());
