@@ -17,6 +17,7 @@ from gateway.protocol import destination, failures, vendor_cost, wire
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.events import Blocks
 from gateway.protocol.names import ID_RULES, ClientCalls
+from gateway.protocol.profiles import Profile
 from gateway.protocol.schema_dialects import Slot
 from gateway.protocol.tool_calls import ToolCalls
 from gateway.protocol.types import (
@@ -218,5 +219,10 @@ class Codec(Struct, frozen=True, kw_only=True):
     choices_param: str = "n"  # the field that asks for several answers, as errors name it
     tier_field: str = "service_tier"  # the field that asks for a service tier, as errors name it
     min_limit: int = 1  # the smallest output limit that it accepts
+    needs_limit: bool = False  # whether a request must state an output limit
     opens_with_user: bool = False  # whether the first message must be the user's
     carries_state: bool = True  # whether its clients send reasoning state back; if not, the gateway stores it
+
+    def needs_limit_for(self, profile: Profile) -> bool:
+        """Whether a request to this model must state an output limit, within which any thinking budget lies."""
+        return self.needs_limit or profile.needs_limit

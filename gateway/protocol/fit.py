@@ -23,7 +23,9 @@ def wanted_limit(request: Request, profile: Profile, codec: Codec) -> int:
         return max(min(request.limit, profile.output_limit or request.limit), codec.min_limit)
     if profile.output_limit:
         return profile.output_limit
-    budget = thinking_rules.translate(request.thinking, profile, codec).budget if profile.needs_limit else None
+    budget = (
+        thinking_rules.translate(request.thinking, profile, codec).budget if codec.needs_limit_for(profile) else None
+    )
     return max(DEFAULT_LIMIT, (budget or 0) + DEFAULT_LIMIT // 2)
 
 
@@ -36,7 +38,7 @@ def fit_request(request: Request, to: Destination, codec: Codec, dropped: Droppe
     limit = None
     if to.credit_limit is not None:
         limit = max(to.credit_limit, codec.min_limit)
-    elif request.limit is not None or profile.needs_limit:
+    elif request.limit is not None or codec.needs_limit_for(profile):
         limit = wanted_limit(request, profile, codec)
     if limit and request.limit is None and profile.context_window:
         limit = min(limit, _room_left(request, profile.context_window))
@@ -125,7 +127,7 @@ def _fit_thinking(
     as_written = passthrough and thinking_rules.is_accepted(asked, profile)
     thinking = asked if as_written else thinking_rules.translate(asked, profile, codec)
     # Only Anthropic requires the budget to fit in the output limit, and restricts tools and prefill beside it.
-    strict_budget = profile.needs_limit and thinking.budget is not None
+    strict_budget = codec.needs_limit_for(profile) and thinking.budget is not None
     fitted: Thinking | None = thinking
     if limit and (strict_budget or to.credit_limit is not None):
         fitted = thinking_rules.within_limit(thinking, limit, profile, limit_is_ours=limit != request.limit)

@@ -23,7 +23,7 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     context_window: Tokens | None = None
     output_limit: Tokens | None = None
-    needs_limit: bool = False  # whether a request must state an output limit, within which any thinking budget lies
+    needs_limit: bool = False  # whether the model wants an output limit, though its format does not
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None  # Chat's field for the output limit
 
     thinking: tuple[Form, ...] | None = None  # the fields that the model takes, the preferred one first
@@ -97,7 +97,6 @@ FORMAT_DEFAULTS: dict[str, Json] = {
     CHAT: {"call_ids": "any_40", "search": "never", "media_in_results": False, "think_tags": True},
     RESPONSES: {"call_ids": "any_64", "late_system": True, "max_stops": 0, "openai_hints": True},
     ANTHROPIC: {
-        "needs_limit": True,
         "min_budget": 1024,
         "max_temperature": 1,
         "sampling": "unless_thinking",

@@ -49,7 +49,7 @@ def translate(thinking: Thinking, profile: Profile, codec: Codec) -> Thinking:
         thinking = Thinking(True, "minimal", profile.min_budget if forms[0] == "budget" else None, visible=False)
     if thinking.on is None and thinking.effort is None:
         return Thinking(visible=thinking.visible, forms=forms if is_active(thinking, profile) else ())
-    if thinking.on is None and profile.needs_limit and profile.thinks == "on_request":
+    if thinking.on is None and codec.needs_limit_for(profile) and profile.thinks == "on_request":
         # On Anthropic, effort has a meaning without thinking, and does not turn it on.
         effort = _nearest(thinking.effort or "", efforts) if "effort" in forms else None
         return Thinking(effort=effort, forms=("effort",) if effort else ())

@@ -5,8 +5,7 @@ from functools import partial
 import pytest
 
 from tests.clouds.hosts import API_KEY, PROJECT, Azure, Bedrock, Mantle, Vertex, key_file
-from tests.console.test_browser import Person
-from tests.console.visitor import PASSWORD
+from tests.console.test_browser import Person, _claim, _first_link
 
 NEW = "/console/admin/providers/new"
 # The fields that an operator fills in, and a model to test with.
@@ -116,12 +115,9 @@ def test_a_model_s_form_offers_converse(world, bedrock):
 @pytest.mark.heavy
 def test_a_browser_shows_each_cloud_s_fields_and_reads_a_key_file(start_gateway, new_page, vertex, tmp_path):
     gateway, operator = start_gateway(GATEWAY_WORKERS="1"), Person(new_page, "zh-CN", 375)
-    gateway.run("user", "add", "boss", "--admin")
-    gateway.run("admin", "password", "boss", "--password", PASSWORD)
+    _claim(operator, _first_link(gateway))
     page = operator.page
     page.goto(gateway.url + NEW)
-    operator.fill(name="boss", password=PASSWORD)
-    operator.press("Sign in")
     for preset, own in {
         "groq": [],
         "azure": ["tenant", "api_version", "token_url"],

@@ -81,7 +81,9 @@ class Generation(ProxyRequest):
 
     def output_limit(self, target: Target) -> int | None:
         codec = CODECS[target.format]
-        is_limited = self.request.limit is not None or target.profile.output_limit or target.profile.needs_limit
+        is_limited = (
+            self.request.limit is not None or target.profile.output_limit or codec.needs_limit_for(target.profile)
+        )
         return fit.wanted_limit(self.request, target.profile, codec) if is_limited else None
 
     def units_ordered(self, to: Destination) -> Mapping[str, int | None]:

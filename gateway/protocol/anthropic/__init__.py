@@ -24,5 +24,6 @@ CODEC = Codec(
     linked_inputs=("image", "pdf"),
     tier_field="speed",
     min_limit=0,  # a limit of zero only warms the cache
+    needs_limit=True,
     opens_with_user=True,
 )
