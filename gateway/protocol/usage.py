@@ -16,6 +16,7 @@ MAX_SEARCHES = 10_000
 IMAGE_TOKENS = 1_600
 MAX_DOCUMENT_TOKENS = 50_000
 _MESSAGE_TOKENS = 4
+_SMALLEST_IMAGE = 250  # tokens. Less than this beside an answer's text is an error in the estimate of that text
 _SPEECH_CHARACTERS = 2_560  # of base64 for each token: 25 tokens a second, at 24,000 samples of two bytes
 _SHORT_CACHE = ("", "default", "5m")
 _CACHE_OPTIONS = {"cache_control", "prompt_cache_options"}  # for a whole request; their lifetime is not decoded
@@ -132,7 +133,7 @@ def add(first: Usage, second: Usage) -> Usage:
 
 def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Block], final: bool) -> tuple[Usage, bool]:
     """The usage to show and charge, and whether any of it is an estimate."""
-    usage = reported.usage
+    usage, blocks = reported.usage, list(received)
     # Counters that contradict each other are believed only if a request of this size could have had them.
     incredible = reported.clamped and not estimate.unknown_size and usage.prompt > 8 * estimate.prompt + 100_000
     if incredible:
@@ -143,9 +144,14 @@ def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Blo
     output_known = final and reported.output_known
     if not output_known or usage.output <= 1:
         # Some hosts never update the 0 or 1 with which a stream's counter begins.
-        raised = _with_received(usage, list(received))
+        raised = _with_received(usage, blocks)
         if not output_known or raised.output > _PLAINLY_MORE:
             usage, output_known = raised, False
+    if not usage.output_image and dict(usage.units).get("image"):
+        # The host does not say how much of the output is images, which may cost twenty times as much as text.
+        text = sum(_part_tokens(block) for block in blocks if type(block) in (Text, Call))
+        if (rest := usage.output - usage.reasoning - usage.output_audio - text) >= _SMALLEST_IMAGE:
+            usage, output_known = replace(usage, output_image=rest), False
     return usage, reported.clamped or not (reported.prompt_known and output_known)
 
 

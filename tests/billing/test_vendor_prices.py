@@ -201,3 +201,14 @@ def test_time_prices_multiply_the_charge_in_their_hours_only(gateway, vendor):
     assert (Decimal(entry["cost"]), entry["prices"]["time_multiplier"]) == (2 * TOKENS, "2")
     gateway.run("model", "set", route.model, "--time-prices", f"{hours(1, -1)}=0.5")
     assert Decimal(billed(route, vendor, reply(CHAT))["cost"]) == TOKENS
+
+
+@pytest.mark.parametrize("format", [GEMINI, CHAT])
+def test_an_image_is_not_sold_as_text_where_the_host_gives_no_split(listed, vendor, format):
+    words, link = "word " * 80, {"image_url": {"url": "data:image/png;base64,aGk="}}
+    answers = {
+        GEMINI: reply(GEMINI, {"text": words}, PICTURE, usage={"candidatesTokenCount": 1220}),
+        CHAT: reply(CHAT, usage={"completion_tokens": 1220}, choices=[{"message": {"content": words, "images": [link]}}]),
+    }
+    entry = billed(listed("google", "gemini-3.1-flash-image", format), vendor, answers[format])
+    assert (lines(entry)["output"], lines(entry)["output_image"], entry["estimated"]) == ((100, "3"), (1120, "60"), True)
