@@ -57,7 +57,7 @@ def build(
         markup,
         needs_output=kind == "chat",
         model=like or model,
-        vendor=upstream.vendor or "",
+        vendor=upstream.vendor or upstream.catalog_entry or "",
         kind=kind,
     )
     why: Reasons = {

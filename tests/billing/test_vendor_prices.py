@@ -212,3 +212,7 @@ def test_an_image_is_not_sold_as_text_where_the_host_gives_no_split(listed, vend
     }
     entry = billed(listed("google", "gemini-3.1-flash-image", format), vendor, answers[format])
     assert (lines(entry)["output"], lines(entry)["output_image"], entry["estimated"]) == ((100, "3"), (1120, "60"), True)
+
+
+def test_a_provider_that_is_pinned_to_deepseeks_prices_has_its_hours(listed, site):
+    assert "Mon-Fri 06:00-10:00 UTC x2" in site.run("price", "show", listed("deepseek", "deepseek-v4-pro").model)
