@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tests.relay.sockets import open_request, read_until
-from tests.support import CHAT, FORMATS, MESSAGES, STALL, Error, Pause, Raw, Turn, Usage, cost, sse, wait_until
+from tests.support import CHAT, FORMATS, MESSAGES, STALL, Error, Pause, Raw, Thought, Turn, Usage, cost, sse, wait_until
 
 HISTORY = [("user", "word " * 4000), ("assistant", "Yes."), ("user", "word " * 40)]
 
@@ -99,3 +99,12 @@ def test_a_blocked_prompt_with_no_usage_is_told_and_free(gateway, vendor):
     vendor.reply(blank_stream("content_filter"))
     assert '"content_filter"' in route.post(CHAT, stream=True).text
     assert (route.balance(), len(vendor.requests)) == (100, 1)
+
+
+@pytest.mark.parametrize("upstream", FORMATS)
+def test_a_bare_signature_with_no_usage_is_not_charged(gateway, vendor, upstream):
+    route = gateway.route(vendor, upstream)
+    vendor.always(Turn(Thought(""), usage=None))
+    assert route.post(CHAT).status_code == 503
+    assert '"error"' in route.post(CHAT, stream=True).text
+    assert route.balance() == 100

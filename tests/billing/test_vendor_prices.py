@@ -208,10 +208,16 @@ def test_an_image_is_not_sold_as_text_where_the_host_gives_no_split(listed, vend
     words, link = "word " * 80, {"image_url": {"url": "data:image/png;base64,aGk="}}
     answers = {
         GEMINI: reply(GEMINI, {"text": words}, PICTURE, usage={"candidatesTokenCount": 1220}),
-        CHAT: reply(CHAT, usage={"completion_tokens": 1220}, choices=[{"message": {"content": words, "images": [link]}}]),
+        CHAT: reply(
+            CHAT, usage={"completion_tokens": 1220}, choices=[{"message": {"content": words, "images": [link]}}]
+        ),
     }
     entry = billed(listed("google", "gemini-3.1-flash-image", format), vendor, answers[format])
-    assert (lines(entry)["output"], lines(entry)["output_image"], entry["estimated"]) == ((100, "3"), (1120, "60"), True)
+    assert (lines(entry)["output"], lines(entry)["output_image"], entry["estimated"]) == (
+        (100, "3"),
+        (1120, "60"),
+        True,
+    )
 
 
 def test_a_provider_that_is_pinned_to_deepseeks_prices_has_its_hours(listed, site):

@@ -16,7 +16,7 @@ from gateway.protocol.codec import Dropped, Reader, Writer
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.rewriting import Rewriter
-from gateway.protocol.types import Block, End, Event, Finish, Unknown, Usage
+from gateway.protocol.types import Block, End, Event, Finish, Reasoning, Unknown, Usage
 from gateway.protocol.usage import Estimate, Reported
 from gateway.protocol.wire import Json
 from gateway.store.memos import Memo
@@ -51,6 +51,7 @@ class GenerationReader(ReplyReader):
         self.events: list[Event] = []
         self.payloads: list[Json] = []
         self._size = 0  # bytes so far
+        self._has_output = False  # something other than a bare signature has come
         self._dropped, self._estimate, self._reasoning = dropped, estimate, reasoning
         self._cache, self._framing, self._stream = cache, framing, stream
 
@@ -121,7 +122,8 @@ class GenerationReader(ReplyReader):
 
     def _is_blank(self) -> bool:
         """An empty turn that reports its usage is a real answer. One that does not is none."""
-        return not (self.has_content or self.codec.blocks.done) and not self._reported().prompt_known
+        is_empty = not self._has_output and all(map(_is_empty_thought, self.codec.blocks.done))
+        return is_empty and not self._reported().prompt_known
 
     def _read_events(self, frames: list[bytes]) -> None:
         codec = self.codec
@@ -167,9 +169,14 @@ class GenerationReader(ReplyReader):
             self._rewritten += [event.block for event in new if type(event) is End]
         if new:
             self.has_content = True
+            self._has_output = self._has_output or not all(_is_empty_thought(getattr(e, "block", None)) for e in new)
             self.events += new
             if not self.passthrough:
                 self._dropped.update((f"reply.{event.name}", None) for event in new if type(event) is Unknown)
+
+
+def _is_empty_thought(block: Block | None) -> bool:
+    return type(block) is Reasoning and not block.text
 
 
 def _id_in(payload: Json) -> object:
