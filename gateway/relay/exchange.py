@@ -51,6 +51,7 @@ class Exchange:
         self._give_up_at = time.monotonic() + MAX_SECONDS
         self._began = False  # the status and headers have gone
         self._owed = False  # the client has had content, or the upstream's work is otherwise to be paid for
+        self._undeliverable = False  # the upstream's answer is whole, but the client cannot be given it
         self._settled = False
         self.is_one_piece = False  # the first bytes are the whole reply
 
@@ -167,6 +168,9 @@ class Exchange:
         try:
             last = self._writer.finish(attempt.reader, measured.shown)
             writes = self._request.to_save(measured)
+        except GatewayError:
+            self._undeliverable = True
+            raise
         except MALFORMED:
             raise upstream_errors.for_client(attempt.malformed(), self._request.model) from None
         charge, save = self._charge(attempt, measured, writes)
@@ -215,6 +219,8 @@ class Exchange:
                 self._log_attempt(attempt)
             if self._owed:
                 charge, save_memos = self._charge(attempt, attempt.reader.measure())
+            elif self._undeliverable:
+                charge = metering.waived(self._charge(attempt, attempt.reader.measure())[0])
         settlement.now_or_later(self._record.entry(outcome, error), charge, save_memos)
         self._note_settled(charge)
 

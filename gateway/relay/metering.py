@@ -1,5 +1,7 @@
 """Turning what a reply used into a charge, at the prices that were in force when its request began."""
 
+from msgspec.structs import replace
+
 from gateway.accounts.keys import Caller
 from gateway.billing import money
 from gateway.billing.ledger import Charge
@@ -41,6 +43,11 @@ def charge(
         has_plan=caller.has_plan and not caller.unlimited,
         cost_is_known=measured.vendor_cost is not None or standard.upstream is not None,
     )
+
+
+def waived(owed: Charge) -> Charge:
+    """A charge of nothing that keeps the upstream's cost, so that the operator sees the loss."""
+    return replace(owed, prices=prices.FREE, minimum=0, basis=())
 
 
 def tier_asked(request: ProxyRequest, target: Target) -> str | None:

@@ -145,6 +145,7 @@ def test_a_lone_image_is_delivered_or_is_a_free_error(gateway, host, stream):
     host.always(reply(GEMINI, IMAGE))
     assert "cannot carry" in route.post(MESSAGES, stream=stream).text
     assert (len(host.requests), route.balance(), route.held()) == (1, 100, 0)
+    assert [(entry["cost"], Decimal(entry["upstream_cost"])) for entry in route.logs()] == [("0", TOKENS)]
     assert "data:image/png;base64,QUJD" in route.post(CHAT, stream=stream).text
     assert route.balance() == 100 - TOKENS
 
