@@ -92,6 +92,18 @@ class User(Spender):
         table_name = "users"
 
 
+class LoginName(Table):
+    """Another name under which an imported account signs in: its e-mail address, or an old name that was taken."""
+
+    user = ForeignKeyField(User, on_delete="CASCADE", index=False)
+    folded = TextField(index=True)  # several accounts may share one
+    name = TextField()
+
+    class Meta:
+        table_name = "login_names"
+        primary_key = CompositeKey("user", "folded")
+
+
 class ApiKey(Spender):
     """A revoked key keeps its row, because old charges name it."""
 
@@ -633,6 +645,33 @@ class AuditEvent(Table):
 
     class Meta:
         table_name = "audit_events"
+
+
+class ImportedSite(Table):
+    """Another gateway's site that has been imported."""
+
+    id = AutoField()
+    program = TextField()
+    marks = TextField()  # JSON: digests of its secrets, by which it is known again
+
+    class Meta:
+        table_name = "imported_sites"
+
+
+class ImportedRow(Table):
+    """One thing that an import carried, as the old site last had it. It outlives what it was made into."""
+
+    site = ForeignKeyField(ImportedSite, index=False)
+    kind = TextField()
+    old_id = TextField()
+    new_id = BigIntegerField()
+    state = TextField()  # a digest of its settings
+    amount = BigIntegerField()  # an account's balance, or what a key or a subscription had used
+    live = BooleanField()
+
+    class Meta:
+        table_name = "imported_rows"
+        primary_key = CompositeKey("site", "kind", "old_id")
 
 
 class Throttle(Table):

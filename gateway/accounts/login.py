@@ -6,23 +6,25 @@ import math
 import secrets
 import time
 import unicodedata
+from collections.abc import Sequence
 
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from gateway import store
-from gateway.accounts import keys
+from gateway.accounts import keys, old_passwords
 from gateway.base import inputs, tasks
 from gateway.base.errors import InputError
 from gateway.base.messages import Message
 from gateway.protocol import wire
 from gateway.store import options, throttle
-from models import User
+from models import LoginName, User
 
 SIGN_UP_MODES = ("closed", "open", "invitation")
 MIN_PASSWORD, MAX_PASSWORD = 8, 256
 LINK_DAYS, LOGIN_DAYS = 7, 14
 SIGN_UP_OPTION, LINK_OPTION = "sign_up", "admin_link"
 _QUARTER, _HOUR = 900, 3600
+_MAX_NAMESAKES = 4  # imported accounts that are tried for one name. Each costs a hash
 
 # What a login's signed cookie carries: the user's id, their stamp, and a serial number of its own.
 Ticket = tuple[int, str, str]
@@ -50,13 +52,36 @@ def sign_in(name: str, password: str, address: str) -> User:
     _limit(f"login:{account}:{network}", 10, _QUARTER)
     _limit(f"login-from:{network}", 60, _QUARTER)
     _limit(f"login:{account}", 100, _HOUR)
-    user = User.get_or_none(User.folded == wire.storable(inputs.fold(name)))
-    if not _matches(user, password) or user is None:
+    named = _named(name)
+    tried: Sequence[User | None] = named or [None]
+    user = next((one for one in tried if _matches(one, password)), None)
+    if user and old_passwords.is_one(user.password_hash or ""):
+        user = _rehash(user, password)
+    if user is None:
         raise InputError("The name or the password is wrong.", code="wrong_login")
     if not user.enabled:
         raise InputError("This account is disabled.", code="account_disabled")
-    clear_failed_tries(name)
+    if len(named) == 1:  # or one account could clear the guesses at its namesake's password
+        clear_failed_tries(name)
     return user
+
+
+def _named(name: str) -> list[User]:
+    """The accounts that sign in under a name, with any that spells it exactly so first."""
+    folded = wire.storable(inputs.fold(name))
+    others = LoginName.select().where(LoginName.folded == folded).order_by(LoginName.user).limit(_MAX_NAMESAKES)
+    found = [(user.name, user) for user in User.select().where(User.folded == folded)]
+    found += [(other.name, other.user) for other in others]
+    return list(dict.fromkeys(user for _, user in sorted(found, key=lambda pair: pair[0] != name.strip())))
+
+
+def _rehash(user: User, password: str) -> User | None:
+    """Replace an imported hash that the password has matched. None if another password has been set meanwhile."""
+    hashed = _hash(password)
+    unchanged = (User.id == user.id) & (User.password_hash == user.password_hash)
+    store.write(lambda: User.update(password_hash=hashed).where(unchanged).execute())
+    stored = User.get_or_none(User.id == user.id)
+    return stored if stored and (stored.password_hash == hashed or _matches(stored, password)) else None
 
 
 def new_ticket(user: User) -> Ticket:
@@ -152,12 +177,19 @@ def _check_length(password: str) -> None:
 
 def hash_password(password: str) -> str:
     _check_length(password)
+    return _hash(password)
+
+
+def _hash(password: str) -> str:
     return tasks.offload(lambda: generate_password_hash(_normalize(password)))
 
 
 def _matches(user: User | None, password: str) -> bool:
     """An unknown name costs a hash too, so that the time taken does not tell which names exist."""
     hashed = (user and user.password_hash) or "scrypt:32768:8:1$none$none"
+    if old_passwords.is_one(hashed):  # which is of the password exactly as it was first typed
+        spellings = dict.fromkeys((password, _normalize(password)))
+        return tasks.offload(lambda: any(old_passwords.matches(hashed, one) for one in spellings))
     return tasks.offload(lambda: check_password_hash(hashed, _normalize(password)))
 
 

@@ -22,6 +22,7 @@ SUBCOMMANDS = {
     "deploy": ("operations", "Files and checks for running under systemd."),
     "doctor": ("operations", "Check the installation from end to end."),
     "group": ("pricing", "Providers and models at a multiplier."),
+    "import": ("imports", "Carry over another gateway's site."),
     "key": ("accounts", "Customers' keys."),
     "ledger": ("billing", "Every change to a balance."),
     "log": ("billing", "The request log."),

@@ -104,7 +104,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool, columns: Sequen
         print_json(rows)
     elif rows:
         names = list(columns or rows[0])
-        click.echo(tabulate([[_cell(row.get(name)) for name in names] for row in rows], names, disable_numparse=True))
+        click.echo(tabulate([[cell(row.get(name)) for name in names] for row in rows], names, disable_numparse=True))
     else:
         note("None.")
 
@@ -118,20 +118,20 @@ def print_record(record: Mapping[str, Any], as_json: bool) -> None:
         for name, value in record.items()
         if isinstance(value, list) and value and isinstance(value[0], dict)
     }
-    pairs = [(name, _cell(value)) for name, value in record.items() if name not in tables]
+    pairs = [(name, cell(value)) for name, value in record.items() if name not in tables]
     click.echo(tabulate(pairs, tablefmt="plain", disable_numparse=True))
     for name, rows in tables.items():
         click.echo(f"\n{name}:")
         print_rows(rows, False, list(dict.fromkeys(column for row in rows for column in row)))
 
 
-def _cell(value: Any) -> str:
+def cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, dict):
-        return ", ".join(f"{name}={_cell(inner)}" for name, inner in value.items())
+        return ", ".join(f"{name}={cell(inner)}" for name, inner in value.items())
     if isinstance(value, list | tuple):
-        return "; ".join(map(_cell, value))
+        return "; ".join(map(cell, value))
     return printable("" if value is None else str(value))
 
 

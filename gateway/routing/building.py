@@ -10,7 +10,7 @@ from typing import TypedDict
 from gateway.base.messages import Message
 from gateway.billing.pricing import resolution
 from gateway.protocol.types import CHAT
-from gateway.routing import flags, targets
+from gateway.routing import flags, targets, wildcards
 from gateway.routing.catalog import facts
 from gateway.routing.targets import Reasons, Target, Upstream
 
@@ -36,12 +36,15 @@ class TargetRow(TypedDict, total=False):
     body: str | None  # JSON
 
 
-def build(
-    upstream: Upstream, row: TargetRow, name: str, kind: str, markup: Fraction, is_pattern: bool = False
-) -> Target:
-    """The target for a name. One that the client chose takes the catalog's spelling; the operator's is kept."""
+def build(upstream: Upstream, row: TargetRow, name: str, kind: str, markup: Fraction, pattern: str = "") -> Target:
+    """The target for a name. One that the client chose takes the catalog's spelling; the operator's is kept.
+
+    `pattern` is the stored model's name, which may have stars that the name fits.
+    """
     model, like = row.get("upstream_model") or name, row.get("like_model")
-    named_by_client = not row or (is_pattern and not row["upstream_model"])
+    named_by_client = not row or not wildcards.is_one_model(pattern, row.get("upstream_model"))
+    if named_by_client and row.get("upstream_model"):
+        model = wildcards.fill(model, pattern, name)
     listing = targets.find_listing(upstream, model, loosely=named_by_client)
     model = listing.model if listing else model
     if like:

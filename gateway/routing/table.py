@@ -139,7 +139,7 @@ class RoutingTable:
             (name, self._target(upstream, found, name, row["kind"]))
             for name, row in self.mappings.items()
             for found in self._targets[row["id"]]
-            if found["provider"] == upstream.id and (found["upstream_model"] or "*" not in name)
+            if found["provider"] == upstream.id and wildcards.is_one_model(name, found["upstream_model"])
         ]
 
     def unmapped(self, upstream: Upstream, model: str, kind: str = "chat", row: TargetRow | None = None) -> Target:
@@ -163,7 +163,11 @@ class RoutingTable:
         if row:
             final = self._follow(row)
             stored = self._targets.get(final["id"], ())
-            if "*" not in final["name"] or final["kind"] != "chat" or not stored or stored[0]["upstream_model"]:
+            if (
+                final["kind"] != "chat"
+                or not stored
+                or wildcards.is_one_model(final["name"], stored[0]["upstream_model"])
+            ):
                 return final["kind"]
             upstream = self.upstreams[stored[0]["provider"]]
         kind = kinds.guess_kind(self._catalog_kind(name, upstream), name)
@@ -228,7 +232,7 @@ class RoutingTable:
             final = self._follow(row)
             # A pattern that sends each name on as it is has no one model to offer.
             rows = self._targets.get(final["id"], ())
-            is_one_model = "*" not in final["name"] or all(found["upstream_model"] for found in rows)
+            is_one_model = all(wildcards.is_one_model(final["name"], found["upstream_model"]) for found in rows)
             # The catalog may have arrived after the model's kind was guessed.
             is_chat = final["kind"] == "chat" and (row["is_default"] or self._listed_kinds(final) <= {"chat"})
             if final["enabled"] and is_chat and is_one_model:
@@ -265,8 +269,7 @@ class RoutingTable:
                 code="model_disabled",
                 param="model",
             )
-        is_pattern = "*" in final["name"]
-        name = asked if is_pattern else final["name"]
+        name = asked if "*" in final["name"] else final["name"]
         rows = self._targets.get(final["id"], ())
         if not rows:  # the table was read in the middle of a change
             raise unavailable(
@@ -278,7 +281,7 @@ class RoutingTable:
             raise _outside_group(asked)
         if final["kind"] != kind:
             rows = [_priced_for(kind, stored) for stored in rows]
-        found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, is_pattern) for t in rows)
+        found = tuple(self._target(self.upstreams[t["provider"]], t, name, kind, final["name"]) for t in rows)
         # Chat is also what a model is taken for when nothing says otherwise. Then its upstream is the judge.
         if final["kind"] != "chat" or "chat" in self._listed_kinds(final, name):
             hint = "If that is wrong, the operator can set its --kind."
@@ -287,8 +290,8 @@ class RoutingTable:
             why = Message("{reason}, an alias of {model}", code="route_through_alias", reason=why, model=final["name"])
         return Route(tier, name, kind, why, found, bool(final["web_search"]), tuple(one["name"] for one in aliases))
 
-    def _target(self, upstream: Upstream, row: TargetRow, name: str, kind: str, is_pattern: bool = False) -> Target:
-        return building.build(upstream, row, name, kind, self._markup, is_pattern)
+    def _target(self, upstream: Upstream, row: TargetRow, name: str, kind: str, pattern: str = "") -> Target:
+        return building.build(upstream, row, name, kind, self._markup, pattern)
 
 
 def _priced_for(kind: str, row: TargetRow) -> TargetRow:

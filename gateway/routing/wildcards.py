@@ -10,6 +10,11 @@ def matches(pattern: str, name: str) -> bool:
     return _under_stars(pattern, name.casefold()) is not None
 
 
+def is_one_model(name: str, upstream_model: str | None) -> bool:
+    """False for a name with a star that sends each matching name upstream, as it is or in place of another star."""
+    return "*" not in name or "*" not in (upstream_model or name)
+
+
 def fill(template: str, pattern: str, name: str) -> str:
     """A template with each star replaced by what the pattern's star in that place stands for in a name."""
     folded = name.casefold()

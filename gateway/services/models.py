@@ -15,7 +15,7 @@ from gateway.billing.pricing import price_config
 from gateway.billing.pricing.price_config import PriceChange
 from gateway.protocol.fields import MAX_TOKENS
 from gateway.protocol.wire import Json
-from gateway.routing import flags, kinds, mappings, providers, targets
+from gateway.routing import flags, kinds, mappings, providers, targets, wildcards
 from gateway.routing.catalog import facts, makers, matching
 from gateway.routing.flags import FlagChange
 from gateway.routing.kinds import KINDS
@@ -255,8 +255,7 @@ def _create(name: str) -> Mapping:
 
 
 def _is_one_model(model: Mapping) -> bool:
-    """False for a name with `*` that sends each matching name upstream as it is."""
-    return "*" not in model.name or all(row.upstream_model for row in mappings.targets_of(model))
+    return all(wildcards.is_one_model(model.name, row.upstream_model) for row in mappings.targets_of(model))
 
 
 def _guess_kind(model: Mapping, upstream_of: Callable[[Provider], Upstream]) -> str:

@@ -135,9 +135,7 @@ def add_keys(actor: Actor, name: str, keys: Sequence[str]) -> int:
 
     def job() -> int:
         provider = providers.find(name)
-        count = _store_keys(provider, _checked_keys(provider, keys))
-        _set_cloud(provider, presets.cloud_of(provider.preset), {})
-        provider.save()
+        count = store_keys(provider, keys)
         actors.record(actor, "provider key add", provider.name, {"count": count})
         return count
 
@@ -217,6 +215,20 @@ def apply_change(provider: Provider, change: ProviderChange) -> Settings:
 def checked_format(name: str | None) -> str:
     """A wire format's name, or "auto"."""
     return inputs.choice(name or "auto", ("auto", *UPSTREAM_FORMATS), term("format"))
+
+
+def is_valid_header(name: str, value: str) -> bool:
+    return (
+        bool(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)) and name.lower() not in _RESERVED_HEADERS
+    )
+
+
+def store_keys(provider: Provider, pasted: Sequence[str]) -> int:
+    """Check and add keys, inside a service's `configure`. Returns how many were new."""
+    count = _store_keys(provider, _checked_keys(provider, pasted))
+    _set_cloud(provider, presets.cloud_of(provider.preset), {})
+    provider.save()
+    return count
 
 
 def checked_body(patch: Json | None) -> str | None:
@@ -308,10 +320,7 @@ def _set_secrets(provider: Provider, change: ProviderChange) -> None:
         return
     private = providers.private_of(provider)
     for name, value in change.headers.items():
-        if (
-            not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value or ""))
-            or name.lower() in _RESERVED_HEADERS
-        ):
+        if not is_valid_header(name, value or ""):
             raise InputError(
                 "A header must be `Name: value` in ASCII, and none of {reserved}.",
                 code="invalid_header",

@@ -39,6 +39,7 @@ READING = (
 )
 # These start a server, which is then set up as by `setup`, or need PostgreSQL and share the code of `restore`.
 NOT_RUN_HERE = {"serve", "deploy check", "database move"}
+NOT_RUN_HERE |= {"import new-api", "import one-api", "import litellm"}  # see tests/importing/test_safety.py
 OTHER_CHANGES = {
     "setup": ("--provider hub --key k --model m --base-url {url}", "provider add"),
     "provider import": ("hub listed", "provider import"),

@@ -159,7 +159,10 @@ def refusal(window: Window, needed: int, uses_balance: bool) -> tuple[Message, f
 
 
 def mismatches() -> list[tuple[str, str, int, int]]:
-    """Each account, plan total and its value that differs from the sum of the uses, with that sum. One statement."""
+    """Each account, plan total and its value that differs from the sum of the uses, with that sum. One statement.
+
+    The use with which a subscription was imported is no request's, and so has no charge.
+    """
     uses = "SELECT COALESCE(SUM(amount), 0) FROM plan_uses WHERE subscription_id = subscriptions.id"
     found = store.rows(
         f"""SELECT name, what, kept, total FROM (
@@ -173,6 +176,7 @@ def mismatches() -> list[tuple[str, str, int, int]]:
                     WHERE allowance <> 0 AND user_id IN (SELECT user_id FROM subscriptions)
                     UNION ALL
                     SELECT user_id, 0, amount FROM plan_uses JOIN subscriptions ON id = subscription_id
+                    WHERE SUBSTR(plan_uses.reference, 1, 8) = 'request:'
                 ) AS both_sides GROUP BY user_id
             ) AS totals JOIN users ON users.id = user_id WHERE kept <> total ORDER BY users.id, what"""
     )
