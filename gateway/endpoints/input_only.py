@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from gateway.base.messages import Message
 from gateway.endpoints.base import Built, Measured, ProxyRequest, ReplyReader, ReplyWriter
-from gateway.protocol import failures, fields, paid_features, patching, stored_objects, usage, vendor_cost, wire
+from gateway.protocol import failures, fields, hints, paid_features, patching, stored_objects, usage, vendor_cost, wire
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, invalid
@@ -37,7 +37,8 @@ class InputOnlyRequest(ProxyRequest):
         patching.common(body, to, dropped)
         screened = paid_features.screen_options(body, to, dropped)
         reader = partial(ResultsReader, self.estimate, ToolCalls(screened.sent))
-        return Built(self._operation, body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
+        sent = hints.remove(body, to, dropped)
+        return Built(self._operation, body, reader, dropped, passthrough=True, unpriced=screened.unpriced, hints=sent)
 
     def drop_body(self) -> None:
         self._body = {}

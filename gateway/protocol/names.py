@@ -18,6 +18,8 @@ ID_RULES = {
 ANY_ID = re.compile(r"[!-~]+")
 PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _DEFAULT_NAMESPACE = "functions"
+# What some hosts leave of a model's own syntax around a tool's name, as in "functions.read:0" or "read<|channel|>json".
+_DECORATION = re.compile(r"^(?:functions|default_api)[.:]|:\d{1,4}$|<\|.*", re.DOTALL)
 
 
 class UpstreamIds:
@@ -94,5 +96,7 @@ class ClientCalls:
             call_id = "call_" + wire.digest(f"{self._salt}:{len(self._used_ids)}")[:24]
         self._used_ids.add(call_id)
         self.count += 1
+        if name not in self._tools and (bare := _DECORATION.sub("", name.strip())) in self._tools:
+            name = bare
         tool = self._tools.get(name)
         return Call(call_id, tool.name, "", tool.namespace, tool.kind) if tool else Call(call_id, name)

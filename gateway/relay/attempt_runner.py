@@ -86,8 +86,8 @@ class AttemptRunner:
         """Note that a target has begun to answer, which closes its circuit breaker and proves the remedies."""
         target = attempt.candidate.target
         self._breakers.answered(target)
-        # A model's other routes may refuse what its chats take.
-        if (lasting := self._remedies[target].lasting) and attempt.operation == GENERATE:
+        # A chat model's other routes may refuse what its chats take.
+        if (lasting := self._remedies[target].lasting) and (attempt.operation == GENERATE or target.kind != "chat"):
             refused_hints.remember(target, lasting, self._request_id)
             lasting.clear()
 

@@ -4,6 +4,7 @@ import pytest
 
 from gateway.protocol import failures, hints, wire
 from gateway.protocol.types import CONVERSE
+from tests.media.kit import sdk, sell
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, WEATHER, Call, Error, Raw, Tool, Turn, cost
 from tests.translation.kit import destination, each_client, each_pair, prepare, write
 from tests.translation.test_structured_output import typed
@@ -187,3 +188,11 @@ def test_converse_does_without_a_field_that_its_model_refuses(field, hint):
     assert hints.named_in(error, first.hints) == [hint] and hints.is_lasting(error, hint)
     again = prepare(CHAT, body, destination(CONVERSE, "plain-model", flags=flags, refused_hints=frozenset([hint])))
     assert field.encode() not in wire.dumps(again.body) and hint in " ".join(again.dropped)
+
+
+def test_embeddings_are_packed_for_a_host_that_refuses_the_sdks_encoding(gateway, vendor):
+    route = sell(gateway, vendor, "embedding", input=2)
+    refuse(vendor, "encoding_format", answer=Raw({"data": [{"index": 0, "embedding": [0.5, -2]}]}))
+    for _ in range(2):
+        assert sdk(route).embeddings.create(model=route.model, input="a").data[0].embedding == [0.5, -2]
+    assert len(vendor.requests) == 3 and remembered(route) == ["encoding_format"]

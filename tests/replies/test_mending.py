@@ -23,6 +23,7 @@ from .shapes import (
     message,
     piece,
     response,
+    said,
     start,
     stop,
 )
@@ -175,10 +176,15 @@ CHAT_CALLS = {
     "a name that grows": [piece(0, "a", "wea", ""), piece(0, "a", "weather", ""), piece(0, arguments=OSLO)],
     "an id and a name on each piece": [piece(0, str(len(text)), "weather", text) for text in ("", OSLO[:5], OSLO[5:])],
     "an index for each piece": [piece(0, "a", "weather"), piece(1, arguments=OSLO[:5]), piece(2, arguments=OSLO[5:])],
+    **{name: [piece(0, "a", name, OSLO)] for name in (" weather", "functions.weather:0", "weather<|channel|>json")},
     "the deprecated form": [chunk(function_call={"name": "weather"}), chunk(function_call={"arguments": OSLO})],
     "only in a last message": [chunk(role="assistant"), {"choices": [{"delta": {}, "message": LAST}]}],
 }
 ODD_CALLS = {name: (CHAT, stream_of(*chunks, chunk("stop"), "[DONE]")) for name, chunks in CHAT_CALLS.items()} | {
+    "in Gemini's own namespace": (
+        GEMINI,
+        stream_of(candidate({"functionCall": {"name": "default_api.weather", "args": OSLO}}, finishReason="STOP")),
+    ),
     "twice from Gemini": (GEMINI, stream_of(candidate(GEMINI_CALL), candidate(GEMINI_CALL, finishReason="STOP"))),
     "with no index from Messages": (
         MESSAGES,
@@ -197,3 +203,50 @@ def test_a_call_arrives_once_and_whole_however_it_is_sent(name, client):
     upstream, chunks = ODD_CALLS[name]
     seen = both_ways(upstream, client, chunks, body=write(client, tools=[WEATHER])).seen
     assert seen.calls == [Call("weather", {"city": "Oslo"})]
+
+
+SAID, CALLED = said("Hi"), called("weather", OSLO)
+
+
+def item_events(text_at=0, call_at=1):
+    """A well-made stream of a message and a call, as named events."""
+    part = {"item_id": "msg_1", "content_index": 0}
+    return [
+        ("add text", event("output_item.added", text_at, item=SAID | {"content": []})),
+        ("text", event("output_text.delta", text_at, **part, delta="Hi")),
+        ("whole text", event("output_text.done", text_at, **part, text="Hi")),
+        ("done", event("output_item.done", text_at, item=SAID)),
+        ("add call", event("output_item.added", call_at, item=called("weather", ""))),
+        ("arguments", event("function_call_arguments.delta", call_at, item_id="fc_a", delta=OSLO)),
+        ("whole arguments", event("function_call_arguments.done", call_at, item_id="fc_a", arguments=OSLO)),
+        ("done", event("output_item.done", call_at, item=CALLED)),
+    ]
+
+
+def without(*names):
+    return [one for name, one in item_events() if name not in names]
+
+
+ODD_ITEMS = {
+    "one index for all": [one for _, one in item_events(0, 0)],
+    "no index": [one for _, one in item_events(None, None)],
+    "a gap in the indexes": [one for _, one in item_events(1, 3)],
+    "added and done twice": [one for _, one in item_events() for _ in range(1 + ("item" in one))],
+    "never done": without("done"),
+    "only deltas": without("done", "whole text", "whole arguments"),
+    "a call that is whole when added": [*without()[:4], event("output_item.added", 1, item=CALLED)],
+}
+
+
+@every_client
+@pytest.mark.parametrize("name", ODD_ITEMS)
+def test_a_responses_hosts_items_arrive_once_and_in_order(name, client):
+    seen = both_ways(RESPONSES, client, response(*ODD_ITEMS[name])).seen
+    assert (seen.text, seen.calls) == ("Hi", [Call("weather", {"city": "Oslo"})])
+
+
+@every_client
+@pytest.mark.parametrize("left_out", [("add text", "add call"), ("text", "arguments", "done")])
+def test_a_responses_stream_without_its_openings_or_deltas_is_whole(left_out, client):
+    seen = pipe(RESPONSES, client, response(*without(*left_out)), stream=False).seen
+    assert (seen.text, seen.calls) == ("Hi", [Call("weather", {"city": "Oslo"})])

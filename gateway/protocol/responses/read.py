@@ -18,6 +18,7 @@ _REASONING_DELTAS = (
     "response.reasoning_text.delta",
     "response.reasoning.delta",
 )
+_TEXT_DONE = "response.output_text.done"
 _RUN_BY_HOST = "xs_"  # xAI shows the searches that it ran on X as custom calls with such ids
 _CALLS = ("function_call", "custom_tool_call")
 
@@ -25,9 +26,11 @@ _CALLS = ("function_call", "custom_tool_call")
 class _Item:
     """What has been read of one output item. Its block's key is the item itself."""
 
-    def __init__(self, kind: Any, item_id: Any) -> None:
+    def __init__(self, kind: Any, item_id: Any, position: int = -1) -> None:
         self.kind = kind
         self.id = item_id
+        self.position = position  # among the streamed items: the `output_index` that a passthrough's client sees
+        self.announced: Json = {}  # the item as it was added
         self.where: Json = {}  # the fields by which a call's streamed events name it
         self.done = self.hosted = False
         self.call: Call | None = None
@@ -54,6 +57,7 @@ class ResponsesReader(Reader):
 
     def feed(self, payload: Json) -> None:
         kind, index = payload.get("type"), payload.get("output_index")
+        item: _Item | None = None
         if kind == "response.output_text.delta" or kind == "response.refusal.delta":
             item = self._open(index, "message", payload.get("item_id"))
             self._text(item, payload.get("content_index") or 0, payload["delta"], kind == "response.refusal.delta")
@@ -64,20 +68,27 @@ class ResponsesReader(Reader):
             item = self._open(index, "function_call", payload.get("item_id"))
             if item.call and "delta" in payload:
                 payload["delta"] = self.blocks.feed_arguments(item, payload["delta"])
-                item.where = item.where or {"item_id": payload.get("item_id"), "output_index": index}
+                item.where = item.where or {"item_id": payload.get("item_id"), "output_index": item.position}
             elif item.call and not item.arguments:
                 item.arguments = self._complete(item, arguments.mended(payload.get("arguments") or ""))
                 payload["arguments"] = item.arguments
         elif kind == "response.output_item.added" and (given := payload.get("item")):
-            self._register_call(self._new(index, given.get("type"), given.get("id")), given)
+            item = self._named.get(given.get("id") or "")
+            if not item or item.done or given != item.announced or self.blocks.has_text(item):
+                item = self._new(index, given.get("type"), given.get("id"))
+                item.announced = dict(given)
+            self._register_call(item, given)
         elif kind == "response.output_item.done" and (given := payload.get("item")):
             last = self._at.get(index)
             repeated = last and last.done and (last.kind, last.id) == (given.get("type"), given.get("id"))
-            self._done(last if last and repeated else self._open(index, given.get("type"), given.get("id")), given)
+            item = last if last and repeated else self._open(index, given.get("type"), given.get("id"))
+            self._done(item, given)
         elif kind in _ENDINGS:
             self.take_cost(payload)
             payload["response"].setdefault("status", kind.partition(".")[2])
             self._final(payload["response"])
+            if self.stop == "stop":
+                self._finish_unfinished()
         elif kind == "error" or (kind in (None, "response.error") and payload.get("error")):
             raise failures.error_in(payload)
         elif type(payload.get("delta")) is str and kind != "response.audio.delta":
@@ -86,6 +97,10 @@ class ResponsesReader(Reader):
             self.take_cost(payload)
             if type(payload.get("response")) is dict:
                 self.take_cost(payload["response"])
+        if item is None and (index is not None or "item_id" in payload):
+            item = self._about(index, payload)
+        if item:
+            payload["output_index"] = item.position
 
     def whole(self, body: Json) -> None:
         if not isinstance(body.get("output"), list) and body.get("status") != "incomplete":
@@ -119,6 +134,32 @@ class ResponsesReader(Reader):
             self._done(streamed.pop() if streamed else _Item(kind, given.get("id")), given)
         self.stop, self.ended, self._tier = stop, True, response.get("service_tier")
 
+    def _about(self, index: Any, payload: Json) -> _Item | None:
+        """The item of any other event. The end of a text may be the only event that has the text."""
+        item, item_id = self._at.get(index), payload.get("item_id")
+        if item_id and (item is None or item.done):
+            item = self._named.get(item_id) or item
+        if item is None:
+            payload["output_index"] = len(self._items)  # it is yet to be added
+        elif item.kind == "message" and not (item.sent or item.done) and payload.get("type") == _TEXT_DONE:
+            self._text(item, payload.get("content_index") or 0, payload.get("text") or "", False)
+        return item
+
+    def _finish_unfinished(self) -> None:
+        """End the messages and calls that a complete response has left open. Codex reads only finished items."""
+        for item in self._items:
+            if item.done or item not in self.blocks or item.kind not in ("message", "function_call"):
+                continue
+            given = {"type": item.kind, "id": item.id, **item.announced, "status": "completed"}
+            if item.call:
+                has_deltas = self.blocks.has_text(item) or self.blocks.is_holding(item)
+                given["arguments"] = "" if has_deltas else given.get("arguments")
+            else:
+                part = {"type": "output_text", "text": self.blocks.text_of(item), "annotations": []}
+                given |= {"role": "assistant", "content": [part]}
+            self._done(item, given)
+            self.inserted.append({"type": "response.output_item.done", "output_index": item.position, "item": given})
+
     def _open(self, index: Any, kind: Any, item_id: Any) -> _Item:
         """Find or create the unfinished item that an event is about. Some hosts misnumber deltas, or give no index."""
         item = self._at.get(index)
@@ -127,7 +168,7 @@ class ResponsesReader(Reader):
         return item if item and item.kind == kind and not item.done else self._new(index, kind, item_id)
 
     def _new(self, index: Any, kind: Any, item_id: Any) -> _Item:
-        item = self._at[index] = self._named[item_id] = self._named[None] = _Item(kind, item_id)
+        item = self._at[index] = self._named[item_id] = self._named[None] = _Item(kind, item_id, len(self._items))
         self._items.append(item)
         return item
 

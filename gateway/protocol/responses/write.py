@@ -76,7 +76,7 @@ class ResponsesWriter(Writer):
         if kind in _PARTS and (index, payload.get("content_index")) in self._parts:
             self._sequence = payload["sequence_number"] = self._sequence + 1  # fast path: nearly every event
             return b"event: %s\ndata: %s\n\n" % (kind.encode(), sse.encode(payload))
-        if kind is None or (kind == "response.created" and self._began):
+        if kind is None or self._is_surplus(kind, index):
             return b""
         if isinstance(response := payload.get("response"), dict):
             if kind == "response.created":
@@ -173,6 +173,16 @@ class ResponsesWriter(Writer):
             return b""
         self._began = True
         return b"".join(self.event(kind, response=self._response("in_progress")) for kind in ("created", "in_progress"))
+
+    def _is_surplus(self, kind: str, index: Any) -> bool:
+        """Whether an event repeats an earlier one, or has arguments for a call that is known only once it is done."""
+        if kind == "response.created":
+            return self._began
+        if kind == "response.output_item.added":
+            return index in self._added
+        if kind == "response.output_item.done":
+            return index in self._done
+        return kind.startswith("response.function_call_arguments.") and index not in self._added
 
     def _missing_openers(self, kind: str, index: Any, payload: Json) -> bytes:
         """The opening events that the upstream omitted before this one. The SDK and Codex need them."""
