@@ -39,7 +39,7 @@ def read(request: Request, reservation: Reservation, most: int = MAX_BODY_BYTES)
         data = _decompress(data, coding, reservation, most)
     if reservation.size:
         weight = fairness.compute(len(data), partial(_weight, data))
-        reservation.grow_to(min(weight, MAX_BODY_BYTES))  # a busy worker might never have room for more
+        reservation.grow_to(weight)
         reservation.correct(weight)
     return data.removeprefix(b"\xef\xbb\xbf")
 

@@ -76,6 +76,14 @@ def test_a_body_waits_for_the_room_that_it_will_take_once_parsed(monkeypatch, va
     assert refusal.value.status == 429 and first.size >= 2 * len(body)
 
 
+def test_a_heavy_body_waits_for_an_older_one_that_is_still_arriving(monkeypatch):
+    monkeypatch.setattr(Reservation, "grow_to", partialmethod(Reservation.grow_to, seconds=0))
+    budget = Budget(128 * MB)
+    Reservation(1, budget).grow_to(40 * MB)
+    with pytest.raises(GatewayError, match="busy"):
+        bodies.read(Request.from_values(data=b"{}," * 1_200_000), Reservation(2, budget))
+
+
 def test_memory_is_given_back_however_a_request_ends(start_gateway, vendor):
     """With a budget of 1 MB, each of these runs only if all that came before have let go."""
     gateway = start_gateway(GATEWAY_BODY_BUDGET_MB=1, GATEWAY_WORKERS=1)
