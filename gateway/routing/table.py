@@ -197,7 +197,7 @@ class RoutingTable:
 
     def _find(self, asked: str) -> tuple[str, ModelRow | None, tuple[str, Upstream] | None]:
         """The name to serve, with its model or else its prefix rule. Failing all else, `maker/model` is `model`."""
-        name = _CONTEXT_SUFFIX.sub("", asked) or asked
+        name = _CONTEXT_SUFFIX.sub("", asked.strip("/")) or asked
         if row := self._named(asked) or self._named(name) or self._matching(name):
             return name, row, None
         rule, short = self._rule(name), name.partition("/")[2]

@@ -72,6 +72,12 @@ def test_an_exact_name_wins_and_otherwise_the_context_suffix_goes(cli):
     assert served(cli, "org/m:free[1m]")[2] == "org/m:free"
 
 
+def test_a_stray_slash_does_not_send_a_name_to_the_default_model(cli):
+    add(cli, "relay", HOST, "dear", "cheap")
+    for asked in ("cheap/", "/cheap", "maker/cheap/"):
+        assert served(cli, asked) == ("exact", "relay", "cheap")
+
+
 def test_alias_loops_are_refused(cli):
     add(cli, "relay", HOST, "m", "n", "all-*")
     cli.run("model", "alias", "a", "m")
