@@ -7,6 +7,8 @@ from gateway.base import inputs
 from gateway.base.errors import InputError
 
 _WORD = r"[^\s:：,=]{1,16}"  # shorter than any vendor's key
+_REAL_LENGTH = 20
+_NO_KEY = re.compile(r"[A-Za-z']{1,12}[.!?:]*|[\W\d]{1,12}|https?://.*")
 _AROUND_KEYS = (
     re.compile(r"(?m)(^|[ \t])#+[ \t].*"),  # a comment
     re.compile(r"(?m)^[ \t]*(\d{1,4}([.)][ \t]|、)|[-*•][ \t])"),  # a list's number or bullet
@@ -31,4 +33,11 @@ def parse(pasted: Sequence[str]) -> list[str]:
     text = re.sub(r"(?s)^\s*\[(\s*\".*)\]\s*$", r"\1", text)  # a JSON array
     for pattern in _AROUND_KEYS:
         text = pattern.sub("", text)
-    return inputs.secrets([text])
+    keys = inputs.secrets([text])
+    # Keys that were given one by one are meant, however short.
+    if len(keys) > len(pasted) and any(len(key) >= _REAL_LENGTH for key in keys) and any(map(_NO_KEY.fullmatch, keys)):
+        raise InputError(
+            "That text has words or an address among the keys. Give the keys alone, one to a line.",
+            code="key_among_words",
+        )
+    return keys

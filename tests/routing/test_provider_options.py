@@ -52,6 +52,13 @@ def test_pasted_keys_lose_their_labels(pasted):
     assert pasted_keys.parse([pasted]) == [ONE, TWO]
 
 
+@pytest.mark.parametrize("text", ["here is your key {} thanks", "Hello!\n{}", "https://hub.example/v1 {}", "1 - {}"])
+def test_words_among_pasted_keys_do_not_become_keys(text):
+    with pytest.raises(InputError, match="words or an address"):
+        pasted_keys.parse([text.format("sk-" + "a1" * 16)])
+    assert pasted_keys.parse(["local", "sk-" + "a1" * 16]) == ["local", "sk-" + "a1" * 16]
+
+
 def test_a_key_may_hold_colons_and_padding():
     keys = ["AKIAEXAMPLE:c2VjcmV0:token", "id.secret", "QUJDREVGR0hJSktFWQ==", "ABCKEY=="]
     assert pasted_keys.parse(keys) == keys
