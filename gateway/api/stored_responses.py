@@ -13,6 +13,7 @@ from gateway import store
 from gateway.api import arguments, bodies, request_parsing
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness, tasks
+from gateway.base.quota import MinuteQuota
 from gateway.conversations import items, listing, policy, records, references
 from gateway.conversations.items import Addition, Item, Row
 from gateway.conversations.listing import Listing
@@ -24,11 +25,18 @@ from gateway.protocol.errors import GatewayError, invalid
 from gateway.protocol.types import RESPONSES
 from gateway.protocol.wire import Json
 from gateway.relay import early_refusal
+from gateway.store import local
 
 T = TypeVar("T")
 MAX_NEW_ITEMS = 20
+MAX_CHANGES = 600  # a minute, for each account in each worker
+_TOO_MANY_CHANGES = "This account has changed conversations too often in the last minute. Try again shortly."
 ROOTS = ("responses", "conversations")
 routes = Blueprint("stored_responses", __name__, url_prefix="/v1")
+
+
+class _Changes(MinuteQuota):
+    """What each account has added or changed in this worker. These writes are free, so no hold limits them."""
 
 
 class _Call:
@@ -40,6 +48,8 @@ class _Call:
         caller, figures = request_parsing.authenticate(request, columns)
         if adds:
             early_refusal.check(caller, figures)
+            if not local.instance(_Changes).take(caller.user_id, MAX_CHANGES):
+                raise GatewayError(429, _TOO_MANY_CHANGES, code="rate_limit_exceeded", retry_after=30)
         self.user_id, self.policy = caller.user_id, policy.current(caller.config_version)
         self.reservation = Reservation(caller.user_id)
 

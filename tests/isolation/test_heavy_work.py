@@ -5,6 +5,7 @@ from functools import partialmethod
 
 import pytest
 
+from gateway.api import stored_responses
 from gateway.api.body_budget import Reservation
 from gateway.base import tasks
 from gateway.web import create_app
@@ -67,3 +68,13 @@ def test_a_small_request_for_many_vectors_needs_room_for_its_reply(tmp_path, ven
     assert post("/v1/embeddings", {"input": given}).status_code == status
     others.release()
     assert post("/v1/embeddings", {"input": given}).status_code == 200
+
+
+def test_a_flood_of_new_conversations_makes_few_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_responses, "MAX_CHANGES", 3)
+    site = Gateway(tmp_path)
+    site.run("stored-responses", "set", "--enable")
+    (_, flooding), (_, other) = site.customer(), site.customer()
+    client = create_app(site.open(), timed_jobs=False).test_client()
+    replies = [client.post("/v1/conversations", headers={"x-api-key": key}) for key in [flooding] * 4 + [other]]
+    assert [reply.status_code for reply in replies] == [200, 200, 200, 429, 200] and replies[3].headers["Retry-After"]
