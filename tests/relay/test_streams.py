@@ -41,7 +41,7 @@ def test_an_error_before_content_fails_over_to_one_clean_stream(gateway, vendor,
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-@pytest.mark.parametrize("fault", [Error(529, "Overloaded"), END, ABORT], ids=["f46_error", "f47_end", "f47_abort"])
+@pytest.mark.parametrize("fault", [Error(529, "Overloaded"), END, ABORT], ids=["error", "end", "abort"])
 def test_a_failure_after_content_is_an_error_and_is_not_retried(gateway, vendor, upstream, fault):
     route = gateway.route(vendor, upstream, keys=["first-key", "second-key"])
     vendor.always(Turn("Hel", "lo", fault))
