@@ -99,11 +99,6 @@ def group_now(user_id: int, own: int | None, plans_until: float) -> int | None:
     return found[0][0] if found else own
 
 
-def group_of(user_id: int) -> int | None:
-    """The id of the group that a user is in now."""
-    return group_now(user_id, *store.rows("SELECT group_id, plans_until FROM users WHERE id = ?", (user_id,))[0])
-
-
 def choices_of(user_id: int) -> dict[str, tuple[Access, ...]]:
     """The groups that a user's keys may be in now: any running plan's choices, then those of the user's own group."""
     groups, user = Groups(), User.get_by_id(user_id)

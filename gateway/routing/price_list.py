@@ -114,7 +114,8 @@ def _groups(user: User | None, key: ApiKey | None, name: str | None) -> tuple[Ac
         return group_access.Groups().access(named.id) if named else UNGROUPED
     if named:
         return group_access.check_allowed(user, named)
-    return group_access.Groups().access(group_access.group_of(user.id), key.group.id if key and key.group else None)
+    chosen = key.group.id if key and key.group else None
+    return group_access.Groups().of_key(user.id, user.group_id, user.plans_until, chosen)
 
 
 def _all_offers(routing: RoutingTable) -> dict[str, Offer]:

@@ -25,6 +25,8 @@ class KeyRow(LimitsRow):
     name: str
     hint: str
     state: str
+    group: str | None  # None follows the user's
+    addresses: list[str] | None  # None allows all
     capture_until: str | None  # while the operator captures its requests
     created_at: str
 
