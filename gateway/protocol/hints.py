@@ -56,6 +56,7 @@ _OUTPUT_WORDS = (
     "outputConfig",
 )
 _GEMINI_THINKING_WORDS = ("thinkingConfig", "thinking_config", "thinking level", "thinking_level", "thinking_budget")
+_TOO_COMPLEX = ("compiled grammar", "schema is too complex")
 _MIME_WORDS = ("responseMimeType", "response_mime_type", "response mime type", "json mode")
 
 HINTS = (
@@ -86,7 +87,7 @@ HINTS = (
     # In Responses, a tool without it is strict.
     Hint(
         "tools.strict",
-        ("strict",),
+        ("strict", *_TOO_COMPLEX),
         {CHAT: "tools.function.strict", ANTHROPIC: "tools.strict", CONVERSE: "toolConfig.tools.toolSpec.strict"},
         unless=("invalid schema",),
         memorable=False,
@@ -107,7 +108,7 @@ HINTS = (
     ),
     Hint(
         "json_schema",
-        ("json_schema", *_OUTPUT_WORDS, *_MIME_WORDS),
+        ("json_schema", *_OUTPUT_WORDS, *_MIME_WORDS, *_TOO_COMPLEX),
         {},
         {"output_schema": False},
         refusal="type is unavailable",

@@ -196,3 +196,10 @@ def test_embeddings_are_packed_for_a_host_that_refuses_the_sdks_encoding(gateway
     for _ in range(2):
         assert sdk(route).embeddings.create(model=route.model, input="a").data[0].embedding == [0.5, -2]
     assert len(vendor.requests) == 3 and remembered(route) == ["encoding_format"]
+
+
+def test_a_schema_that_is_too_complex_to_enforce_is_substituted_for_that_request_alone(gateway, vendor):
+    route = gateway.route(vendor, MESSAGES)
+    answer = Turn(Call("final_answer", {"city": "Oslo"}))
+    refuse(vendor, "format", wording="Schema is too complex for compilation.", answer=answer)
+    assert "Oslo" in route.post(CHAT, typed(CHAT)).json()["choices"][0]["message"]["content"] and not remembered(route)

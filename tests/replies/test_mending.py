@@ -1,6 +1,7 @@
 """Replies that hosts fragment, repeat or leave undone reach each client as if they had been well made."""
 
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -250,3 +251,13 @@ def test_a_responses_hosts_items_arrive_once_and_in_order(name, client):
 def test_a_responses_stream_without_its_openings_or_deltas_is_whole(left_out, client):
     seen = pipe(RESPONSES, client, response(*without(*left_out)), stream=False).seen
     assert (seen.text, seen.calls) == ("Hi", [Call("weather", {"city": "Oslo"})])
+
+
+def test_an_item_keeps_its_first_id_although_the_host_changes_it_on_every_event():
+    events = [
+        one | ({"item": one["item"] | {"id": f"id{n}"}} if "item" in one else {"item_id": f"id{n}"})
+        for n, one in enumerate(without())
+    ]
+    sent = both_ways(RESPONSES, RESPONSES, response(*events, output=[SAID, CALLED]))
+    assert (sent.seen.text, len(sent.seen.calls)) == ("Hi", 1)
+    assert set(re.findall(rb'"(id\d|msg_1|fc_a)"', sent.body)) == {b"id0", b"id4"}

@@ -282,8 +282,8 @@ class _Choice:
         elif call is None and not name:
             # Others give each piece a new index.
             latest = self._latest if text and not given_id else None
-            goes_on = latest and latest.index >= 0 and not self._is_complete(latest)
-            call = latest if goes_on else self._by_id.get(given_id)
+            is_open = latest and latest.index >= 0 and not self._is_complete(latest)
+            call = latest if is_open else self._by_id.get(given_id)
         # Gemini's Chat endpoint sends whole calls, with blank ids and one index. Other hosts send a call again.
         is_another = call and name and text.lstrip().startswith("{") and self._is_complete(call)
         if call is None or (is_another and not self._is_repeat(call, given_id, text)):

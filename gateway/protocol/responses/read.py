@@ -31,6 +31,8 @@ class _Item:
         self.id = item_id
         self.position = position  # among the streamed items: the `output_index` that a passthrough's client sees
         self.announced: Json = {}  # the item as it was added
+        # Some hosts change the id on every event, and clients match by it. Other kinds' ids may be tied to their state.
+        self.lasting_id = item_id if kind in ("message", *_CALLS) else None
         self.where: Json = {}  # the fields by which a call's streamed events name it
         self.done = self.hosted = False
         self.call: Call | None = None
@@ -68,7 +70,7 @@ class ResponsesReader(Reader):
             item = self._open(index, "function_call", payload.get("item_id"))
             if item.call and "delta" in payload:
                 payload["delta"] = self.blocks.feed_arguments(item, payload["delta"])
-                item.where = item.where or {"item_id": payload.get("item_id"), "output_index": item.position}
+                item.where = item.where or {"item_id": item.lasting_id, "output_index": item.position}
             elif item.call and not item.arguments:
                 item.arguments = self._complete(item, arguments.mended(payload.get("arguments") or ""))
                 payload["arguments"] = item.arguments
@@ -101,6 +103,8 @@ class ResponsesReader(Reader):
             item = self._about(index, payload)
         if item:
             payload["output_index"] = item.position
+            if item.lasting_id and "item_id" in payload:
+                payload["item_id"] = item.lasting_id
 
     def whole(self, body: Json) -> None:
         if not isinstance(body.get("output"), list) and body.get("status") != "incomplete":
@@ -219,9 +223,12 @@ class ResponsesReader(Reader):
             given["arguments"] = stated
         if given.get("encrypted_content"):
             self.signatures.append(str(given["encrypted_content"]))  # the final list's copy may differ
+        given_id = given.get("id")
+        if item.lasting_id:
+            given["id"] = item.lasting_id
         if item.done:
             return
-        item.done, item.id = True, given.get("id")
+        item.done, item.id = True, given_id
         # Opening a page and looking through one are free parts of a search.
         is_free = item.kind == "web_search_call" and (given.get("action") or {}).get("type", "search") != "search"
         if given.get("status") != "failed" and not is_free:
