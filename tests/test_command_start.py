@@ -20,7 +20,7 @@ def test_every_command_is_listed_with_its_module():
 
 @pytest.mark.parametrize(
     ("arguments", "unused"),
-    [(["--help"], {"peewee", "gevent"}), (["user", "list"], {"flask", "requests", "gateway.routing"})],
+    [(["--help"], {"peewee", "gevent"}), (["user", "list"], {"flask", "werkzeug", "requests", "gateway.routing"})],
 )
 def test_a_command_leaves_the_rest_of_the_application_unloaded(tmp_path, arguments, unused):
     done = subprocess.run(

@@ -8,8 +8,6 @@ import time
 import unicodedata
 from collections.abc import Sequence
 
-from werkzeug.security import check_password_hash, generate_password_hash
-
 from gateway import store
 from gateway.accounts import keys, old_passwords
 from gateway.base import inputs, tasks
@@ -181,11 +179,15 @@ def hash_password(password: str) -> str:
 
 
 def _hash(password: str) -> str:
+    from werkzeug.security import generate_password_hash  # it brings all of Werkzeug, which few commands need
+
     return tasks.offload(lambda: generate_password_hash(_normalize(password)))
 
 
 def _matches(user: User | None, password: str) -> bool:
     """An unknown name costs a hash too, so that the time taken does not tell which names exist."""
+    from werkzeug.security import check_password_hash
+
     hashed = (user and user.password_hash) or "scrypt:32768:8:1$none$none"
     if old_passwords.is_one(hashed):  # which is of the password exactly as it was first typed
         spellings = dict.fromkeys((password, _normalize(password)))

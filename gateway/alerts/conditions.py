@@ -58,7 +58,7 @@ _REFUSED = """
     SELECT id, unpriced FROM request_log WHERE id > ? AND outcome = 'refused' AND unpriced IS NOT NULL
     ORDER BY id DESC LIMIT 1000"""
 _LOW = """
-    SELECT id, name, balance FROM users WHERE enabled AND NOT unlimited AND balance < ?
+    SELECT id, name, balance FROM users WHERE enabled AND NOT unlimited AND balance < ? AND plans_until < ?
     AND EXISTS (SELECT 1 FROM credit_transactions WHERE user_id = users.id AND created_at > ?) ORDER BY id"""
 
 
@@ -187,8 +187,9 @@ def _unpriced(now: float) -> Iterator[Condition]:
 
 
 def _balances(now: float, low_balance: int) -> Iterator[Condition]:
+    """Those who have a plan need no balance."""
     if low_balance:
-        for user_id, name, balance in store.rows(_LOW, (low_balance, now - _ACTIVE_SECONDS)):
+        for user_id, name, balance in store.rows(_LOW, (low_balance, now, now - _ACTIVE_SECONDS)):
             message = Message(
                 "The balance of {name} is {balance} dollars, below {threshold}.",
                 code="alert.low_balance",

@@ -59,7 +59,6 @@ remove_provider = partial(providers.remove, SCRIPT)
 add_keys = partial(providers.add_keys, SCRIPT)
 enable_key = partial(providers.enable_key, SCRIPT)
 remove_key = partial(providers.remove_key, SCRIPT)
-remove_model = partial(models.remove, SCRIPT)
 alias = partial(models.set_alias, SCRIPT)
 remove_target = partial(models.remove_target, SCRIPT)
 add_rule = partial(routing_rules.add, SCRIPT)
@@ -134,3 +133,7 @@ def _model(options: ModelOptions) -> models.ModelChange:
 
 _add_many = partial(models.add_many, SCRIPT)  # `add_many` has a parameter that hides the module
 PRICE_RULES = {name: partial(_stored_rule, name) for name in price_config.RULES}
+
+
+def remove_model(name: str) -> None:
+    models.remove(SCRIPT, name)

@@ -24,7 +24,7 @@ _PREFIX = "gateway"
 _ABANDONED_SECONDS = 12 * 3600
 # A gateway that was only started has an owner and a key, and nothing that anyone would miss.
 _DATA = (
-    *("providers", "mappings", "credit_transactions", "request_log", "orders", "codes", "user_groups"),
+    *("providers", "mappings", "credit_transactions", "request_log", "orders", "codes", "user_groups", "plans"),
     f"users WHERE folded <> '{first_start.OWNER}' OR is_admin",
     f"settings WHERE substr(value, 2, {len(vault.TOKEN_START)}) = '{vault.TOKEN_START}'",  # payments and alerts
 )

@@ -7,6 +7,7 @@ Days are those of the site's time zone. Hours are those of UTC, and one that hol
 import time
 from collections.abc import Sequence
 from datetime import date, timedelta, tzinfo
+from fractions import Fraction
 from typing import Any, cast
 
 from gateway import store
@@ -206,7 +207,8 @@ def _with_shares(sums: Sequence[int], own_use: bool, plan_use: int) -> tuple[int
     """The sums, then unlimited accounts' share of the cost and the upstream cost, then plans' share of each."""
     cost, upstream_cost = sums[_COST], sums[_UPSTREAM_COST]
     own = (cost, upstream_cost) if own_use else (0, 0)
-    return (*sums, *own, plan_use, plan_use and upstream_cost * plan_use // cost)
+    # Rounded towards zero, so that negative sums take back exactly what the positive ones added.
+    return (*sums, *own, plan_use, plan_use and int(Fraction(upstream_cost * plan_use, cost)))
 
 
 def _source(needed: set[str]) -> str:

@@ -20,6 +20,7 @@ from gateway.usage.rollups import HOUR, STORED
 _CUSTOMER_KEY, _UPSTREAM_KEY = "level, user_id, key_id, model", "provider, upstream_key, model, upstream_model"
 _LOGGED = f"""
     SELECT user_id, key_id, billed_model, provider, served_model, attempts, unlimited, outcome, first_token_ms,
+        (SELECT COALESCE(SUM(allowance), 0) FROM credit_transactions WHERE reference = 'request:' || request_log.id),
         cost, upstream_cost, {", ".join(COUNTS)}
     FROM request_log JOIN users ON users.id = user_id WHERE request_log.id >= ? AND request_log.id < ?"""
 
@@ -58,17 +59,17 @@ def _join_hours(table: str, key: str, names: tuple[str, ...], hourly: str) -> No
 def _split_hour(midnight: int) -> None:
     """Move the requests that came after a midnight out of their hour's first part."""
     hour = midnight // HOUR * HOUR
-    moved: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * len(rollups.SUMS))
+    moved: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0] * (1 + len(rollups.SUMS)))
     for row in store.rows(_LOGGED, (request_log.id_at(midnight), request_log.id_at(hour + HOUR))):
-        user_id, key_id, model, provider, served, attempts, unlimited, outcome, first_token, *billed = row
+        user_id, key_id, model, provider, served, attempts, unlimited, outcome, first_token, by_plan, *billed = row
         upstream = provider and (provider, request_log.last_key(json.loads(attempts)), model, served or "")
         group = (user_id, key_id, model, upstream, bool(unlimited))
-        moved[group] = list(map(add, moved[group], (*request_log.tallies(outcome, first_token), *billed)))
+        moved[group] = list(map(add, moved[group], (int(by_plan), *request_log.tallies(outcome, first_token), *billed)))
     for (user_id, key_id, model, upstream, own_use), sums in moved.items():
-        for moment, signed in ((hour, [-value for value in sums]), (midnight, sums)):
-            rollups.add(user_id, key_id, model, moment, signed, own_use=own_use)
+        for moment, (plan_use, *signed) in ((hour, [-value for value in sums]), (midnight, sums)):
+            rollups.add(user_id, key_id, model, moment, signed, own_use=own_use, plan_use=plan_use)
             if upstream:
-                rollups.add_upstream(upstream, moment, signed, own_use=own_use, cost_is_known=False)
+                rollups.add_upstream(upstream, moment, signed, own_use=own_use, cost_is_known=False, plan_use=plan_use)
 
 
 def _add_up_days(starts: dict[int, int], day_number: str) -> None:

@@ -206,6 +206,16 @@ def test_reports_keep_income_use_and_upstream_cost_apart(cli):
     assert [row[name] for name in names] == ["12", "10", "2", "3", "2.5", "1.5"]
 
 
+def test_plan_use_moves_to_its_new_day_with_the_time_zone(cli, clock):
+    clock.now = (clock.now // DAY + 1) * DAY + 18 * HOUR + 600  # twenty minutes before midnight in India
+    ann = Holder(cli)
+    ann.spend(1)
+    clock.now += 1800
+    ann.spend(2)
+    cli.run("site", "set", "--time-zone=Asia/Kolkata")
+    assert [(day["cost"], day["plan_use"]) for day in cli.json("usage", "--by=day")] == [("1", "1"), ("2", "2")]
+
+
 @pytest.mark.parametrize("column", ["subscriptions SET used", "plan_windows SET used_before"])
 def test_verify_finds_a_total_that_was_tampered_with_and_uses_cannot_be_changed(cli, column):
     Holder(cli).spend(1)

@@ -3,7 +3,6 @@ from functools import partial
 import pytest
 from werkzeug.security import generate_password_hash
 
-from gateway.accounts import login
 from tests.console.visitor import World
 from tests.support import Vendor
 from tests.support.processors import Epay
@@ -13,7 +12,9 @@ from tests.support.processors import Epay
 def _world(tmp_path_factory):
     with Vendor() as vendor, Epay() as epay, pytest.MonkeyPatch.context() as patch:
         # A real hash is slow on purpose. The test in the browser uses it.
-        patch.setattr(login, "generate_password_hash", partial(generate_password_hash, method="pbkdf2:sha256:1"))
+        patch.setattr(
+            "werkzeug.security.generate_password_hash", partial(generate_password_hash, method="pbkdf2:sha256:1")
+        )
         made = World(tmp_path_factory.mktemp("console")).populate(vendor, epay)
         made.vendor, made.epay = vendor, epay
         yield made

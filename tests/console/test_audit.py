@@ -10,7 +10,6 @@ import pytest
 from werkzeug.security import generate_password_hash
 
 from gateway import store
-from gateway.accounts import login
 from gateway.billing import ledger, money
 from gateway.billing.pricing.prices import Prices
 from gateway.cli import main
@@ -281,7 +280,9 @@ def entries(gateway):
 
 @pytest.mark.parametrize("actor", ["command line", "admin API", "owner"])
 def test_a_change_has_the_same_entry_everywhere_and_is_undone_if_that_fails(actor, tmp_path, vendor, monkeypatch):
-    monkeypatch.setattr(login, "generate_password_hash", partial(generate_password_hash, method="pbkdf2:sha256:1"))
+    monkeypatch.setattr(
+        "werkzeug.security.generate_password_hash", partial(generate_password_hash, method="pbkdf2:sha256:1")
+    )
     world = World(tmp_path)
     gateway, admin = world.gateway, world.visitor()
     admin.send(world.link, "/setup", password=PASSWORD)

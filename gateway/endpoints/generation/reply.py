@@ -51,6 +51,7 @@ class GenerationReader(ReplyReader):
         self.events: list[Event] = []
         self.payloads: list[Json] = []
         self._size = 0  # bytes so far
+        self._last_reported: Reported | None = None  # kept until more is read, since reconciling it takes a while
         self._has_output = False  # something other than a bare signature has come
         self._dropped, self._estimate, self._reasoning = dropped, estimate, reasoning
         self._cache, self._framing, self._stream = cache, framing, stream
@@ -116,9 +117,10 @@ class GenerationReader(ReplyReader):
 
     def _reported(self) -> Reported:
         try:
-            return self.codec.reported()
+            self._last_reported = self._last_reported or self.codec.reported()
         except MALFORMED:
             return Reported()
+        return self._last_reported
 
     def _is_blank(self) -> bool:
         """An empty turn that reports its usage is a real answer. One that does not is none."""
@@ -162,7 +164,7 @@ class GenerationReader(ReplyReader):
                 self.codec.feed(payload)
 
     def _collect(self, last: bool = False) -> None:
-        self.has_answer, self.ended = self.codec.stop is not None, self.codec.ended
+        self.has_answer, self.ended, self._last_reported = self.codec.stop is not None, self.codec.ended, None
         new = self.codec.blocks.take()
         if self._rewriters:
             new = rewriting.apply(self._rewriters, new, last=last)
