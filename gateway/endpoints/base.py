@@ -72,6 +72,10 @@ class ReplyReader(ABC):
     def measure(self) -> Measured:
         """The usage so far, with estimates for what the upstream has not reported."""
 
+    def can_estimate(self) -> bool:
+        """Whether `measure` would come near the bill if the reply were cancelled now."""
+        return True
+
     def memos(self) -> list[Memo]:
         """What later requests will need from this reply. It is saved together with the charge."""
         return []

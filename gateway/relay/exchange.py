@@ -208,6 +208,8 @@ class Exchange:
             # An unstreamed call cannot be cancelled in any way that the vendor would notice, so it runs to its end.
             seconds = LEAVING_SECONDS if self._request.stream else self._give_up_at - time.monotonic()
             self._runner.read_on(attempt, seconds)
+            if not attempt.reader.can_estimate():
+                attempt.wait(self._client.wake, self._give_up_at - time.monotonic())
             self._owed |= attempt.stream.accepted and attempt.error is None
         self._settle_unfinished("cancelled", GatewayError(_LEFT, _CLIENT_LEFT))
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from gateway.relay.exchange import LEAVING_SECONDS
 from tests.relay.sockets import open_request, read_until
 from tests.support import CHAT, FORMATS, MESSAGES, STALL, Error, Pause, Raw, Thought, Turn, Usage, cost, sse, wait_until
 
@@ -108,3 +109,15 @@ def test_a_bare_signature_with_no_usage_is_not_charged(gateway, vendor, upstream
     assert route.post(CHAT).status_code == 503
     assert '"error"' in route.post(CHAT, stream=True).text
     assert route.balance() == 100
+
+
+def test_leaving_early_does_not_get_a_linked_document_read_for_the_price_of_its_link(gateway, vendor):
+    route, left = gateway.route(vendor, CHAT), threading.Event()
+    vendor.reply(Turn("The answer.", left, Pause(LEAVING_SECONDS + 1), usage=Usage(150_000, 10)))
+    link = {"type": "file_url", "file_url": "https://files.example/long.pdf"}
+    vendor.overlook()
+    with open_request(route, {"stream": True, **messages(("user", [link]))}) as connection:
+        read_until(connection, b"The answer.")
+    left.set()
+    (entry,) = wait_until(route.logs)
+    assert (entry["outcome"], entry["estimated"], entry["cost"]) == ("cancelled", False, "0.45015")

@@ -102,6 +102,9 @@ class GenerationReader(ReplyReader):
         charged = usage.add(shown, reported.unlisted) if reported.unlisted else shown
         return Measured(shown, charged, estimated, reported.tier, reported.cost)
 
+    def can_estimate(self) -> bool:
+        return not self._estimate.unknown_size or self._reported().prompt_known
+
     def memos(self) -> list[Memo]:
         blocks = self._rewritten if self._rewriters else self.codec.blocks.done
         kept = self._reasoning.memos_of(self.codec, blocks, self.passthrough)
