@@ -102,7 +102,7 @@ on("change", "[data-tick]", (box) => each(".choices label:not([hidden]) input:en
 function fill(input) {
   each(".copy pre", (text) => {
     text.dataset.blank ??= text.textContent;
-    const key = input.value.replace(/[^\w-]/g, "");
+    const key = input.value.replace(/[^\w.+/=:-]/g, ""); // what is left is safe in a shell, JSON and TOML
     text.textContent = text.dataset.blank.replaceAll(input.dataset.fill, key || input.dataset.fill);
   });
 }
