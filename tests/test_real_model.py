@@ -40,7 +40,7 @@ def serving(model, folder):
     with log.open("wb") as output:
         server = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
-        wait_until(ready, 300)
+        wait_until(ready, 900)  # importing torch takes minutes on a busy machine
         yield SimpleNamespace(url=lambda format: f"http://127.0.0.1:{port}/v1")
     finally:
         server.kill()
