@@ -1,9 +1,10 @@
 """One try at one upstream with one key. Every call to a model is assembled and sent here."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from threading import Event
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from gateway.routing.targets import Target
 from gateway.upstreams.adapter import COUNT_TOKENS, HttpRequest, UpstreamCall
 from gateway.upstreams.stream import UpstreamStream
 
+T = TypeVar("T")
 # Usage follows the stop reason at once. An upstream that then stays connected must not hold the reply back.
 USAGE_SECONDS = 10
 _UNFINISHED = Message("its reply ended before it was finished", code="upstream_unfinished")
@@ -45,6 +47,11 @@ class Attempt:
         if self.is_silent:
             self.deadline = self.began + seconds
 
+    def compute(self, work: Callable[..., T], *arguments: object) -> T:
+        """Do work that grows with the whole reply. A huge one gets a thread, and waits behind no large request."""
+        is_large = self.stream.received > fairness.LARGE_BYTES
+        return tasks.offload(partial(work, *arguments)) if is_large else work(*arguments)
+
     def advance(self) -> None:
         """Read what has arrived. Afterwards the attempt is `complete`, has an `error`, or wants more."""
         ended, data, reader = self.stream.ended, self.stream.take(), self.reader
@@ -58,7 +65,7 @@ class Attempt:
                 self.deadline = time.monotonic() + USAGE_SECONDS
             if ended or reader.ended or time.monotonic() >= self.deadline:
                 broken = self.stream.error
-                if not reader.close(broken is not None):
+                if not self.compute(reader.close, broken is not None):
                     raise broken or UpstreamError("server", _UNFINISHED)
                 self.complete = True
         except UpstreamError as error:

@@ -164,9 +164,9 @@ class Exchange:
 
     def _finish(self, attempt: Attempt) -> Iterator[bytes]:
         self._owed |= self._request.buffer_reply
-        measured = attempt.reader.measure()
+        measured = attempt.compute(attempt.reader.measure)
         try:
-            last = self._writer.finish(attempt.reader, measured.shown)
+            last = attempt.compute(self._writer.finish, attempt.reader, measured.shown)
             writes = self._request.to_save(measured)
         except GatewayError:
             self._undeliverable = True
@@ -220,9 +220,9 @@ class Exchange:
             if not self._is_logged:
                 self._log_attempt(attempt)
             if self._owed:
-                charge, save_memos = self._charge(attempt, attempt.reader.measure())
+                charge, save_memos = self._charge(attempt, attempt.compute(attempt.reader.measure))
             elif self._undeliverable:
-                charge = metering.waived(self._charge(attempt, attempt.reader.measure())[0])
+                charge = metering.waived(self._charge(attempt, attempt.compute(attempt.reader.measure))[0])
         settlement.now_or_later(self._record.entry(outcome, error), charge, save_memos)
         self._note_settled(charge)
 

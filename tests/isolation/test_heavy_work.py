@@ -59,6 +59,15 @@ def test_a_large_request_is_built_on_a_thread(tmp_path, vendor, watch, kind, pat
     assert built == [False, True]
 
 
+def test_a_large_reply_is_read_and_written_on_a_thread(tmp_path, vendor, watch):
+    post = caller(tmp_path, vendor, "embedding")
+    read, written = watch("gateway.protocol.vendor_cost.take"), watch("gateway.endpoints.gemini_embeddings.as_base64")
+    for size in (10, 300_000):
+        vendor.reply(Raw({"data": [{"embedding": [0.125] * size}]}))
+        assert post("/v1/embeddings", {"input": "One", "encoding_format": "base64"}).status_code == 200
+    assert read == written == [False, True]
+
+
 @pytest.mark.parametrize(("given", "status"), [(["a"] * 2048, 503), (["a"] * 20, 200), ([7] * 20_000, 200)])
 def test_a_small_request_for_many_vectors_needs_room_for_its_reply(tmp_path, vendor, monkeypatch, given, status):
     monkeypatch.setattr(Reservation, "grow_to", partialmethod(Reservation.grow_to, seconds=0))

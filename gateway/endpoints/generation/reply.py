@@ -1,12 +1,9 @@
 """A generated reply on its way from the upstream's codec to the client's."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gateway.base import fairness, tasks
 from gateway.base.messages import Message
 from gateway.endpoints.base import MALFORMED, Measured, ReplyReader, ReplyWriter
 from gateway.endpoints.generation.cache_evidence import CacheEvidence
@@ -22,7 +19,6 @@ from gateway.protocol.wire import Json
 from gateway.store.memos import Memo
 from gateway.upstreams.framing import Framing
 
-T = TypeVar("T")
 _EMPTY = Message("its answer was empty, and it reported no usage", code="empty_answer")
 _KEEP_ALIVES = (b"", b"ping", b"keep-alive", b"null")
 
@@ -50,27 +46,18 @@ class GenerationReader(ReplyReader):
         self._rewritten: list[Block] = []
         self.events: list[Event] = []
         self.payloads: list[Json] = []
-        self._size = 0  # bytes so far
         self._last_reported: Reported | None = None  # kept until more is read, since reconciling it takes a while
         self._has_output = False  # something other than a bare signature has come
         self._dropped, self._estimate, self._reasoning = dropped, estimate, reasoning
         self._cache, self._framing, self._stream = cache, framing, stream
 
-    def compute(self, work: Callable[[], T]) -> T:
-        """Do work that grows with the whole reply. A huge one gets a thread, and waits behind no large request."""
-        return tasks.offload(work) if self._size > fairness.LARGE_BYTES else work()
-
     def feed(self, data: bytes) -> None:
-        self._size += len(data)
         try:
             self._read_events(self._framing.feed(data))
         finally:
             self._collect()
 
     def close(self, cut: bool) -> bool:
-        return self.compute(partial(self._close, cut))
-
-    def _close(self, cut: bool) -> bool:
         stop = None
         try:
             rest = [] if cut else self._framing.close()
@@ -90,9 +77,6 @@ class GenerationReader(ReplyReader):
         return stop is not None
 
     def measure(self) -> Measured:
-        return self.compute(self._measure)
-
-    def _measure(self) -> Measured:
         reported, estimate = self._reported(), self._estimate
         if self.has_answer and self._is_blank():
             return Measured(Usage(), Usage())  # the prompt was blocked
@@ -195,9 +179,6 @@ class WholeWriter(ReplyWriter[GenerationReader]):
         self._codec = codec
 
     def finish(self, reader: GenerationReader, usage: Usage) -> bytes:
-        return reader.compute(partial(self._finish, reader, usage))
-
-    def _finish(self, reader: GenerationReader, usage: Usage) -> bytes:
         if reader.passthrough:
             return wire.dumps(self._codec.pass_whole(reader.payloads[0], reader.finish(usage)))
         return wire.dumps(self._codec.whole(*events.fold(reader.events), reader.finish(usage)))
@@ -215,7 +196,7 @@ class StreamWriter(ReplyWriter[GenerationReader]):
         return b"".join(map(self._codec.pass_event, payloads) if reader.passthrough else map(self._codec.write, new))
 
     def finish(self, reader: GenerationReader, usage: Usage) -> bytes:
-        return reader.compute(lambda: self.write(reader) + self._codec.finish(reader.finish(usage)))
+        return self.write(reader) + self._codec.finish(reader.finish(usage))
 
     def ping(self) -> bytes:
         return self._codec.ping()
