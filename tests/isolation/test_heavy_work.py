@@ -59,6 +59,18 @@ def test_a_large_request_is_built_on_a_thread(tmp_path, vendor, watch, kind, pat
     assert built == [False, True]
 
 
+def test_a_large_requests_format_is_chosen_on_a_thread(tmp_path, vendor, watch):
+    site, chosen = Gateway(tmp_path), watch("gateway.protocol.losses.prefers_passthrough")
+    site.run("provider", "add", "openai", "--base-url", vendor.url(CHAT), "--key", "vendor-key-0123456789")
+    site.run("model", "add", "gpt-5.5", "--provider", "openai")
+    headers = {"x-api-key": site.customer(None)[1]}
+    client = create_app(site.open(), timed_jobs=False).test_client()
+    for text in ("One", "word " * 10_000):
+        body = {"model": "gpt-5.5", "seed": 1, "messages": [{"role": "user", "content": text}]}
+        assert client.post("/v1/chat/completions", json=body, headers=headers).status_code == 200
+    assert (chosen, vendor.last.json["seed"]) == ([False, True], 1)
+
+
 def test_a_large_reply_is_read_and_written_on_a_thread(tmp_path, vendor, watch):
     post = caller(tmp_path, vendor, "embedding")
     read, written = watch("gateway.protocol.vendor_cost.take"), watch("gateway.endpoints.gemini_embeddings.as_base64")

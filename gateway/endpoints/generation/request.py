@@ -71,13 +71,10 @@ class Generation(ProxyRequest):
 
     def in_best_format(self, target: Target) -> Target:
         own = target.other_formats.get(self.request.format)
-        if (
-            own
-            and not self.buffer_reply
-            and losses.prefers_passthrough(self.request, target.destination(), own.destination())
-        ):
-            return own
-        return target
+        if own is None or self.buffer_reply:
+            return target
+        is_better = partial(losses.prefers_passthrough, self.request, target.destination(), own.destination())
+        return own if fairness.compute(self.size, is_better) else target
 
     def output_limit(self, target: Target) -> int | None:
         codec = CODECS[target.format]
