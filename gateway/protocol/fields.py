@@ -222,7 +222,7 @@ def result(call_id: str, parts: Iterable[Part], mark: CacheMark = "", error: boo
     return Result(call_id, tuple(shown), error, mark)
 
 
-def linked_media(link: str, default_mime: str, where: str, **more: str) -> Media:
+def linked_media(link: str, default_mime: str, where: str, **more: Any) -> Media:
     """Read media given as a data URL or an ordinary URL. The gateway never fetches it."""
     if link[:5].lower() != "data:":
         stored_objects.refuse_link(link, where)
