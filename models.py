@@ -325,6 +325,7 @@ class Hold(Table):
     amount = BigIntegerField()
     created_at = DoubleField()
     expires_at = DoubleField()
+    paid_by = TextField(default="balance")  # or plans, or both
 
     class Meta:
         table_name = "holds"

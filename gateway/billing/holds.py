@@ -37,8 +37,9 @@ _SPEND_LIMITS = {
 _FUNDS = """SELECT balance, (SELECT COALESCE(SUM(amount), 0) FROM holds WHERE user_id = users.id AND id <> ?)
             FROM users WHERE id = ?"""
 _OPEN = "SELECT key_id, COUNT(*), SUM(amount) FROM holds WHERE user_id = ? AND id <> ? GROUP BY key_id"
-_UPSERT = """INSERT INTO holds (id, user_id, key_id, model, amount, created_at, expires_at) VALUES (?, ?, ?, ?, ?, ?, ?)
-             ON CONFLICT (id) DO UPDATE SET amount = excluded.amount"""
+_UPSERT = """INSERT INTO holds (id, user_id, key_id, model, amount, paid_by, created_at, expires_at)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+             ON CONFLICT (id) DO UPDATE SET amount = excluded.amount, paid_by = excluded.paid_by"""
 
 
 class NoCreditError(GatewayError):
@@ -99,8 +100,8 @@ def place(need: HoldRequest, *, may_wait: bool = False) -> int:
         taken = _take_rates(need, running, now) if is_new else mine[need.request_id]
         if waits:
             raise MustWaitError  # which undoes what was taken
-        row = (need.request_id, need.user_id, need.key_id, need.model, _amount(need, limit, budgets), now, _expiry(now))
-        store.execute(_UPSERT, row)
+        held = _amount(need, limit, budgets), allowances.payers(budgets)
+        store.execute(_UPSERT, (need.request_id, need.user_id, need.key_id, need.model, *held, now, _expiry(now)))
         return limit, taken
 
     limit, mine[need.request_id] = store.write(job, durable=False)
@@ -132,9 +133,13 @@ def affordable_limit(need: HoldRequest, budgets: Sequence[Budget]) -> int:
     raise NoCreditError(429, _all_held(min(budgets, key=lambda budget: budget.left - budget.held)), retry_after=2)
 
 
-def release(request_id: str) -> bool:
-    """Delete a hold. False if it had expired. Call inside a write, and call `stop_renewing` once that is committed."""
-    return bool(store.execute("DELETE FROM holds WHERE id = ?", (request_id,)))
+def release(request_id: str) -> str | None:
+    """Delete a hold, and return what it was to be paid by. None if it had expired.
+
+    Call inside a write, and call `stop_renewing` once that is committed.
+    """
+    found = store.rows("DELETE FROM holds WHERE id = ? RETURNING paid_by", (request_id,))
+    return found[0][0] if found else None
 
 
 def stop_renewing(request_id: str) -> None:

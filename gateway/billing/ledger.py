@@ -107,10 +107,13 @@ def post(
     return True
 
 
-def post_charge(user_id: int, request_id: str, charge: Charge, began: float) -> Charge | None:
-    """Take a charge from plans' allowances, and the rest from the balance. None if it has been posted before."""
+def post_charge(user_id: int, request_id: str, charge: Charge, began: float, paid_by: str | None) -> Charge | None:
+    """Take a charge from plans' allowances, and the rest from the balance. None if it has been posted before.
+
+    `paid_by` is its hold's, unless that has expired.
+    """
     reference, cost, now = f"request:{request_id}", charge.cost, time.time()
-    shares = allowances.shares(user_id, request_id, charge.model, cost, began, now) if charge.has_plan else []
+    shares = allowances.shares(user_id, charge.model, cost, paid_by, began, now) if charge.has_plan else []
     if shares:
         charge = replace(charge, allowance=sum(amount for _, amount in shares))
     if not post(user_id, charge.allowance - cost, "usage", reference, charge=charge):

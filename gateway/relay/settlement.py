@@ -48,10 +48,11 @@ def settle(entry: Entry, charge: Charge | None, also: Write | None = None) -> No
     """The transaction itself. Running it again changes nothing."""
 
     def job() -> None:
-        was_held = holds.release(entry.id)
+        paid_by = holds.release(entry.id)
+        was_held = paid_by is not None
         if not was_held and not store.rows("SELECT 1 FROM users WHERE id = ?", (entry.user_id,)):
             return  # removed meanwhile, which an account with no hold and no entry can be
-        posted = charge and ledger.post_charge(entry.user_id, entry.id, charge, entry.created_at)
+        posted = charge and ledger.post_charge(entry.user_id, entry.id, charge, entry.created_at, paid_by)
         if charge and not posted:
             return
         # With the hold gone, the lease ran out and was logged as lost. A charge corrects that.

@@ -125,6 +125,47 @@ def test_with_overflow_off_the_balance_is_left_alone(cli):
     assert (ann.left(), ann.balance()) == ([0, 14], 48)
 
 
+def test_turning_overflow_off_does_not_free_a_request_that_the_balance_admitted(cli):
+    ann = Holder(cli, "50")
+    begun = ann.begin(60)
+    cli.run("plan", "overflow", ann.name, "off")
+    ann.end(begun, 60)
+    assert (ann.left(), ann.balance()) == ([0, 15], 0)
+
+
+def test_turning_overflow_on_does_not_spend_an_allowance_twice(cli):
+    ann = Holder(cli, "50")
+    cli.run("plan", "overflow", ann.name, "off")
+    begun = ann.begin(10)
+    cli.run("plan", "overflow", ann.name, "on")
+    ann.spend(10)
+    cli.run("plan", "overflow", ann.name, "off")
+    ann.end(begun, 10)
+    assert (ann.left(), ann.balance()) == ([0, 15], 40)
+
+
+def test_a_request_that_the_balance_admitted_does_not_fall_to_a_later_plan(cli):
+    ann = Holder(cli, "50", (*PRO, "--models=another"))
+    cli.run("plan", "overflow", ann.name, "off")
+    begun = ann.begin(50)
+    cli.run("plan", "set", ann.plan, "--models=m")
+    ann.sale("grant")
+    assert ann.refusal(5, "in-no-plan").status == 429
+    ann.spend(10)
+    ann.end(begun, 50)
+    assert (ann.left(), ann.balance()) == ([10, 25, 0, 15], 0)
+
+
+def test_holds_on_two_plans_that_share_a_model_do_not_exceed_them(cli):
+    ann = Holder(cli, plan=(*PRO, "--models=a"))
+    cli.run("plan", "add", "Wider", "--price=1", "--days=9", "--allowance=2h=3", "--models=a,b")
+    cli.run("plan", "grant", ann.name, "Wider")
+    cli.run("plan", "overflow", ann.name, "off")
+    ann.begin(3, "b")
+    ann.begin(10, "a")
+    assert ann.refusal(1, "a").status == 429
+
+
 def test_a_hold_on_the_allowance_leaves_the_balance_to_other_models(cli):
     ann = Holder(cli, "3", (*PRO, "--models=in-plan"))
     ann.begin(11, "in-plan")

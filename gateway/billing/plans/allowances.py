@@ -19,12 +19,15 @@ from gateway.billing.plans.terms import Terms
 from gateway.billing.plans.windows import Window
 from gateway.store import site_zone
 
+# What a hold counts on. Its charge is paid by the same, whatever the customer buys or switches in between.
+BALANCE, PLANS, BOTH = "balance", "plans", "both"
 _COLUMNS = """SELECT subscriptions.id, terms, subscriptions.starts_at, ends_at, seconds, plan_windows.starts_at,
                   used - used_before
               FROM subscriptions LEFT JOIN plan_windows ON subscription_id = subscriptions.id"""
 _RUNNING = f"""{_COLUMNS} WHERE user_id = ? AND ends_at > ? AND subscriptions.starts_at <= ?
                AND ends_at > subscriptions.starts_at ORDER BY ends_at, subscriptions.id"""
-_HELD = "SELECT model, SUM(amount) FROM holds WHERE user_id = ? AND id <> ? GROUP BY model ORDER BY model"
+_HELD = """SELECT model, paid_by, SUM(amount) FROM holds WHERE user_id = ? AND id <> ?
+           GROUP BY model, paid_by ORDER BY model, paid_by"""
 _USE_WINDOW = """INSERT INTO plan_windows (subscription_id, seconds, starts_at, used_before) VALUES (?, ?, ?, ?)
                  ON CONFLICT (subscription_id, seconds)
                  DO UPDATE SET starts_at = excluded.starts_at, used_before = excluded.used_before"""
@@ -58,7 +61,7 @@ def budget(user_id: int, model: str | None, except_request: str, now: float) -> 
     if not account:
         return None
     [(balance, overflow)] = account
-    free, on_balance = _after_holds(user_id, plans, except_request)
+    free, on_balance = _after_holds(plans, store.rows(_HELD, (user_id, except_request)))
     covering = plans if model is None else _covering(plans, model)
     uses_balance = bool(overflow) or model is None or not covering
     return Budget(
@@ -69,24 +72,33 @@ def budget(user_id: int, model: str | None, except_request: str, now: float) -> 
     )
 
 
+def payers(budgets: Iterable[Budget]) -> str:
+    """What a hold on these budgets is paid by."""
+    return next((BOTH if found.uses_balance else PLANS for found in budgets if found.allowances), BALANCE)
+
+
 def free_balance(user_id: int, now: float) -> int:
     """The balance, less what open requests may take from it."""
     [(balance,)] = store.rows("SELECT balance FROM users WHERE id = ?", (user_id,))
-    return balance - _after_holds(user_id, running(user_id, now), "")[1]
+    return balance - _after_holds(running(user_id, now), store.rows(_HELD, (user_id, "")))[1]
 
 
-def shares(user_id: int, request_id: str, model: str, cost: int, began: float, now: float) -> Shares:
-    """What plans pay of a charge. One that ran when the request began still pays, as the hold counted on it."""
-    held_plans = running(user_id, now, began)
+def shares(user_id: int, model: str, cost: int, paid_by: str | None, began: float, now: float) -> Shares:
+    """What plans pay of a charge whose hold is released. One that has ended since the request began still pays."""
+    if paid_by == BALANCE:
+        return []
+    held_plans, others = running(user_id, now, began), store.rows(_HELD, (user_id, ""))
     plans, rest = _covering(held_plans, model), cost
     paying = {plan.id: 0 for plan in plans}
     # What no other request counts on goes first, since another's model may have no second plan to turn to.
-    for most in (_after_holds(user_id, held_plans, request_id)[0], {plan.id: plan.left for plan in plans}):
+    # What is held for a request that the balance may not pay is never taken.
+    for respected in (others, [hold for hold in others if hold[1] == PLANS]):
+        most = _after_holds(held_plans, respected)[0]
         for plan in plans:
-            taken = min(rest, most[plan.id] - paying[plan.id])
+            taken = min(rest, max(most[plan.id] - paying[plan.id], 0))
             paying[plan.id], rest = paying[plan.id] + taken, rest - taken
     # A customer who keeps the balance out of it is not charged for the error in the last request's hold.
-    if plans and rest and store.rows("SELECT 1 FROM users WHERE id = ? AND NOT plan_overflow", (user_id,)):
+    if plans and paid_by == PLANS:
         paying[plans[-1].id] += rest
     return [(plan, paying[plan.id]) for plan in plans if paying[plan.id]]
 
@@ -183,12 +195,13 @@ def mismatches() -> list[tuple[str, str, int, int]]:
     return [(name, what, int(kept), int(total)) for name, what, kept, total in found]
 
 
-def _after_holds(user_id: int, plans: list[Allowance], except_request: str) -> tuple[dict[int, int], int]:
-    """What each allowance would have left if every open hold were settled in full, and what the balance would pay."""
+def _after_holds(plans: list[Allowance], holds: Iterable[tuple]) -> tuple[dict[int, int], int]:
+    """What each allowance would have left if these holds were settled in full, and what the balance would pay."""
     free, on_balance = {plan.id: plan.left for plan in plans}, 0
-    for model, amount in store.rows(_HELD, (user_id, except_request)):
-        rest = int(amount)
-        for plan in _covering(plans, model):
+    claims = [(by, [] if by == BALANCE else _covering(plans, model), int(amount)) for model, by, amount in holds]
+    # Those with the fewest ways to be paid go first.
+    for _, covering, rest in sorted(claims, key=lambda claim: (claim[0] != PLANS, len(claim[1]))):
+        for plan in covering:
             taken = min(rest, free[plan.id])
             free[plan.id], rest = free[plan.id] - taken, rest - taken
         on_balance += rest
