@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any, NotRequired, TypedDict
 
@@ -35,7 +35,7 @@ _SPEND = """spent_day = ? + CASE WHEN charged_at >= ? THEN spent_day ELSE 0 END,
 _MOVE = "balance = balance + ? WHERE id = ? AND balance BETWEEN ? AND ?"
 
 
-class Charge(Struct, frozen=True):
+class Charge(Struct, frozen=True, dict=True):
     """All that a bill needs, so that it outlives the request log."""
 
     key_id: int
@@ -51,7 +51,7 @@ class Charge(Struct, frozen=True):
     has_plan: bool = False  # the account had one when the request began
     allowance: int = 0  # the part of the cost that plans paid, once it is posted
 
-    @property
+    @cached_property
     def cost(self) -> int:
         return min(max(bills.cost(self.usage, self.prices), self.minimum), money.MAX_DOLLARS * money.NANO)
 

@@ -147,9 +147,9 @@ def write_citation(citation: Citation) -> Json:
 def read_tokens(counts: Json, tier: Any) -> Reported:
     """Read the token counts under either format's names, since hosts mix them."""
     given = dict(_counters(counts, ""))
-    found = {_COUNTER_AT[path]: given[path] for path in reversed(_COUNTER_AT) if path in given}  # the first name wins
+    found = {_COUNTER_AT[path]: given[path] for path in filter(given.get, reversed(_COUNTER_AT))}  # the first one wins
     for kind in ("audio", "image"):
-        if cached := count(found.pop(f"cached_{kind}", 0)):
+        if cached := count(found.pop(f"cached_{kind}", None)):
             found[f"input_{kind}"] = max((count(found.get(f"input_{kind}")) or 0) - cached, 0)
     prompt = count(counts.get("prompt_tokens", counts.get("input_tokens")))
     if prompt is not None and counts.keys().isdisjoint(("prompt_tokens", "total_tokens", *_DETAILS)):

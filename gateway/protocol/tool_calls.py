@@ -49,10 +49,14 @@ class ToolCalls:
 
     def added_to(self, usage: Usage, counts: Json, *, final: bool, running: Iterable[Any] = ()) -> Usage:
         """`usage` with the calls. `counts` is the vendor's usage, and `running` names the calls that have not ended."""
-        for name in _COUNTERS:
-            self.read_counters(counts.get(name))
-        self.read_counters({"search_requests": counts.get("num_search_queries")})
-        seen = self._seen + Counter(self._chargeable(running))
+        for counters in filter(None, map(counts.get, _COUNTERS)):
+            self.read_counters(counters)
+        if "num_search_queries" in counts:
+            self.read_counters({"search_requests": counts["num_search_queries"]})
+        running = self._chargeable(running)
+        if not (running or self._seen or self._untraced or self._counted):
+            return replace(usage, searches=0, units=())
+        seen = self._seen + Counter(running)
         calls = dict.fromkeys(self._untraced, 1) | seen
         # Until the reply ends, a counter may be the zero that it began with.
         calls |= {unit: n if final else max(n, seen[unit]) for unit, n in self._counted.items()}

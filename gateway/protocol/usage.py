@@ -1,6 +1,6 @@
 """Token counts: normalises the figures that vendors report, and estimates those that are missing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain, combinations
 from typing import Any
@@ -48,7 +48,9 @@ class Estimate(Struct, frozen=True):
 
 def count(value: Any, high: int = MAX_COUNT) -> int | None:
     """A reported counter, or None if it is absent or impossible."""
-    return int(value) if type(value) in (int, float) and 0 <= value <= high and value == int(value) else None
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and 0 <= value <= high else None
 
 
 def merge_counts(into: wire.Json, latest: wire.Json) -> None:
@@ -73,14 +75,14 @@ def report(
     """
     given_prompt, given_output, whole = count(prompt), count(output), count(total)
     tokens_in, tokens_out = given_prompt or 0, given_output or 0
-    part = Counter({name: n for name, value in parts.items() if (n := count(value))})
+    part = defaultdict(int, {name: n for name, value in parts.items() if value and (n := count(value))})
     surplus = max(whole - tokens_in - tokens_out, 0) if whole and given_prompt is not None else 0
-    outside = _adding_up_to(surplus, part) if given_output is not None else set()
-    surplus -= sum(part[name] for name in outside)
+    outside = _adding_up_to(surplus, part) if surplus and given_output is not None else set()
+    surplus -= sum(map(part.__getitem__, outside))
 
     # What does not fit inside its total is outside it, even if the grand total leaves it out too.
     cache = {"read", "written"} - outside
-    misfit = sum(part[name] for name in cache) > tokens_in
+    misfit = sum(map(part.__getitem__, cache)) > tokens_in
     if misfit and len(cache) == 2 and part["read"] == part["written"] <= tokens_in:
         cache, part["written"] = set(), 0  # Gemini behind a router reports the same tokens as both
     too_large = {name for name, n in part.items() if n > (tokens_in if name in _OF_PROMPT else tokens_out)}
@@ -119,9 +121,9 @@ def report(
     return Reported(usage, prompt_known, output_known, misfit or impossible, tier=served)
 
 
-def _adding_up_to(surplus: int, parts: Counter[str]) -> set[str]:
+def _adding_up_to(surplus: int, parts: dict[str, int]) -> set[str]:
     """The fewest counters that account for what a grand total has beyond the prompt and the output."""
-    names = sorted(parts, key=lambda name: name != "reasoning") if surplus else []
+    names = sorted(parts, key=lambda name: name != "reasoning")
     groups = (group for size in range(len(names)) for group in combinations(names, size + 1))
     return next((set(group) for group in groups if sum(parts[name] for name in group) == surplus), set())
 

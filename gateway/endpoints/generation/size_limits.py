@@ -22,7 +22,8 @@ _TOOLS = ("tools", "functions", "functionDeclarations", "function_declarations")
 def load(raw: bytes) -> Json:
     """Parse the body of a request for generated text, or raise a 400."""
     body = translate.load(raw)
-    check(body)
+    if len(raw) > 2 * MAX_TOOLS:  # each member of a list takes two bytes at least
+        check(body)
     return body
 
 
