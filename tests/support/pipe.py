@@ -81,7 +81,7 @@ def whole(body):
 
 
 class _Stream:
-    ended, error, data = False, None, b""
+    ended, error, data, received = False, None, b"", 0
 
     def take(self):
         data, self.data = self.data, b""
