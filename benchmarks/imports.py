@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--database-url", default="", help="an empty PostgreSQL database; only the full size is run")
     given = parser.parse_args()
     rows, each = [], []
-    for users in (given.users,) if given.database_url else (given.users // 4, given.users // 2, given.users):
+    for users in (given.users,) if given.database_url else (given.users // 4, given.users):
         with tempfile.TemporaryDirectory() as folder:
             make_site(site := Path(folder, f"{users}.db"), users)
             cost, carried = run_import(Path(folder), site, given.database_url)

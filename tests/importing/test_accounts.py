@@ -7,8 +7,9 @@ import pytest
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 from gateway import web
-from gateway.accounts import login
+from gateway.accounts import group_access, login, users
 from gateway.base.errors import InputError
+from gateway.billing.plans import allowances
 from tests.support import CHAT, hello
 
 from . import sites
@@ -165,14 +166,11 @@ def test_a_subscription_keeps_its_use_its_reset_and_its_group_for_the_term(carry
     ]
     carry(users=[{"group": "vip"}], subscription_plans=plans, user_subscriptions=held)
     cli.open()
-    from gateway.accounts import group_access, users
-    from gateway.billing.plans import allowances
-
     ann = users.find("ann")
     windows = [plan.windows[0] for plan in allowances.running(ann.id, time.time())]
     assert [(window.used / 10**9, window.resets_at - now) for window in windows] == [(1, DAY), (0, 6 * DAY), (10, 60)]
     assert (ann.group.name, ann.plan_overflow) == ("default", False)
-    assert group_access.Groups().name_of(group_access.group_of(ann.id)) == "vip"
+    assert group_access.Groups().name_of(group_access.group_now(ann.id, ann.group_id, ann.plans_until)) == "vip"
     assert cli.sql("SELECT folded FROM plans WHERE enabled ORDER BY id") == [("weekly",), ("short",)]
     cli.run("ledger", "verify")
 

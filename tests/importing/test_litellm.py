@@ -22,7 +22,8 @@ model_list:
       api_key: os.environ/TEST_VENDOR_KEY
       api_base: https://relay.example/v1
       rpm: 300
-    model_info: {input_cost_per_token: 3e-6, output_cost_per_token: 0.000012}
+      temperature: 0.2
+    model_info: {mode: chat, input_cost_per_token: 3e-6, output_cost_per_token: 0.000012}
   - model_name: chat
     litellm_params:
       <<: *main
@@ -79,8 +80,10 @@ def test_shares_aliases_patterns_and_fallbacks(cli, config):
         (CONFIG.replace("\n", "  \n\n").rstrip(), "utf-8"),
         (CONFIG.replace("\n", "\t\n"), "utf-8"),
         (f"---\n{CONFIG}...\n", "utf-8"),
+        (CONFIG.replace(": ", ":\xa0"), "utf-8"),
+        (CONFIG.replace("0.2", '"0.2"').replace("mode: chat", "mode: Chat"), "utf-8"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_it_reads_the_same_however_an_editor_saved_it(config, text, encoding):
     assert litellm.read(config(text, encoding), None, None, Report()) == litellm.read(config(), None, None, Report())
@@ -90,7 +93,7 @@ def test_it_reads_the_same_however_an_editor_saved_it(config, text, encoding):
     ("text", "encoding", "said"),
     [
         (CONFIG, "gbk", "Save it as UTF-8"),
-        (CONFIG.replace('"literal-secret"', "literal-secret: x"), "utf-8", "line 13"),
+        (CONFIG.replace('"literal-secret"', "literal-secret: x"), "utf-8", "line 14"),
         ("", "utf-8", "no model_list"),
         ("model_list: {a: b}", "utf-8", "must be a list"),
         ("include: [config.yaml]", "utf-8", "includes itself"),
@@ -132,6 +135,13 @@ model_list:
     [target] = served(cli, "sonnet")
     assert (target.url(), target.upstream.keys[0].secret) == ("https://api.anthropic.com/v1/messages", "usual")
     assert target.body_patches == ({"temperature?": 0.3},) and target.prices.for_prompt(200_001).input == 6 * 10**9
+
+
+def test_another_proxy_is_not_taken_for_the_first(cli, config):
+    cli.run("import", "litellm", config())
+    other = "model_list: [{model_name: b, litellm_params: {model: ollama/b, api_base: 'http://127.0.0.1:9'}}]"
+    report = cli.json("import", "litellm", config(other, name="other.yaml"))
+    assert report["carried"]["targets"] == 1 and not sites.notes(report, "changed")
 
 
 def test_a_short_master_key_is_left_out(cli, config):

@@ -75,7 +75,8 @@ def _load(path: Path, including: tuple[Path, ...]) -> Section:
         raise _invalid(path, f"it is larger than {_MAX_BYTES // 2**20} MB")
     try:
         lines = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data))
-        found = yaml.safe_load("\n".join(line.rstrip() for line in lines))  # PyYAML refuses a tab at a line's end
+        # PyYAML refuses a tab at a line's end, and the no-break spaces that a paste brings.
+        found = yaml.safe_load("\n".join(line.rstrip().replace("\xa0", " ") for line in lines))
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""

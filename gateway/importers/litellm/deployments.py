@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.base import inputs
 from gateway.billing.pricing.price_config import PriceChange
 from gateway.importers.litellm import prices, vendors
 from gateway.importers.litellm.config import Config, Section
@@ -93,7 +94,7 @@ def _read_entry(
 
     vendor, upstream = vendors.split(model, str(take("custom_llm_provider") or ""))
     route = next((start for start in _ROUTES if upstream.startswith(start)), "")
-    upstream, mode = upstream.removeprefix(route), str(info.get("mode") or "")
+    upstream, mode = upstream.removeprefix(route), inputs.plain(str(info.get("mode") or ""))
     kind = _MODES.get(mode, mode) or kinds.guess_kind(None, f"{name} {upstream}")
     if kind not in kinds.KINDS:
         raise NotCarriedError(f"it is for {kind}, which the gateway does not serve")
@@ -118,7 +119,7 @@ def _read_entry(
     wire_format = RESPONSES if "responses" in (mode, route.rstrip("/")) else None
     body = _body(params, wire_format or settings.format or (CHAT if settings.preset == "azure" else ""), kind)
     shares = {share: value for share in SHARES if (value := _number(params.pop(share, entry.get(share)))) is not None}
-    for share in shares.keys() - {"weight"}:
+    for share in sorted(shares.keys() - {"weight"}):
         lost(f"its {share} is no limit here; a provider's key rests when the vendor says so")
     order = _number(take("order"))
     if left := [field for field, value in params.items() if value is not None and field != "drop_params"]:
@@ -157,11 +158,18 @@ def _prices(given: Fields, listed: Fields, kind: str, title: str, report: Report
 def _body(params: Json, wire_format: str, kind: str) -> Json:
     """Take the request defaults out of the parameters. A client's own value wins over each."""
     names = _DEFAULTS.get(wire_format, {}) if kind == "chat" else {}
-    given = {own: params.pop(name) for name, own in names.items() if params.get(name) is not None}
+    given = {own: _default(name, params.pop(name)) for name, own in names.items() if params.get(name) is not None}
     if wire_format == CHAT and not body_patch.reserved_in(_map(params.get("extra_body"))):
         given |= _map(params.pop("extra_body", None))
     defaults = {name + body_patch.DEFAULT_MARK: value for name, value in given.items()}
     return {"generationConfig": defaults} if defaults and wire_format == GEMINI else defaults
+
+
+def _default(name: str, value: Any) -> Any:
+    """A number that was in quotes, or came from a variable, is still a number."""
+    if name == "stop" or not isinstance(value, str) or (number := _number(value)) is None:
+        return value
+    return int(number) if number.is_integer() else number
 
 
 def _map(value: Any) -> Json:

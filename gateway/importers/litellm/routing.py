@@ -43,7 +43,7 @@ def read(site: Site, file: Config, deployments: list[Deployment], report: Report
             for target in (replace(one, model=name, order=(step, *one.order)) for one in serving):
                 found.setdefault(target.id, target)
         site.targets += found.values()
-    for name in fallbacks.keys() - {"*", *models}:
+    for name in sorted(fallbacks.keys() - {"*", *models}):
         report.note(Topic.PROVIDER_SETTING, name, "its fallbacks were left out, as it is not a model here")
     for setting in ("context_window_fallbacks", "content_policy_fallbacks"):
         for name, others in _fallbacks(file, setting).items():
