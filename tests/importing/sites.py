@@ -94,7 +94,7 @@ def targets(gateway, model):
 
 
 def visitor(gateway):
-    return Visitor(web.create_app(gateway.open()))
+    return Visitor(web.create_app(gateway.open(), timed_jobs=False))
 
 
 def everything(gateway):

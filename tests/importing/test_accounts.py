@@ -28,7 +28,7 @@ def signed_in_as(gateway, name, password):
 
 def caller(gateway):
     """Asks for a model with a key, and gives the reply."""
-    client = web.create_app(gateway.open()).test_client()
+    client = web.create_app(gateway.open(), timed_jobs=False).test_client()
 
     def ask(secret, model="m"):
         body = {"model": model, **hello(CHAT)}
