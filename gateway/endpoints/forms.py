@@ -57,6 +57,11 @@ def whole_number(values: Json, name: str) -> None:
         values[name] = int(text)
 
 
+def respell(values: Json, **clean: object) -> None:
+    """Write the fields that were given as the gateway has read them, so that the vendor reads the same."""
+    values.update({name: value for name, value in clean.items() if values.get(name)})
+
+
 def is_true(value: object) -> bool:
     return value is True or (isinstance(value, str) and value.strip().lower() in ("true", "1"))
 

@@ -32,6 +32,7 @@ _SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "webp": rb"(?s)RIFF
 _GEMINI_TAKES = {"model", "prompt", "n", "size", "stream", "images", "user"}
 # Other hosts' names for the number and the size of images, on which the hold and the price depend.
 _OTHER_NAMES = ("batch_size", "num_images", "num_outputs", "image_size", "width", "height", "resolution")
+_CHECKED = (*_OTHER_NAMES, "n", "size", "quality", "partial_images", "output_format", "store", "previous_request_id")
 
 
 class _ImageRequest(ProxyRequest):
@@ -55,10 +56,11 @@ class _ImageRequest(ProxyRequest):
         self._size, self._quality = (
             fields.string(body, name).strip().lower() or "auto" for name in ("size", "quality")
         )
-        if not re.fullmatch(r"auto|\d{1,5}[x*]\d{1,5}|\d{1,4}k?", self._size, re.ASCII):
+        if not re.fullmatch(r"auto|[1-9]\d{0,4}[x*][1-9]\d{0,4}|[1-9]\d{0,3}k?", self._size, re.ASCII):
             raise invalid("size", "must be auto, or a width and a height such as 1024x1024")
         if not re.fullmatch("[a-z]{1,20}", self._quality):
             raise invalid("quality", "must be a word such as low, medium, high or auto")
+        forms.respell(body, size=self._size.replace("k", "K"), quality=self._quality, stream=self.stream)
         self._size = self._size.replace("*", "x")
         given = sum(file.field != "mask" for file in self._files) + len(self._links())
         if edit and not 0 < given <= MAX_INPUT_IMAGES:
@@ -89,7 +91,7 @@ class _ImageRequest(ProxyRequest):
         dropped: Dropped = {}
         if to.format == GEMINI:
             return Built(GENERATE, self._for_gemini(to, dropped), partial(GeminiImageReader, ordered), dropped)
-        body, screened = forwarded(self._body, to, dropped)
+        body, screened = forwarded(self._body, to, dropped, _CHECKED)
         self._fit(body, to, dropped)
         route = to.profile.images_route or ("images/edits" if self._edit else "images/generations")
         sent = forms.encode(body, self._files) if self._files else body

@@ -17,12 +17,20 @@ from gateway.protocol.wire import Json
 from gateway.upstreams.framing import Framing
 
 
-def forwarded(body: Json, to: Destination, dropped: Dropped) -> tuple[Json, Screened]:
-    """A client's body for an upstream of OpenAI's kind, under that one's model name and without unpriced options."""
+def forwarded(body: Json, to: Destination, dropped: Dropped, checked: Iterable[str] = ()) -> tuple[Json, Screened]:
+    """A client's body for an upstream of OpenAI's kind, under that one's model name and without unpriced options.
+
+    The gateway has priced or judged the `checked` fields. A host may take `Size` or `size[]` for `size`, so those go.
+    """
     if to.format not in (CHAT, RESPONSES):
         raise invalid("model", f"{to.model} is served as {to.format}, which has no such route")
     # Options are removed in place, at any depth, and the next target may allow them.
     copy = {name: deepcopy(value) if type(value) is dict else value for name, value in body.items()}
+    exact = {"model", *checked}
+    for name in body:
+        if name not in exact and name.partition("[")[0].strip().casefold() in exact:
+            del copy[name]
+            dropped[name[:100]] = None
     patching.common(copy, to, dropped)
     return copy, paid_features.screen_options(copy, to, dropped)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gateway.endpoints import gemini_media
+from gateway.endpoints import forms, gemini_media
 from gateway.endpoints.base import Built, ClientRequest, Endpoint, Measured, ProxyRequest, ReplyWriter
 from gateway.endpoints.input_only import model_of
 from gateway.endpoints.json_replies import EventWriter, JsonReader, data_events, forwarded
@@ -35,6 +35,7 @@ MEDIA_TYPES = {
 _TOKENS_A_SECOND = 25  # of audio
 _TEXT_TOKENS_A_SECOND = 3.5  # as they are spoken
 _PCM_RATE = 24_000  # 16-bit samples a second, at OpenAI and Google alike
+_CHECKED = ("voice", "voice_id", "speed", "response_format", "sample_rate")
 _TEXT_STARTS = (b'{"', b"{\n", b"{\r", b"data:", b"event:", b"<!DOCT", b"<html")
 
 
@@ -49,7 +50,7 @@ class _Speech(ProxyRequest):
         if not self._text.strip() or len(self._text) > MAX_CHARACTERS:
             raise invalid("input", f"must have 1 to {MAX_CHARACTERS:,} characters")
         # SiliconFlow names an uploaded voice `speech:NAME:...`.
-        if isinstance(body.get("voice"), dict) or fields.string(body, "voice").startswith("speech:"):
+        if isinstance(body.get("voice"), dict) or fields.string(body, "voice").strip().lower().startswith("speech:"):
             raise stored_object("voice")
         stored_objects.refuse_fields(body, ("voice_id",))
         stored_objects.refuse_in_inputs({name: value for name, value in body.items() if name != "input"})
@@ -59,7 +60,9 @@ class _Speech(ProxyRequest):
         speed = 1 if body.get("speed") is None else body["speed"]
         if type(speed) not in (int, float) or not 0.25 <= speed <= 4:
             raise invalid("speed", "must be a number from 0.25 to 4")
-        self._as_events = fields.string(body, "stream_format").strip().lower() == "sse"
+        stream_format = fields.string(body, "stream_format").strip().lower()
+        self._as_events = stream_format == "sse"
+        forms.respell(body, response_format=self._format, stream_format=stream_format)
         spoken = usage.text_tokens(self._text)
         self.estimate = Estimate(spoken + usage.text_tokens(fields.string(body, "instructions")), 0)
         self._seconds = math.ceil(spoken / _TEXT_TOKENS_A_SECOND / speed)
@@ -74,7 +77,7 @@ class _Speech(ProxyRequest):
         dropped: Dropped = {}
         expected = Usage(input=self.estimate.prompt, units=(("character", len(self._text)), ("second", self._seconds)))
         if to.format != GEMINI:
-            body, screened = forwarded(self._body, to, dropped)
+            body, screened = forwarded(self._body, to, dropped, _CHECKED)
             reader = partial(_Reader, self._format or "mp3", expected, to.prices)
             return Built("audio/speech", body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
         if self._format not in ("", "wav", "pcm"):

@@ -26,6 +26,7 @@ from gateway.upstreams.framing import Framing
 FORMATS = ("json", "text", "srt", "vtt", "verbose_json", "diarized_json")
 _TOKENS_A_SECOND, _TEXT_TOKENS_A_SECOND = 10, 5  # of audio, and of what is said in it
 _MAX_SECONDS = 7 * 86_400
+_STORED = ("file_id", "file_url", "url")
 
 
 class _Transcription(ProxyRequest):
@@ -41,11 +42,12 @@ class _Transcription(ProxyRequest):
             raise invalid("file", "exactly one file is required, in this field")
         if not audio_files.is_sound(self._files[0]):
             raise invalid("file", "is not a sound file. Send WAV, MP3, FLAC, Ogg, M4A or WebM")
-        stored_objects.refuse_fields(self._values, ("file_id", "file_url", "url"))
+        stored_objects.refuse_fields(self._values, _STORED)
         self.model, self.stream = model_of(self._values), forms.is_true(self._values.get("stream"))
         self._format = fields.string(self._values, "response_format").strip().lower() or "json"
         if self._format not in FORMATS:
             raise invalid("response_format", f"must be one of {', '.join(FORMATS)}")
+        forms.respell(self._values, response_format=self._format, stream=self.stream)
         self._seconds, self._most = audio_files.seconds(self._files[0]), audio_files.most_seconds(self._files[0])
         audio = math.ceil(self._seconds * _TOKENS_A_SECOND)
         self.estimate = Estimate(audio + usage.text_tokens(fields.string(self._values, "prompt")), 0, audio=audio)
@@ -64,7 +66,7 @@ class _Transcription(ProxyRequest):
     def build(self, to: Destination, request_id: str) -> Built:
         """The plain formats report no usage, so JSON is asked for, and the gateway writes them from that."""
         dropped: Dropped = {}
-        values, screened = forwarded(self._values, to, dropped)
+        values, screened = forwarded(self._values, to, dropped, ("response_format", *_STORED))
         needs_times = self._format in ("srt", "vtt") or self._operation == "audio/translations"
         if self._format in ("json", "text", "srt", "vtt"):
             values["response_format"] = "verbose_json" if needs_times or to.profile.verbose_transcripts else "json"

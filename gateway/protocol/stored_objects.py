@@ -48,11 +48,15 @@ def refuse_within(holder: Json, where: str) -> None:
 
 def refuse_in_inputs(body: Json) -> None:
     """Raise a 400 for a reference anywhere in a body whose inputs are texts, links or objects that hold either."""
-    pending: list[tuple[str, str, object]] = [(name, name, value) for name, value in body.items() if name != "model"]
+    pending: list[tuple[str, str, object]] = [
+        (name, name.rstrip("[]").rpartition("[")[2], value)  # a form writes an inner field as `mask[file_id]`
+        for name, value in body.items()
+        if name != "model"
+    ]
     while pending:
         where, key, node = pending.pop()
         if node and key.lower().replace("_", "") in _ANY_SPELLING:
-            raise stored_object(where if key == where else f"{where}.{key}")
+            raise stored_object(where if key in where else f"{where}.{key}")
         if type(node) is dict:
             pending += [(where, name, value) for name, value in node.items()]
         elif type(node) is list:

@@ -7,7 +7,7 @@ import pytest
 from tests.media.kit import PNG, PNG_TEXT, form_of, gemini_media, paid, sdk, sell, send
 from tests.support import ABORT, CHAT, GEMINI, Error, Raw, sse
 
-PATH = "/v1/images/generations"
+PATH, EDITS = "/v1/images/generations", "/v1/images/edits"
 
 
 def drawn(count=1, **more):
@@ -170,3 +170,28 @@ def test_a_gemini_image_model_also_answers_chat_and_another_does_not(gateway, ve
     assert PNG_TEXT in route.post(GEMINI).text
     assert paid(route) == Decimal("0.06001")
     assert sell(gateway, vendor, "image", "gpt-image-2", **prices).post(CHAT).status_code == 400
+
+
+@pytest.mark.parametrize("name", ["Quality", "quality[]", "\u017fize", "n[]", "model[]", "Width"])
+def test_a_priced_field_under_another_spelling_does_not_reach_the_vendor(gateway, vendor, name):
+    route = sell(gateway, vendor, "image", image="0.01", image__high="0.25")
+    vendor.reply(drawn())
+    reply = send(route, EDITS, data={"model": route.model, "prompt": "Greener.", name: "9"}, files={"image": PNG})
+    assert "X-Gateway-Dropped" in reply.headers
+    assert [name for name, _ in form_of(vendor.last)] == ["model", "prompt", "image"]
+
+
+def test_the_vendor_is_sent_the_size_and_quality_that_were_priced(gateway, vendor):
+    route = sell(gateway, vendor, "image", image="0.01", image__1024x1024__high="0.25")
+    vendor.reply(drawn())
+    assert draw(route, size="01024x1024", quality="high").status_code == 400
+    assert draw(route, size="1024X1024 ", quality=" HIGH").ok
+    assert (vendor.last.json["size"], vendor.last.json["quality"]) == ("1024x1024", "high")
+    assert paid(route) == Decimal("0.25")
+
+
+@pytest.mark.parametrize("name", ["mask[file_id]", "images[0][file_id]", "images[][file_id]", "file_ids[]"])
+def test_a_form_cannot_name_a_stored_file(gateway, vendor, name):
+    route = sell(gateway, vendor, "image", image="0.04")
+    reply = send(route, EDITS, data={"model": route.model, "prompt": "Greener.", name: "file-1"}, files={"image": PNG})
+    assert (reply.status_code, reply.json()["error"]["param"], vendor.requests) == (400, name, [])
