@@ -25,6 +25,7 @@ class Ordered(Struct, frozen=True):
     estimate: Estimate
     size: str
     quality: str
+    count: int
     prices: Mapping[str, int]
     typical_tokens: int  # of one image, if they are charged for and may have to be estimated
 
@@ -54,9 +55,17 @@ class ImageReader(JsonReader):
             self.partials.append(payload)
         elif str(payload.get("type")).endswith(".completed"):
             self.images.append({"b64_json": payload["b64_json"]})
-            self.about = {name: payload[name] for name in _ABOUT if name in payload}
-        self.has_answer = bool(self.images)
+        self.about |= {name: payload[name] for name in _ABOUT if name in payload}
+        self.has_answer = whole or len(self.images) >= self._ordered.count
         self.has_content |= bool(self.partials or self.images)
+
+    def close(self, cut: bool) -> bool:
+        """A vendor may make fewer images than were ordered."""
+        return super().close(cut) or (bool(self.images) and self.has_content)
+
+    def can_estimate(self) -> bool:
+        """The vendor draws on, and only its last events say how many images it made, and at what cost."""
+        return False
 
     def measure(self) -> Measured:
         """A stream that was cut after a partial image is charged as one image, since the vendor has drawn it."""

@@ -87,7 +87,7 @@ class _ImageRequest(ProxyRequest):
             what = f"an image of size {self._size} and quality {self._quality}"
             raise paid_features.unpriced(what, [unit_of(self._size, self._quality)], "size")
         tokens = _TOKENS.get(self._quality, _OTHER_TOKENS) * 2 // 3  # a typical image's, for an estimate
-        ordered = Ordered(self.estimate, self._size, self._quality, to.prices, 0 if by_image else tokens)
+        ordered = Ordered(self.estimate, self._size, self._quality, self.choices, to.prices, 0 if by_image else tokens)
         dropped: Dropped = {}
         if to.format == GEMINI:
             return Built(GENERATE, self._for_gemini(to, dropped), partial(GeminiImageReader, ordered), dropped)

@@ -99,6 +99,10 @@ class _Reader(JsonReader):
             self._pieces.append(str(payload.get("delta") or payload.get("text") or ""))
             self.has_content = True
 
+    def can_estimate(self) -> bool:
+        """The vendor charges for the whole recording, and only its last event says how long that was."""
+        return False
+
     def measure(self) -> Measured:
         reported, said = self.reported(), str(self.transcript.get("text") or "".join(self._pieces))
         used, text_tokens = reported.usage, usage.text_tokens(said)
