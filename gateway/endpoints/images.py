@@ -76,18 +76,20 @@ class _ImageRequest(ProxyRequest):
     def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
         """Where the vendor is left to choose the size or the quality, it may choose the dearest."""
         fitting = [unit for unit in to.prices if unit.startswith("image") and self._may_be(unit)]
-        exact = self._priced_unit(to) if "auto" not in (self._size, self._quality) else None
+        is_known = to.format == GEMINI or "auto" not in (self._size, self._quality)
+        exact = self._priced_unit(to) if is_known else None
         unit = exact or max(fitting, key=to.prices.__getitem__, default=None)
         return {unit: self.choices} if unit else {}
 
     def build(self, to: Destination, request_id: str) -> Built:
         by_tokens = to.prices.get("output") or "output_image" in to.prices
         by_image = any(unit.startswith("image") for unit in to.prices)
+        size, quality = self._sold_as(to)
         if to.priced is not None and by_image and not (by_tokens or self._priced_unit(to)):
-            what = f"an image of size {self._size} and quality {self._quality}"
-            raise paid_features.unpriced(what, [unit_of(self._size, self._quality)], "size")
+            what = f"an image of size {size} and quality {quality}"
+            raise paid_features.unpriced(what, [unit_of(size, quality)], "size")
         tokens = _TOKENS.get(self._quality, _OTHER_TOKENS) * 2 // 3  # a typical image's, for an estimate
-        ordered = Ordered(self.estimate, self._size, self._quality, self.choices, to.prices, 0 if by_image else tokens)
+        ordered = Ordered(self.estimate, size, quality, self.choices, to.prices, 0 if by_image else tokens)
         dropped: Dropped = {}
         if to.format == GEMINI:
             return Built(GENERATE, self._for_gemini(to, dropped), partial(GeminiImageReader, ordered), dropped)
@@ -135,8 +137,14 @@ class _ImageRequest(ProxyRequest):
         images = fields.objects(self._body, "images")
         return [fields.need(image, "image_url", str, where) for image, where in images]
 
+    def _sold_as(self, to: Destination) -> tuple[str, str]:
+        """The size and quality that set the price. Gemini has a few resolutions, and one quality."""
+        if to.format != GEMINI:
+            return self._size, self._quality
+        return self._size if f"image.{self._size}" in to.prices else gemini_media.resolution(self._size), "auto"
+
     def _priced_unit(self, to: Destination) -> str | None:
-        fallbacks = units.image_fallbacks(unit_of(self._size, self._quality))
+        fallbacks = units.image_fallbacks(unit_of(*self._sold_as(to)))
         return next((unit for unit in fallbacks if unit in to.prices), None)
 
     def _may_be(self, unit: str) -> bool:

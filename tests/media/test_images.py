@@ -195,3 +195,15 @@ def test_a_form_cannot_name_a_stored_file(gateway, vendor, name):
     route = sell(gateway, vendor, "image", image="0.04")
     reply = send(route, EDITS, data={"model": route.model, "prompt": "Greener.", name: "file-1"}, files={"image": PNG})
     assert (reply.status_code, reply.json()["error"]["param"], vendor.requests) == (400, name, [])
+
+
+@pytest.mark.parametrize(
+    ("asked", "sent", "price"),
+    [({"size": "4096x4096"}, "4K", "0.24"), ({"size": "4k"}, "4K", "0.24"), ({"quality": "low"}, None, "0.13")],
+)
+def test_a_gemini_image_costs_what_gemini_was_asked_for(gateway, vendor, asked, sent, price):
+    route = sell(gateway, vendor, "image", format=GEMINI, image="0.13", image__4k="0.24", image__low="0.01")
+    vendor.reply(gemini_media("image/png", PNG, "IMAGE"))
+    assert draw(route, **asked).ok
+    assert vendor.last.json["generationConfig"].get("imageConfig", {}).get("imageSize") == sent
+    assert paid(route) == Decimal(price)
