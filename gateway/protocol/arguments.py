@@ -32,7 +32,7 @@ def restates(piece: str, sent: Sequence[str]) -> bool:
 def remainder(sent: str, held: Sequence[str]) -> str:
     """What must follow the text that has been sent, given the pieces that were held back as doubtful."""
     rest = "".join(held)
-    for reading in (mended(sent + rest), held[-1]):
+    for reading in (mended(sent + rest), held[-1], rest):
         if reading.startswith(sent) and wire.to_object(reading) is not None:
             return reading[len(sent) :]
     if sent and all(map(str.startswith, held, (sent, *held))):

@@ -5,6 +5,7 @@ Towards the upstream, the same history always gives the same ids and names.
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from gateway.protocol import wire
 from gateway.protocol.types import Call, Tool
@@ -18,6 +19,7 @@ ID_RULES = {
 ANY_ID = re.compile(r"[!-~]+")
 PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _DEFAULT_NAMESPACE = "functions"
+_MAX_NAMESAKES = 16  # earlier calls with the same id and name, with which a call is compared
 # What some hosts leave of a model's own syntax around a tool's name, as in "functions.read:0" or "read<|channel|>json".
 _DECORATION = re.compile(r"^(?:functions|default_api)[.:]|:\d{1,4}$|<\|.*", re.DOTALL)
 
@@ -78,7 +80,24 @@ class ClientCalls:
         self._used_ids = set(used_ids)
         self._rule = rule
         self._salt = salt
+        self._whole: dict[tuple[str, str], list[Any]] = {}  # the arguments of finished calls, by id and name
         self.count = 0
+
+    def has_had(self, given_id: Any, name: Any) -> bool:
+        """Whether `is_repeat` has seen a call with this id and name."""
+        return (str(given_id), str(name)) in self._whole
+
+    def is_repeat(self, given_id: Any, name: Any, arguments: Any) -> bool:
+        """Note a finished call, and say whether it has come before. Some hosts give different calls one id."""
+        if not given_id:
+            return False
+        earlier = self._whole.setdefault((str(given_id), str(name)), [])
+        if earlier:
+            earlier[0], arguments = _comparable(earlier[0]), _comparable(arguments)
+            if arguments in earlier[-_MAX_NAMESAKES:]:
+                return True
+        earlier.append(arguments)
+        return False
 
     def is_declared(self, name: object) -> bool:
         return type(name) is str and name in self._tools
@@ -100,3 +119,11 @@ class ClientCalls:
             name = bare
         tool = self._tools.get(name)
         return Call(call_id, tool.name, "", tool.namespace, tool.kind) if tool else Call(call_id, name)
+
+
+def _comparable(arguments: Any) -> bytes:
+    """Arguments without the spacing of their text. Nothing is parsed until an id comes twice."""
+    if type(arguments) is bytes:
+        return arguments
+    parsed = wire.to_object(arguments) if type(arguments) is str else None
+    return wire.dumps((arguments or {}) if parsed is None else parsed)

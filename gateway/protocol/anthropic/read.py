@@ -40,6 +40,8 @@ class _OpenBlock:
         self.citations: list[Json] = list(block.get("citations") or ())
         self.signature: list[str] = [block.get("signature") or ""]
         self.input: list[str] = []
+        self.names = block.get("id"), block.get("name")  # a call's, as the upstream gave them
+        self.withheld = False  # it has an earlier call's id and name, and only its end shows whether it is another
 
 
 class MessagesReader(Reader):
@@ -48,6 +50,7 @@ class MessagesReader(Reader):
         self._open: dict[Any, _OpenBlock] = {}
         self._latest: Any = None
         self._blank_call: _OpenBlock | None = None
+        self._started: dict[str, tuple[Any, _OpenBlock]] = {}  # the latest call with each id and name, and its index
         self._uses: dict[str, Json] = {}  # searches that await their results
 
     def feed(self, payload: Json) -> None:
@@ -59,12 +62,18 @@ class MessagesReader(Reader):
                 block = self._open[index]
                 if delta["type"] != block.streams:
                     self._add(block, delta)
+                    if block.withheld:
+                        payload.clear()
                 elif block.streams == "input_json_delta":
                     delta["partial_json"] = self.blocks.feed_arguments(block, delta.get("partial_json") or "")
                 else:
                     self.blocks.feed(block, delta.get(_TEXT_OF[block.streams]) or "")
             case "content_block_start":
-                self._start(payload.setdefault("index", 0), payload["content_block"])
+                index, given = payload.setdefault("index", 0), payload["content_block"]
+                if self.calls.count and given["type"] == "tool_use" and self._withholds(index, given):
+                    payload.clear()
+                else:
+                    self._start(index, given)
             case "content_block_stop":
                 self._stop(payload.setdefault("index", self._latest or 0))
             case "message_start":
@@ -100,10 +109,55 @@ class MessagesReader(Reader):
 
     def _message(self, message: Json) -> None:
         self.take_cost(message)
-        for block in message.get("content") or ():
-            self._start(None, block)
-            self._stop(None)
+        if message.get("content"):
+            message["content"] = [block for block in message["content"] if self._add_whole(block)]
         self._finish(message, message.get("usage") or {})
+
+    def _add_whole(self, given: Json) -> bool:
+        """Read a block that has no deltas. False if it is a call that has come before."""
+        if given["type"] == "tool_use" and self.calls.is_repeat(given.get("id"), given["name"], given.get("input")):
+            return False
+        self._start(None, given)
+        self._stop(None)
+        return True
+
+    def _withholds(self, index: Any, given: Json) -> bool:
+        """Take the start of a call whose id and name have come before. False if they have not."""
+        block = _OpenBlock(given, self.blocks.visible)
+        at, twin = self._twin_of(block)
+        if not (twin or self.calls.has_had(*block.names)):
+            return False
+        if twin and at == index and not (self.blocks.is_complete_call(twin) or twin.block["input"]):
+            self._release(at, twin, _stated(given))
+        else:
+            self._stop(index)
+            self._open[index], self._latest, block.withheld = block, index, True
+        return True
+
+    def _twin_of(self, block: _OpenBlock) -> tuple[Any, _OpenBlock | None]:
+        """The open call that began with this one's id and name, after its index."""
+        index, first = self._started.get(str(block.names), (None, None))
+        return (index, first) if first and self._open.get(index) is first else (None, None)
+
+    def _stop_withheld(self, index: Any, block: _OpenBlock) -> None:
+        text = "".join(block.input) or _stated(block.block)
+        at, twin = self._twin_of(block)
+        if twin and not twin.block["input"] and text.startswith(self.blocks.text_of(twin)):
+            return self._release(at, twin, text)
+        if twin:
+            self._stop(at)
+        if text and not self.calls.is_repeat(*block.names, text):
+            self._start(index, opening := {**block.block, "input": {}})
+            self.inserted.append({"type": "content_block_start", "index": index, "content_block": opening})
+            self._release(index, self._open[index], arguments.mended(text))
+            self._stop(index)
+        return None
+
+    def _release(self, index: Any, block: _OpenBlock, whole: str = "") -> None:
+        """Send the arguments that were held back, or what `whole` adds to those that were sent."""
+        if rest := self.blocks.release(block, whole):
+            delta = {"type": block.streams, "partial_json": rest}
+            self.inserted.append({"type": "content_block_delta", "index": index, "delta": delta})
 
     def _start(self, index: Any, given: Json) -> None:
         # Hosts forget to stop a block, and interleave calls.
@@ -122,6 +176,8 @@ class MessagesReader(Reader):
                 call = self.calls.admit(given.get("id"), given["name"])
                 given |= {"id": call.id, "name": call.name, "input": arguments.as_object(given.get("input") or {})}
                 block.streams = "input_json_delta"
+                if block.names[0]:
+                    self._started[str(block.names)] = index, block
                 self.blocks.open(block, call)
             case "redacted_thinking" | "web_search_tool_result":
                 pass
@@ -150,10 +206,13 @@ class MessagesReader(Reader):
         block = self._open.pop(index, None)
         if block is None:
             return
+        if block.withheld:
+            self._stop_withheld(index, block)
+            return
         given = block.block
-        if rest := self.blocks.release(block):
-            delta = {"type": block.streams, "partial_json": rest}
-            self.inserted.append({"type": "content_block_delta", "index": index, "delta": delta})
+        self._release(index, block)
+        if given["type"] == "tool_use" and index is not None:
+            self.calls.is_repeat(*block.names, self.blocks.text_of(block) or given["input"])
         match given["type"]:
             case "text":
                 self.blocks.close(block)
@@ -169,8 +228,8 @@ class MessagesReader(Reader):
                 self.blocks.add(Reasoning("", self.seal({"blocks": [given]})))
             case "tool_use" if self.blocks.has_text(block):
                 self.blocks.close(block)
-            case "tool_use" if stated := given["input"]:
-                self.blocks.feed(block, stated if isinstance(stated, str) else wire.to_text(stated))
+            case "tool_use" if given["input"]:
+                self.blocks.feed(block, _stated(given))
                 self.blocks.close(block)
             case "tool_use":
                 # It stays open: only what follows tells a call with no arguments from one that was cut off.
@@ -213,6 +272,12 @@ def implied_block(delta: Json) -> Json:
     """The empty block to open for a delta whose own block was never started, or was closed by a later one."""
     kind = _BLOCK_OF[delta["type"]]
     return {"type": kind, kind: ""}
+
+
+def _stated(call: Json) -> str:
+    """The arguments in a call's start."""
+    given = call.get("input") or ""
+    return given if isinstance(given, str) else wire.to_text(given)
 
 
 def _report(counts: Json) -> Reported:

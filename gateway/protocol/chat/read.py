@@ -45,7 +45,7 @@ class _Choice:
     def __init__(self, reader: Reader, blocks: Blocks) -> None:
         # No reference to the reader is kept: a cycle would keep the reply's text until the collector next runs.
         self._issuer, self._calls = reader.issuer, reader.calls
-        self.blocks = blocks
+        self.blocks, self._is_first = blocks, blocks is reader.blocks
         self.reason = ""
         self.began = False
         self.citations: list[Citation] = []
@@ -223,7 +223,8 @@ class _Choice:
         self.citations = []
 
     def _read_calls(self, delta: Json, whole: bool) -> None:
-        for piece in delta["tool_calls"]:
+        pieces = delta["tool_calls"]
+        for piece in (pieces,) if type(pieces) is dict else pieces:
             if repaired := self._fragment(piece, whole):
                 self.released.append(repaired)
         delta["tool_calls"], self.released = self.released, []
@@ -233,7 +234,10 @@ class _Choice:
         spec = fragment.get(kind) or {}
         name, text = spec.get("name"), spec.get(key) or ""
         text = text if type(text) is str else wire.to_text(text)
-        text = arguments.mended(text) if whole and kind == "function" else text
+        if whole:
+            text = arguments.mended(text) if kind == "function" else text
+            if self._is_first and self._calls.is_repeat(fragment.get("id"), name, text):
+                return None
         call = _Call(fragment.get("id") or "") if whole else self._call_of(fragment, name, text)
         if text == "null" and kind == "function" and not call.early and not self.blocks.has_text(call):
             text = "{}"  # Groq's word for no arguments
@@ -315,7 +319,7 @@ class ChatReader(Reader):
         if not _TOP_LEVEL_FIELDS.isdisjoint(payload) or "choices" not in payload:
             self._read_top_level(payload)
         for entry in payload.get("choices") or ():
-            index = entry["index"] = entry.get("index") or 0
+            index = entry["index"] = self.renumbered(entry["index"], payload["choices"]) if entry.get("index") else 0
             choice = self._choices.get(index) or self._add_choice(index)
             # Hosts that fake a stream, or a whole reply, may keep the other form's field.
             other = None if entry.get(key) else entry.get("message") or entry.get("delta")

@@ -39,7 +39,6 @@ class GeminiReader(Reader):
         self._supports: dict[bytes, Json] = {}
         self._queries: dict[str, None] = {}
         self._used_maps = False
-        self._whole_calls: set[str] = set()  # the digests of those that have an id
 
     def feed(self, payload: Json) -> None:
         if payload.get("error"):
@@ -52,7 +51,7 @@ class GeminiReader(Reader):
         if "promptFeedback" in payload and (blocked := (payload["promptFeedback"] or {}).get("blockReason")):
             self.stop, self.detail = "refusal", str(blocked)
         for candidate in payload.get("candidates") or ():
-            if candidate.get("index"):
+            if candidate.get("index") and self._is_further(candidate, payload["candidates"]):
                 for part in (candidate.get("content") or {}).get("parts") or ():
                     self._count(part)
                     self._set_aside(part)
@@ -143,7 +142,8 @@ class GeminiReader(Reader):
         self.other_text["parts"].append(made if type(made) is str else wire.to_text(made))
 
     def _part(self, part: Json) -> None:
-        if self._is_repeat(part.get("functionCall") or {}):
+        call = part.get("functionCall")
+        if call and "args" in call and self.calls.is_repeat(call.get("id"), call.get("name"), call["args"]):
             part.clear()
             part["text"] = ""  # for a passthrough to forward in its place
         signature, text = part.get("thoughtSignature"), part.get("text") or ""
@@ -174,13 +174,10 @@ class GeminiReader(Reader):
             self._keep_signature(signature, "text")
             self._write("text", text)
 
-    def _is_repeat(self, call: Json) -> bool:
-        """Whether a host has sent a call again, with the same id and arguments."""
-        if not (call.get("id") and "args" in call):
-            return False
-        before = len(self._whole_calls)
-        self._whole_calls.add(wire.digest(wire.to_text(call)))
-        return len(self._whole_calls) == before
+    def _is_further(self, candidate: Json, listed: list[Json]) -> bool:
+        """Whether a candidate that is not numbered 0 comes besides the first."""
+        candidate["index"] = self.renumbered(candidate["index"], listed)
+        return bool(candidate["index"])
 
     def _call(self, call: Json) -> None:
         if "call" not in self.blocks or call.get("name"):

@@ -19,6 +19,7 @@ _REASONING_DELTAS = (
     "response.reasoning.delta",
 )
 _TEXT_DONE = "response.output_text.done"
+_ITEM_DONE = "response.output_item.done"
 _RUN_BY_HOST = "xs_"  # xAI shows the searches that it ran on X as custom calls with such ids
 _CALLS = ("function_call", "custom_tool_call")
 
@@ -40,6 +41,9 @@ class _Item:
         self.start = 0  # where a message begins in the whole answer
         self.sent = 0  # and how many of its characters have come
         self.arguments = ""  # a call's arguments, once they are whole
+        # The arguments of a call with an earlier one's id and name. Only its end shows whether it is another.
+        self.withheld: list[str] | None = None
+        self.is_repeat = False
 
     @property
     def tool(self) -> Any:
@@ -74,17 +78,24 @@ class ResponsesReader(Reader):
             elif item.call and not item.arguments:
                 item.arguments = self._complete(item, arguments.mended(payload.get("arguments") or ""))
                 payload["arguments"] = item.arguments
+            elif item.withheld is not None:
+                item.withheld += [payload.get("delta") or ("" if item.withheld else payload.get("arguments") or "")]
+                return payload.clear()
         elif kind == "response.output_item.added" and (given := payload.get("item")):
             item = self._named.get(given.get("id") or "")
             if not item or item.done or given != item.announced or self.blocks.has_text(item):
                 item = self._new(index, given.get("type"), given.get("id"))
                 item.announced = dict(given)
+            if item.kind == "function_call" and self.calls.has_had(given.get("call_id"), given.get("name")):
+                item.withheld = []
+                return payload.clear()
             self._register_call(item, given)
-        elif kind == "response.output_item.done" and (given := payload.get("item")):
+        elif kind == _ITEM_DONE and (given := payload.get("item")):
             last = self._at.get(index)
             repeated = last and last.done and (last.kind, last.id) == (given.get("type"), given.get("id"))
             item = last if last and repeated else self._open(index, given.get("type"), given.get("id"))
-            self._done(item, given)
+            if not self._done(item, given):
+                return payload.clear()
         elif kind in _ENDINGS:
             self.take_cost(payload)
             payload["response"].setdefault("status", kind.partition(".")[2])
@@ -105,6 +116,7 @@ class ResponsesReader(Reader):
             payload["output_index"] = item.position
             if item.lasting_id and "item_id" in payload:
                 payload["item_id"] = item.lasting_id
+        return None
 
     def whole(self, body: Json) -> None:
         if not isinstance(body.get("output"), list) and body.get("status") != "incomplete":
@@ -130,12 +142,15 @@ class ResponsesReader(Reader):
         waiting: dict[Any, list[_Item]] = {}
         for item in reversed(self._items):
             waiting.setdefault((item.kind, item.id) if (item.kind, item.id) in listed else item.kind, []).append(item)
+        kept = []
         for given in output:
             kind = given.get("type")
             streamed = waiting.get((kind, given.get("id"))) or waiting.get(kind)
             if stop == "length" and given is output[-1] and kind in _CALLS and not given.get("status"):
                 given["status"] = "incomplete"
-            self._done(streamed.pop() if streamed else _Item(kind, given.get("id")), given)
+            if self._done(streamed.pop() if streamed else _Item(kind, given.get("id")), given):
+                kept.append(given)
+        output[:] = kept
         self.stop, self.ended, self._tier = stop, True, response.get("service_tier")
 
     def _about(self, index: Any, payload: Json) -> _Item | None:
@@ -151,18 +166,18 @@ class ResponsesReader(Reader):
 
     def _finish_unfinished(self) -> None:
         """End the messages and calls that a complete response has left open. Codex reads only finished items."""
-        for item in self._items:
-            if item.done or item not in self.blocks or item.kind not in ("message", "function_call"):
+        for item in list(self._items):
+            if item.done or not (item in self.blocks or item.withheld) or item.kind not in ("message", "function_call"):
                 continue
             given = {"type": item.kind, "id": item.id, **item.announced, "status": "completed"}
             if item.call:
                 has_deltas = self.blocks.has_text(item) or self.blocks.is_holding(item)
                 given["arguments"] = "" if has_deltas else given.get("arguments")
-            else:
+            elif item.kind == "message":
                 part = {"type": "output_text", "text": self.blocks.text_of(item), "annotations": []}
                 given |= {"role": "assistant", "content": [part]}
-            self._done(item, given)
-            self.inserted.append({"type": "response.output_item.done", "output_index": item.position, "item": given})
+            if self._done(item, given):
+                self.inserted.append({"type": _ITEM_DONE, "output_index": item.position, "item": given})
 
     def _open(self, index: Any, kind: Any, item_id: Any) -> _Item:
         """Find or create the unfinished item that an event is about. Some hosts misnumber deltas, or give no index."""
@@ -212,7 +227,21 @@ class ResponsesReader(Reader):
             self.inserted.append({"type": "response.function_call_arguments.delta", **item.where, "delta": rest})
         return self.blocks.text_of(item)
 
-    def _done(self, item: _Item, given: Json) -> None:
+    def _done(self, item: _Item, given: Json) -> bool:
+        """Read a finished item. False if it is a call that has come before, and is to be left out."""
+        if item.kind == "function_call" and not item.done:
+            if item.withheld and not given.get("arguments"):
+                given["arguments"] = "".join(item.withheld)
+            stated = given.get("arguments") or self.blocks.text_of(item)
+            if self.calls.is_repeat(given.get("call_id"), given.get("name"), stated) and item.call is None:
+                item.done = item.is_repeat = True
+                if self._items and self._items[-1] is item:
+                    self._items.pop()
+        if not item.is_repeat:
+            self._read_item(item, given)
+        return not item.is_repeat
+
+    def _read_item(self, item: _Item, given: Json) -> None:
         self._register_call(item, given)
         cut = given.get("status") == "incomplete"
         if item.call and item.kind == "function_call":
