@@ -198,23 +198,37 @@ def named_in(error: UpstreamError, sent: Iterable[str]) -> list[str]:
     possible = [name for name in sorted(sent) if not any(word in said for word in BY_NAME[name].unless)]
     # An error may quote the whole request, so a field that it calls unknown outranks one that it only mentions.
     unknown = [name for name in possible if _is_unknown(name).search(said)]
-    return unknown or [name for name in possible if name not in _OFTEN_MENTIONED and _mention(name).search(said)]
+    named = unknown or [name for name in possible if name not in _OFTEN_MENTIONED and _mention(name).search(said)]
+    # The usage goes last, and alone: the error may only be quoting the value of another hint.
+    return [name for name in named if name != USAGE_OPTION] or named
+
+
+def wrongly_blamed(error: UpstreamError, left_out: Iterable[str], named: Iterable[str]) -> set[str]:
+    """The hints that a refusal still mentions although they were left out, so that it was never about them."""
+    said, words = _said(error), {word for name in named for word in BY_NAME[name].words}
+    # A substitute may stand in the same field as the hint that it replaced.
+    return {name for name in left_out if words.isdisjoint(BY_NAME[name].words) and _mention(name).search(said)}
 
 
 def is_lasting(error: UpstreamError, name: str) -> bool:
     """Whether a refusal is of the hint itself, and so holds for every request, rather than of one request's value."""
     hint, report, said = BY_NAME[name], error.report, _said(error)
     if hint.only:
-        return True
+        return not _DEPENDS.search(said)
     if not hint.memorable or report is None or not report.sent:
         return False
     # A vendor may quote the request, and a client may nest a field in its namesake.
-    if any(report.sent.count(b'"%s":' % word.lower().encode()) > 1 for word in hint.words):
+    if any(_keys_like(word, report.sent) > 1 for word in hint.words):
         return False
     if hint.refusal and hint.refusal in said:
         return not report.request_has(hint.refusal)
     found = _is_unknown(name).search(said)
     return bool(found and not report.request_has(found[0]) and not _DEPENDS.search(said))
+
+
+def _keys_like(word: str, sent: bytes) -> int:
+    """How many of a body's keys an error would show as this word, or as this word and some punctuation."""
+    return len(re.findall(rb'"%s\b(?:[^"\\]|\\.){0,64}+":' % re.escape(word.lower().encode()), sent))
 
 
 def _said(error: UpstreamError) -> str:

@@ -22,10 +22,13 @@ class Remedies:
 
     def add(self, failed: Attempt, error: UpstreamError, *, limit_is_known: bool) -> bool:
         """Make the change that may cure this failure. Returns False if there is none."""
+        named = hints.named_in(error, self._optional(failed))
+        if blameless := hints.wrongly_blamed(error, self.without_hints, named):
+            self.lasting = [name for name in self.lasting if name not in blameless]
         if error.kind == "stale_state" and not self.without_reasoning:
             self.without_reasoning = True
-        elif self.hint_retries < MAX_HINT_RETRIES and (named := hints.named_in(error, self._optional(failed))):
-            self.without_hints = self.without_hints.union(named)
+        elif self.hint_retries < MAX_HINT_RETRIES and named:
+            self.without_hints = self.without_hints.union(named) - (blameless & {hints.USAGE_OPTION})
             self.lasting += [name for name in named if hints.is_lasting(error, name)]
             self.hint_retries += 1
         elif not (self.smaller_cap or limit_is_known) and _may_refuse_cap(failed, error):

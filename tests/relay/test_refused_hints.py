@@ -126,6 +126,31 @@ def test_a_client_cannot_switch_off_the_usage_of_streams(gateway, vendor):
     assert vendor.last.json["stream_options"] == {"include_usage": True} and "stream_options" not in remembered(route)
 
 
+@pytest.mark.parametrize("wording", ["Invalid value: '{}' for verbosity.", "verbosity: unknown option `{}`."])
+@pytest.mark.parametrize("word", ["include_usage", "top_p", "response_format"])
+def test_a_value_that_a_vendor_quotes_costs_no_usage_and_no_later_request_a_hint(gateway, vendor, wording, word):
+    route = gateway.route(vendor, CHAT, "plain-model")
+    vendor.overlook("fields")
+    vendor.always(lambda request: Error(400, wording.format(word)) if "verbosity" in request.json else Turn("{}"))
+    body = write(CHAT, verbosity=word, top_p=0.5, **typed(CHAT))
+    assert "[DONE]" in route.post(CHAT, body, stream=True).text
+    assert vendor.last.json["stream_options"] == {"include_usage": True} and remembered(route) == []
+
+
+def test_a_key_that_looks_like_a_hint_is_not_remembered_as_one(gateway, vendor):
+    route = gateway.route(vendor, CHAT, "plain-model")
+    vendor.overlook("fields")
+    refuse(vendor, "prediction", wording="Unknown field `top_p `. Unknown field `prediction `.")
+    assert route.post(CHAT, {"top_p": 0.5, "prediction": {"top_p ": 1, "prediction ": 1}}).ok
+    assert remembered(route) == []
+
+
+def test_usage_that_is_refused_only_beside_another_field_is_still_asked_for_later(gateway, vendor):
+    route = gateway.route(vendor, CHAT, "plain-model")
+    refuse(vendor, "stream_options", wording="{} cannot be used together with logprobs.")
+    assert route.post(CHAT, {"logprobs": True}, stream=True).ok and remembered(route) == []
+
+
 def test_a_422_that_quotes_the_request_costs_only_the_field_that_it_refuses(gateway, vendor):
     def reply(request):
         detail = [{"type": "extra_forbidden", "loc": ["body", "seed"], "input": request.json}]
