@@ -168,6 +168,8 @@ def update_conversation(call: _Call, conversation_id: str) -> bytes:
     if "metadata" not in body:
         raise invalid("metadata", "is required")
     json = wire.dumps(wire.loads(call.content(record)) | {"metadata": _metadata(body)})
+    if len(json) + items.ROW_BYTES > record.size and not call.policy.has_room(call.user_id, len(json)):
+        raise call.policy.full()
     records.rewrite(record, json, call.policy.expiry())
     return json
 

@@ -44,7 +44,7 @@ class Turn:
         if self.stored_size:
             references.check_size(size + self.stored_size, "input")
         insists = fields.get(body, "store", bool)
-        is_full = wants_store and chosen.enabled and not chosen.has_room(user_id, size)
+        is_full = wants_store and chosen.enabled and not chosen.has_room(user_id, size + self._references.size)
         if is_full and (insists or history):
             raise chosen.full()
         self.stores = wants_store and chosen.enabled and not is_full

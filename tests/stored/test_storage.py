@@ -89,6 +89,23 @@ def test_a_full_quota_refuses_only_what_relies_on_storing(site, vendor):
     assert site.post(store=True).json["store"]
 
 
+def test_references_count_against_the_quota_at_the_size_of_their_items(site):
+    site.gateway.run("stored-responses", "set", "--quota-mb", "1")
+    site.post(input=[{"id": "msg_a", **user("a" * 100_000)}])
+    before, many = stored(site.route), [{"id": "msg_a"}] * 30
+    assert site.post(input=many, store=True).json["error"]["code"] == "storage_quota_exceeded"
+    assert (site.post(input=many).json["store"], stored(site.route)) == (False, before)
+
+
+def test_with_a_full_quota_metadata_can_shrink_but_not_grow(site):
+    site.gateway.run("stored-responses", "set", "--quota-mb", "1")
+    path = "/v1/conversations/" + site.client.post("/v1/conversations", json={"metadata": {"a": "bb"}}).json["id"]
+    for letter in "ab":
+        site.post(input=letter * 600_000)
+    assert site.client.post(path, json={"metadata": {"a": "bbb"}}).json["error"]["code"] == "storage_quota_exceeded"
+    assert site.client.post(path, json={"metadata": {"a": "b"}}).json["metadata"] == {"a": "b"}
+
+
 def test_a_history_lasts_as_long_as_the_last_response_that_continues_it(site, vendor):
     first = site.post(input=[user(str(number)) for number in range(250)]).json
     second = site.post(previous_response_id=first["id"]).json
