@@ -14,13 +14,18 @@ def is_caller(headers: Mapping[str, str]) -> bool:
     return "codex" in f"{headers.get('originator', '')} {headers.get('user-agent', '')}".lower()
 
 
+def is_usage_limit(error: GatewayError) -> bool:
+    """Whether a limit or an allowance is spent. On a 402, Codex would sleep until it resets, or else try five times."""
+    return error.status == 402 and bool(error.retry_after or getattr(error.message, "code", "") == "allowance_spent")
+
+
 def limit_reached(error: GatewayError) -> tuple[Json, dict[str, str]]:
     """The body and headers of the one 429 on which Codex stops and shows when a limit resets."""
-    resets_at = int(time.time()) + (error.retry_after or 0)
+    reset = {"resets_at": int(time.time()) + error.retry_after} if error.retry_after else {}
     body = {"type": "usage_limit_reached", "code": "usage_limit_reached", "message": error.message}
-    # It shows this header in place of the message.
-    shown = "".join(letter for letter in error.message if " " <= letter <= "~")
-    return {"error": {**body, "resets_at": resets_at}}, {"X-Codex-Promo-Message": shown, "X-Should-Retry": "false"}
+    # It shows this header in place of the message, and goes on with the sentence.
+    shown = "".join(letter for letter in error.message if " " <= letter <= "~").removesuffix(".")
+    return {"error": body | reset}, {"X-Codex-Promo-Message": shown, "X-Should-Retry": "false"}
 
 
 def plan_headers(user_id: int, model: str) -> list[tuple[str, str]]:
@@ -34,7 +39,8 @@ def plan_headers(user_id: int, model: str) -> list[tuple[str, str]]:
     for bar, window in zip(("primary", "secondary"), paying.windows, strict=False):
         headers[f"{bar}-used-percent"] = str(reports.used_percent(window))
         headers[f"{bar}-window-minutes"] = str(max(window.seconds // 60, 1))
-        headers[f"{bar}-reset-at"] = str(round(window.resets_at or (window.starts_at or now) + window.seconds))
+        if window.resets_at:
+            headers[f"{bar}-reset-at"] = str(round(window.resets_at))
     for (balance,) in store.rows(
         "SELECT balance FROM users WHERE id = ? AND plan_overflow AND balance > 0", (user_id,)
     ):

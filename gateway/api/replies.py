@@ -39,13 +39,12 @@ def error(problem: Exception) -> Response:
     told = as_gateway_error(problem)
     drop_frames(problem)
     wire_format = request_parsing.format_of(request)
-    # Codex would sleep until a spent limit resets, whatever the status says.
-    would_sleep = told.status == 402 and told.retry_after and wire_format == RESPONSES
-    if would_sleep and codex.is_caller(request.headers):  # type: ignore[arg-type]
+    is_usage_limit = wire_format == RESPONSES and codex.is_usage_limit(told)
+    if is_usage_limit and codex.is_caller(request.headers):  # type: ignore[arg-type]
         body, headers = codex.limit_reached(told)
         return Response(wire.dumps(body), 429, headers, content_type="application/json")
     response = json(CODECS[wire_format].error_body(told), told.status)
-    if told.retry_after and not would_sleep:
+    if told.retry_after and not is_usage_limit:
         response.headers["Retry-After"] = str(told.retry_after)
     if told.status in (401, 402):
         response.headers["X-Should-Retry"] = "false"  # Claude Code would go on for three minutes

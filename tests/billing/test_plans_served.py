@@ -50,6 +50,15 @@ def test_a_spent_allowance_stops_each_client_and_names_its_reset(gateway, vendor
     assert route.post(RESPONSES, limited(RESPONSES, 1000)).headers["x-codex-credits-balance"] == "2"
 
 
+def test_codex_is_told_of_no_reset_that_will_not_come(gateway, vendor):
+    route = subscribe(gateway, vendor, "--days=0.25")
+    first = route.post(RESPONSES, limited(RESPONSES, 5000)).headers
+    assert (first["x-codex-primary-used-percent"], "x-codex-primary-reset-at" in first) == ("50", False)
+    assert route.post(CHAT, limited(CHAT, 5000)).ok
+    error = route.post(RESPONSES, headers={"originator": "codex_exec"}).json()["error"]
+    assert (error["type"], "resets_at" in error) == ("usage_limit_reached", False)
+
+
 def test_a_large_request_is_served_on_a_plan_with_no_balance(gateway, vendor):
     route = subscribe(gateway, vendor)
     body = {"messages": [{"role": "user", "content": "word " * 100_000}], "max_tokens": 5000}
