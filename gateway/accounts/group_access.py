@@ -11,8 +11,8 @@ from gateway.base.errors import InputError
 from gateway.store import local
 from models import Group, User
 
-_PLAN_GROUP = """SELECT group_id FROM subscriptions WHERE user_id = ? AND starts_at <= ? AND ends_at > ?
-                 AND group_id IS NOT NULL ORDER BY starts_at DESC, id DESC LIMIT 1"""
+_PLAN_GROUPS = """SELECT group_id FROM subscriptions WHERE user_id = ? AND starts_at <= ? AND ends_at > ?
+                 AND group_id IS NOT NULL ORDER BY starts_at DESC, id DESC"""
 
 
 class Access(Struct, frozen=True):
@@ -61,8 +61,11 @@ class Groups:
         return tuple(self._access(member, own.allows.get(member)) for member in members if member in allowed)
 
     def of_key(self, user_id: int, own: int | None, plans_until: float, key_group: int | None) -> tuple[Access, ...]:
-        """As `access`, under any plan that is running. A plan does not stop a key that the user's own group allows."""
-        return self.access(group_now(user_id, own, plans_until), key_group) or self.access(own, key_group)
+        """As `access`, in the first of the user's groups that allows the key's. So a new plan stops no key."""
+        for user_group in _groups_now(user_id, own, plans_until):
+            if found := self.access(user_group, key_group):
+                return found
+        return ()
 
     def choices(self, user_group: int | None) -> dict[str, tuple[Access, ...]]:
         """The groups that a user's keys may be in, by name, with the user's own first."""
@@ -92,18 +95,20 @@ def current(version: int) -> Groups:
     return kept[1]
 
 
-def group_now(user_id: int, own: int | None, plans_until: float) -> int | None:
-    """The group of a user's newest running plan, else their own. With none, they are in the default group."""
+def _groups_now(user_id: int, own: int | None, plans_until: float) -> list[int | None]:
+    """The groups of a user's running plans, newest first, and then their own. None is the default group."""
     now = time.time()
-    found = store.rows(_PLAN_GROUP, (user_id, now, now)) if plans_until > now else ()
-    return found[0][0] if found else own
+    found = store.rows(_PLAN_GROUPS, (user_id, now, now)) if plans_until > now else ()
+    return [*(group_id for (group_id,) in found), own]
 
 
 def choices_of(user_id: int) -> dict[str, tuple[Access, ...]]:
     """The groups that a user's keys may be in now: any running plan's choices, then those of the user's own group."""
     groups, user = Groups(), User.get_by_id(user_id)
-    now = groups.choices(group_now(user.id, user.group_id, user.plans_until))
-    return now | {name: found for name, found in groups.choices(user.group_id).items() if name not in now}
+    choices: dict[str, tuple[Access, ...]] = {}
+    for user_group in _groups_now(user.id, user.group_id, user.plans_until):
+        choices |= {name: found for name, found in groups.choices(user_group).items() if name not in choices}
+    return choices
 
 
 def check_allowed(user: User, group: Group) -> tuple[Access, ...]:

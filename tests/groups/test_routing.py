@@ -166,3 +166,15 @@ def test_a_large_request_is_judged_early_by_the_keys_group(site):
     large = {"messages": [{"role": "user", "content": "word " * 100_000}]}
     keys = site.key(user), site.key(user, "--group", free)
     assert [site.call(key, "both", large).status_code for key in keys] == [402, 200]
+
+
+def test_each_running_plan_keeps_its_group_open_and_no_longer(site):
+    user = site.member("--models=nothing")
+    for group in ("direct", "cheap"):
+        site.run("plan", "add", user + group, "--price=5", "--days=30", "--allowance=5h=1", "--group", group)
+    first = site.json("plan", "grant", user, user + "direct")
+    chosen, plain = site.key(user, "--group=direct"), site.key(user)
+    site.run("plan", "grant", user, user + "cheap")
+    assert [site.served(key, "both") for key in (chosen, plain)] == [("direct", 2), ("cheap", 0.5)]
+    site.run("plan", "revoke", first["id"])
+    assert site.refused(chosen, "both") == "group_not_allowed"
