@@ -30,8 +30,7 @@ def limit_reached(error: GatewayError) -> tuple[Json, dict[str, str]]:
 
 def plan_headers(user_id: int, model: str) -> list[tuple[str, str]]:
     """The headers from which Codex draws its bars: the two shortest windows of the plan that pays next."""
-    now = time.time()
-    covering = [plan for plan in allowances.running(user_id, now) if plan.terms.covers(model)]
+    covering = allowances.paying_for(allowances.running(user_id, time.time()), model)
     if not covering:
         return []
     headers = {}

@@ -93,13 +93,13 @@ def scopes(user_id: int, user_limits: str | None, key_id: int, key_limits: str |
 
 def allows(limited: tuple[Scope, ...], model: str, aliases: tuple[str, ...] = ()) -> bool:
     """Whether every list of models has this one, or one of the aliases that led to it."""
-    return all(_allows(scope.limits, model, aliases) for scope in limited)
+    return all(has_model(scope.limits.models, model, aliases) for scope in limited)
 
 
 def check_model(limited: tuple[Scope, ...], asked: str, serving: str, aliases: tuple[str, ...] = ()) -> None:
     """Refuse a request that `allows` does not. The name that was asked for only goes into the message."""
     for scope in limited:
-        if not _allows(scope.limits, serving, aliases):
+        if not has_model(scope.limits.models, serving, aliases):
             both = Message(
                 "{serving}, which would serve {asked}", code="model_serving_name", serving=serving, asked=asked
             )
@@ -214,7 +214,8 @@ def is_listed(models: Sequence[str] | None, model: str) -> bool:
     )
 
 
-def _allows(limits: Limits, model: str, aliases: tuple[str, ...]) -> bool:
+def has_model(models: Sequence[str] | None, model: str, aliases: Sequence[str]) -> bool:
+    """As `is_listed`, where a model may also be listed by an alias."""
     # An alias must be listed in full, or `cheap-*` would allow any model that has an alias of that shape.
-    listed = {name.casefold() for name in limits.models or ()}
-    return is_listed(limits.models, model) or any(alias.casefold() in listed for alias in aliases)
+    listed = {name.casefold() for name in models or ()}
+    return is_listed(models, model) or any(alias.casefold() in listed for alias in aliases)

@@ -59,6 +59,16 @@ def test_codex_is_told_of_no_reset_that_will_not_come(gateway, vendor):
     assert (error["type"], "resets_at" in error) == ("usage_limit_reached", False)
 
 
+def test_a_plan_pays_for_the_model_that_a_listed_alias_leads_to(gateway, vendor):
+    name = f"nick{time.time_ns()}"
+    route = subscribe(gateway, vendor, f"--models={name.upper()},{name}-*", credit="5")
+    dear = gateway.route(vendor, CHAT, prices=OUTPUT_ONLY)
+    for alias, model in ((f"old-{name}", route.model), (name, f"old-{name}"), (f"{name}-dear", dear.model)):
+        gateway.run("model", "alias", alias, model)
+    for model, balance in ((name, 5), (route.model, 5), (f"{name}-dear", 0)):
+        assert (replace(route, model=model).post(CHAT, limited(CHAT, 5000)).ok, route.balance()) == (True, balance)
+
+
 def test_a_large_request_is_served_on_a_plan_with_no_balance(gateway, vendor):
     route = subscribe(gateway, vendor)
     body = {"messages": [{"role": "user", "content": "word " * 100_000}], "max_tokens": 5000}

@@ -12,7 +12,7 @@ from msgspec import Struct
 from gateway import store
 from gateway.base import parsing
 from gateway.base.messages import Message
-from gateway.billing import money
+from gateway.billing import limits, money
 from gateway.billing.limits import Budget
 from gateway.billing.plans import terms, windows
 from gateway.billing.plans.terms import Terms
@@ -28,6 +28,10 @@ _RUNNING = f"""{_COLUMNS} WHERE user_id = ? AND ends_at > ? AND subscriptions.st
                AND ends_at > subscriptions.starts_at ORDER BY ends_at, subscriptions.id"""
 _HELD = """SELECT model, paid_by, SUM(amount) FROM holds WHERE user_id = ? AND id <> ?
            GROUP BY model, paid_by ORDER BY model, paid_by"""
+_ALIASES = """WITH RECURSIVE aliases (name) AS (
+                  SELECT name FROM mappings WHERE alias_of = ?
+                  UNION SELECT mappings.name FROM mappings JOIN aliases ON alias_of = aliases.name
+              ) SELECT name FROM aliases"""
 _USE_WINDOW = """INSERT INTO plan_windows (subscription_id, seconds, starts_at, used_before) VALUES (?, ?, ?, ?)
                  ON CONFLICT (subscription_id, seconds)
                  DO UPDATE SET starts_at = excluded.starts_at, used_before = excluded.used_before"""
@@ -54,6 +58,14 @@ def running(user_id: int, now: float, since: float | None = None) -> list[Allowa
     return [_allowance(list(rows), now) for _, rows in groupby(found, key=lambda row: row[0])]
 
 
+def paying_for(plans: list[Allowance], model: str) -> list[Allowance]:
+    """The plans that list a model, or an alias that leads to it."""
+    if all(limits.is_listed(plan.terms.models, model) for plan in plans):
+        return plans
+    aliases = [name for (name,) in store.rows(_ALIASES, (model,))]
+    return [plan for plan in plans if limits.has_model(plan.terms.models, model, aliases)]
+
+
 def budget(user_id: int, model: str | None, except_request: str, now: float) -> Budget | None:
     """The allowances and the balance as one budget for a model, or for any. None if no plan is running."""
     plans = running(user_id, now)
@@ -62,7 +74,7 @@ def budget(user_id: int, model: str | None, except_request: str, now: float) -> 
         return None
     [(balance, overflow)] = account
     free, on_balance = _after_holds(plans, store.rows(_HELD, (user_id, except_request)))
-    covering = plans if model is None else _covering(plans, model)
+    covering = plans if model is None else paying_for(plans, model)
     uses_balance = bool(overflow) or model is None or not covering
     return Budget(
         left=sum(plan.left for plan in covering) + (balance if uses_balance else min(balance, 0)),
@@ -88,7 +100,7 @@ def shares(user_id: int, model: str, cost: int, paid_by: str | None, began: floa
     if paid_by == BALANCE:
         return []
     held_plans, others = running(user_id, now, began), store.rows(_HELD, (user_id, ""))
-    plans, rest = _covering(held_plans, model), cost
+    plans, rest = paying_for(held_plans, model), cost
     paying = {plan.id: 0 for plan in plans}
     # What no other request counts on goes first, since another's model may have no second plan to turn to.
     # What is held for a request that the balance may not pay is never taken.
@@ -198,7 +210,7 @@ def mismatches() -> list[tuple[str, str, int, int]]:
 def _after_holds(plans: list[Allowance], holds: Iterable[tuple]) -> tuple[dict[int, int], int]:
     """What each allowance would have left if these holds were settled in full, and what the balance would pay."""
     free, on_balance = {plan.id: plan.left for plan in plans}, 0
-    claims = [(by, [] if by == BALANCE else _covering(plans, model), int(amount)) for model, by, amount in holds]
+    claims = [(by, [] if by == BALANCE else paying_for(plans, model), int(amount)) for model, by, amount in holds]
     # Those with the fewest ways to be paid go first.
     for _, covering, rest in sorted(claims, key=lambda claim: (claim[0] != PLANS, len(claim[1]))):
         for plan in covering:
@@ -206,10 +218,6 @@ def _after_holds(plans: list[Allowance], holds: Iterable[tuple]) -> tuple[dict[i
             free[plan.id], rest = free[plan.id] - taken, rest - taken
         on_balance += rest
     return free, on_balance
-
-
-def _covering(plans: Iterable[Allowance], model: str) -> list[Allowance]:
-    return [plan for plan in plans if plan.terms.covers(model)]
 
 
 def _when(window: Window, needed: int) -> float:

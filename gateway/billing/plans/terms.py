@@ -12,7 +12,7 @@ from gateway.base import inputs, parsing
 from gateway.base.errors import InputError, NotFoundError
 from gateway.base.messages import term
 from gateway.base.parsing import DAY
-from gateway.billing import limits, money
+from gateway.billing import money
 from models import Plan
 
 MAX_WINDOWS, MAX_DAYS = 5, 3660
@@ -31,9 +31,6 @@ class Terms(Struct, frozen=True, kw_only=True):
     seconds: int
     allowances: Allowances
     models: tuple[str, ...] | None = None  # with none, it pays for every model
-
-    def covers(self, model: str) -> bool:
-        return limits.is_listed(self.models, model)
 
     def stored(self) -> str:
         return msgspec.json.encode(self).decode()
