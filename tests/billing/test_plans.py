@@ -217,6 +217,16 @@ def test_a_refund_takes_back_its_share_of_the_term_and_the_next_term_moves_up(cl
     assert (ann.left(), ann.balance()) == ([], 20)
 
 
+def test_every_term_that_waited_for_a_revoked_one_moves_up(cli, clock):
+    ann = Holder(cli)
+    cli.run("plan", "add", "Other", "--price=1", "--days=9", "--allowance=2h=3")
+    cli.run("plan", "grant", ann.name, "Other", "--start=after")
+    ann.sale("grant", "--start=after")
+    clock.now += DAY
+    cli.run("plan", "revoke", ann.id)
+    assert [one["state"] for one in cli.json("plan", "holders", ann.name)] == ["running", "running"]
+
+
 def test_a_reset_refills_and_keeps_the_times(cli, clock):
     ann = Holder(cli)
     ann.spend(10)

@@ -117,11 +117,11 @@ def _move_end(subscription: Subscription, ends_at: float) -> None:
 
 def _bring_forward(shortened: Subscription, old_end: float, now: float) -> None:
     """Move the terms that waited for one that now ends sooner, so that no gap opens."""
-    gap = old_end - shortened.ends_at
+    gap, moved_ends = old_end - shortened.ends_at, {old_end}
     waiting = _unended(shortened.user_id, now).where(Subscription.starts_at > now, Subscription.id != shortened.id)
     for later in waiting.order_by(Subscription.starts_at) if gap > 0 else ():
-        if later.starts_at == old_end:
-            old_end = later.ends_at
+        if later.starts_at in moved_ends:
+            moved_ends.add(later.ends_at)
             later.starts_at, later.ends_at = later.starts_at - gap, later.ends_at - gap
             later.save()
 
