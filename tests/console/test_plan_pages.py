@@ -23,6 +23,8 @@ def test_a_plan_is_offered_bought_once_and_refunded(world):
     for _ in range(2):
         world.admin.send(page, "/refund", amount="5")
     assert world.gateway.json("user", "show", name)["balance"] == "30"
+    income = sum(float(row["income"]) for row in world.gateway.json("plan", "report"))
+    assert f"Plan income ${income:.2f}" in world.admin.get("/console/admin").text
 
 
 def test_a_plan_that_is_paid_online_waits_for_its_order(world):

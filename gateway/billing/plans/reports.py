@@ -134,6 +134,12 @@ def sales(since: float | None = None, until: float | None = None) -> list[SalesR
     ]
 
 
+def income(since: float) -> str:
+    """The prices of the subscriptions that were made since a time, less their refunds."""
+    total = Subscription.select(fn.SUM(Subscription.price - Subscription.refunded))
+    return money.show(int(total.where(Subscription.created_at >= since).scalar() or 0))
+
+
 def used_percent(window: Window) -> int:
     return min(100 * window.used // window.amount, 100)
 

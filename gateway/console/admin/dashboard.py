@@ -7,6 +7,7 @@ from flask import Blueprint
 from gateway import alerts
 from gateway.accounts import login
 from gateway.billing.payments import checkout, processors
+from gateway.billing.plans import reports as plan_reports
 from gateway.console import pages, usage
 from gateway.routing import price_list
 from gateway.usage import rollups
@@ -30,6 +31,7 @@ def index() -> str:
     return pages.render(
         "admin/dashboard.html",
         report=report,
+        plan_income=plan_reports.income(report["since"]),
         by_upstream=rollups.totals(("provider", "upstream_key"), since=report["since"], top=_MAX_UPSTREAM_KEYS),
         key_hints={key.id: key.hint for key in ProviderKey.select(ProviderKey.id, ProviderKey.hint)},
         steps=steps,
