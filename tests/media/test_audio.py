@@ -1,6 +1,7 @@
 """Speech and transcription."""
 
 import io
+import struct
 import threading
 import wave
 from decimal import Decimal
@@ -103,3 +104,32 @@ def test_a_recording_that_the_credit_cannot_cover_is_never_sent(gateway, vendor)
     route = sell(gateway, vendor, "transcription", minute="0.006", credit="0.002")
     reply = send(route, "/v1/audio/transcriptions", data={"model": route.model}, files={"file": wav(30)})
     assert (reply.status_code, vendor.requests) == (402, [])
+
+
+def header(encoding, channels, rate, frame, bits, more=b""):
+    return b"fmt " + struct.pack("<IHHIIHH", 16 + len(more), encoding, channels, rate, rate * frame, frame, bits) + more
+
+
+HONEST, FAST = header(1, 1, 8000, 2, 16), header(1, 8, 192_000, 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "seconds"),
+    [
+        (b"JUNK" + struct.pack("<I", len(FAST)) + FAST + HONEST, 30),
+        (b"JUNK" + struct.pack("<I", 9999) + bytes(10_000) + HONEST, 30),
+        (header(0xFFFE, 1, 8000, 2, 16, bytes(8) + b"\x01" + bytes(15)), 30),
+        (header(7, 2, 8000, 2, 8), 30),
+        # None of these can be believed, so the file's size decides.
+        (FAST + HONEST, 61),
+        (header(1, 1, 8000, 2, 60_000), 61),
+        (header(0xFFFE, 8, 192_000, 32, 32, bytes(8) + b"\x55" + bytes(15)), 61),
+    ],
+    ids=["decoy", "padded", "extensible", "mu-law", "two headers", "absurd bits", "compressed inside"],
+)
+def test_a_wav_header_cannot_shorten_a_recording(gateway, vendor, chunks, seconds):
+    route = sell(gateway, vendor, "transcription", minute="0.6")
+    vendor.reply(Raw({"text": "Hello."}))
+    file = b"RIFF\0\0\0\0WAVE" + chunks + b"data\0\0\0\0" + bytes(30 * 16_000)
+    sdk(route).audio.transcriptions.create(model=route.model, file=("a.wav", file))
+    assert paid(route) == Decimal(seconds) / 100
