@@ -2,13 +2,14 @@
 
 import base64
 import math
+import re
 import struct
 from collections.abc import Mapping
 from functools import partial
 
 from msgspec.structs import replace
 
-from gateway.endpoints import forms, gemini_media
+from gateway.endpoints import audio_files, forms, gemini_media
 from gateway.endpoints.base import Built, ClientRequest, Endpoint, Measured, ProxyRequest, ReplyWriter
 from gateway.endpoints.input_only import model_of
 from gateway.endpoints.json_replies import EventWriter, JsonReader, data_events, forwarded
@@ -36,7 +37,8 @@ _TOKENS_A_SECOND = 25  # of audio
 _TEXT_TOKENS_A_SECOND = 3.5  # as they are spoken
 _PCM_RATE = 24_000  # 16-bit samples a second, at OpenAI and Google alike
 _CHECKED = ("voice", "voice_id", "speed", "response_format", "sample_rate")
-_TEXT_STARTS = (b'{"', b"{\n", b"{\r", b"data:", b"event:", b"<!DOCT", b"<html")
+_TEXT = re.compile(rb'(\xef\xbb\xbf)?(\{\s*"|[ -~\t\r\n]{8})')  # PCM has no signature, so text is what is recognized
+_TELLING_BYTES, _HEADER_BYTES = 12, 4096
 
 
 class _Speech(ProxyRequest):
@@ -60,6 +62,8 @@ class _Speech(ProxyRequest):
         speed = 1 if body.get("speed") is None else body["speed"]
         if type(speed) not in (int, float) or not 0.25 <= speed <= 4:
             raise invalid("speed", "must be a number from 0.25 to 4")
+        # PCM does not state its rate, and a vendor may ignore the one asked for, so a higher one is not believed.
+        self._rate = min(fields.integer(body, "sample_rate", 1) or _PCM_RATE, _PCM_RATE)
         stream_format = fields.string(body, "stream_format").strip().lower()
         self._as_events = stream_format == "sse"
         forms.respell(body, response_format=self._format, stream_format=stream_format)
@@ -78,7 +82,7 @@ class _Speech(ProxyRequest):
         expected = Usage(input=self.estimate.prompt, units=(("character", len(self._text)), ("second", self._seconds)))
         if to.format != GEMINI:
             body, screened = forwarded(self._body, to, dropped, _CHECKED)
-            reader = partial(_Reader, self._format or "mp3", expected, to.prices)
+            reader = partial(_Reader, self._format or "mp3", self._rate, expected, to.prices)
             return Built("audio/speech", body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
         if self._format not in ("", "wav", "pcm"):
             raise invalid("response_format", f"{to.model} gives only wav or pcm")
@@ -86,7 +90,9 @@ class _Speech(ProxyRequest):
             dropped["speed"] = None
         voice, instructions = (fields.string(self._body, name) for name in ("voice", "instructions"))
         body = gemini_media.speech_request(self._text, voice or "Kore", instructions)
-        return Built(GENERATE, body, partial(_GeminiReader, self._format or "wav", expected, to.prices), dropped)
+        return Built(
+            GENERATE, body, partial(_GeminiReader, self._format or "wav", _PCM_RATE, expected, to.prices), dropped
+        )
 
     def writer(self, request_id: str, created: int) -> ReplyWriter:
         return _EventWriter() if self._as_events else _BytesWriter()
@@ -95,20 +101,24 @@ class _Speech(ProxyRequest):
 class _Reader(JsonReader):
     """Vendors answer with the sound itself, with events, or with JSON that holds it. The first bytes tell which."""
 
-    def __init__(self, audio_format: str, expected: Usage, prices: Mapping[str, int], framing: Framing) -> None:
+    def __init__(
+        self, audio_format: str, rate: int, expected: Usage, prices: Mapping[str, int], framing: Framing
+    ) -> None:
         super().__init__(framing)
-        self.format = audio_format
+        self.format, self._rate = audio_format, rate
         self._expected, self._prices = expected, prices
         self._unsent: list[bytes] = []
-        self._start, self._size = b"", 0
+        self._start = b""  # of the reply
+        self._header, self._size = b"", 0  # of the sound
         self._is_text: bool | None = None
 
     def feed(self, data: bytes) -> None:
         if self._is_text is None:
             self._start += data
-            if len(self._start) < max(map(len, _TEXT_STARTS)):
+            if len(self._start) < _TELLING_BYTES:
                 return
-            self._is_text, data = self._start.startswith(_TEXT_STARTS), self._start
+            data, self._start = self._start, b""
+            self._is_text = bool(_TEXT.match(data)) and not audio_files.is_sound(data)
         if self._is_text:
             super().feed(data)
         elif data:
@@ -132,23 +142,31 @@ class _Reader(JsonReader):
 
     def measure(self) -> Measured:
         reported, counted = self.reported(), dict(self._expected.units)
-        is_timed = self.format in ("pcm", "wav") and self.has_answer
-        if is_timed:
-            counted["second"] = math.ceil(self._size / (2 * _PCM_RATE))
+        heard = math.ceil(self._seconds())
+        is_timed = bool(heard) and self.has_answer
+        counted["second"] = heard if is_timed else max(heard, counted["second"])
         used, estimated = reported.usage, "minute" in self._prices and not is_timed
         if not reported.output_known and any(map(self._prices.get, ("input", "output", "output_audio"))):
             used, estimated = replace(self._expected, output=counted["second"] * _TOKENS_A_SECOND), True
         used = replace(used, output_audio=used.output_audio or used.output, units=tuple(counted.items()))
         return Measured(used, used, estimated, vendor_cost=self.cost)
 
+    def _seconds(self) -> float:
+        """The length of the sound so far, or 0 if it is compressed."""
+        in_wav = audio_files.wav_seconds(lambda at, count: self._header[at : at + count], self._size)
+        return in_wav or (self._size / (2 * self._rate) if self.format in ("pcm", "wav") else 0)
+
     def _add(self, sound: bytes) -> None:
+        self._header += sound[: _HEADER_BYTES - len(self._header)]
         self._unsent.append(sound)
         self._size, self.has_content = self._size + len(sound), True
 
 
 class _GeminiReader(_Reader):
-    def __init__(self, audio_format: str, expected: Usage, prices: Mapping[str, int], framing: Framing) -> None:
-        super().__init__(audio_format, expected, prices, framing)
+    def __init__(
+        self, audio_format: str, rate: int, expected: Usage, prices: Mapping[str, int], framing: Framing
+    ) -> None:
+        super().__init__(audio_format, rate, expected, prices, framing)
         self._reply, self._is_text = gemini_media.MediaReply("audio"), True
 
     def read(self, payload: Json, *, whole: bool) -> None:

@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from tests.media.kit import form_of, gemini_media, paid, sdk, sell, send, wav
-from tests.support import ABORT, GEMINI, Raw
+from tests.support import ABORT, GEMINI, STALL, Raw, wait_until
 
 SOUND = b"ID3" + bytes(range(256))
 SEGMENTS = [
@@ -45,7 +45,15 @@ def test_speech_that_is_cut_does_not_look_whole(gateway, vendor):
 
 
 @pytest.mark.parametrize(
-    "answer", [Raw(b"", content_type="audio/mpeg"), Raw({"error": {"message": "Down."}}), Raw("<html>Down</html>")]
+    "answer",
+    [
+        Raw(b"", content_type="audio/mpeg"),
+        Raw({"error": {"message": "Down."}}),
+        Raw('\n{ "error": {"message": "Down."}}'),
+        Raw(': ping\n\ndata: {"error": {"message": "Down."}}\n\n'),
+        Raw("<!doctype html>Down"),
+        Raw("Internal Server Error"),
+    ],
 )
 def test_an_answer_that_is_no_sound_costs_nothing(gateway, vendor, answer):
     route = sell(gateway, vendor, "speech", character=15)
@@ -133,3 +141,30 @@ def test_a_wav_header_cannot_shorten_a_recording(gateway, vendor, chunks, second
     file = b"RIFF\0\0\0\0WAVE" + chunks + b"data\0\0\0\0" + bytes(30 * 16_000)
     sdk(route).audio.transcriptions.create(model=route.model, file=("a.wav", file))
     assert paid(route) == Decimal(seconds) / 100
+
+
+@pytest.mark.parametrize(
+    ("asked", "sound"),
+    [
+        ({"response_format": " WAV"}, wav(6, 44_100)),
+        ({"response_format": "wav", "sample_rate": 8000}, wav(6)),
+        ({"response_format": "pcm", "sample_rate": 8000}, bytes(6 * 16_000)),
+        ({"response_format": "pcm", "sample_rate": 192_000}, bytes(6 * 48_000)),
+    ],
+    ids=["44100", "8000", "pcm", "ignored"],
+)
+def test_speech_is_timed_at_its_own_sample_rate(gateway, vendor, asked, sound):
+    route = sell(gateway, vendor, "speech", minute="0.6")
+    vendor.reply(Raw(sound, content_type="audio/wav"))
+    assert speak(route, **asked).content == sound
+    assert vendor.last.json["response_format"] in ("wav", "pcm")
+    assert paid(route) == Decimal("0.06")
+
+
+def test_speech_that_is_left_costs_at_least_what_was_heard(gateway, vendor):
+    route, sound = sell(gateway, vendor, "speech", minute="0.6"), wav(20)
+    vendor.reply(Raw(sound, STALL, content_type="audio/wav"))
+    with speak(route, stream=True, input="Hum.", response_format="wav") as reply:
+        assert reply.raw.read(len(sound)) == sound
+    wait_until(route.logs)
+    assert paid(route) == Decimal("0.2")
