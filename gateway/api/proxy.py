@@ -142,7 +142,7 @@ def _warmed_up(parsed: ProxyRequest | Expansion, size: int) -> ProxyRequest | Ex
 
 def _release_body(parsed: ProxyRequest, reservation: Reservation) -> None:
     """The body is dropped outright, since a failed attempt's error may keep the request until a full collection."""
-    reservation.correct(min(parsed.retained, reservation.size))
+    reservation.correct(min(parsed.retained + parsed.reply_size, reservation.size))
     parsed.drop_body()
 
 

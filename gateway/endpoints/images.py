@@ -28,6 +28,7 @@ MAX_IMAGES, MAX_INPUT_IMAGES, MAX_PROMPT = 10, 16, 32_000
 # The most output tokens of an image of up to 1536 by 1024, by quality. Vendors have no table for their newest models.
 _TOKENS = {"low": 600, "medium": 2000, "xhigh": 16_000, "max": 16_000}
 _OTHER_TOKENS, _USUAL_PIXELS, _PARTIAL_TOKENS = 6500, 1536 * 1024, 100
+_USUAL_BYTES = 2 * 2**20  # of such an image in a reply
 _SIGNATURES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "webp": rb"(?s)RIFF....WEBP", "gif": rb"GIF8"}
 _GEMINI_TAKES = {"model", "prompt", "n", "size", "stream", "images", "user"}
 # Other hosts' names for the number and the size of images, on which the hold and the price depend.
@@ -66,11 +67,10 @@ class _ImageRequest(ProxyRequest):
         if edit and not 0 < given <= MAX_INPUT_IMAGES:
             raise invalid("image", f"1 to {MAX_INPUT_IMAGES} images are required, as files or under `images`")
         self.estimate = Estimate(usage.text_tokens(self._prompt) + given * usage.IMAGE_TOKENS, 0)
+        self.reply_size = int(self.choices * _USUAL_BYTES * _scale(self._size))
 
     def output_limit(self, target: Target) -> int:
-        edges = self._size.split("x")
-        pixels = int(edges[0]) * int(edges[1]) if len(edges) == 2 else 0
-        tokens = _TOKENS.get(self._quality, _OTHER_TOKENS) * min(max(pixels / _USUAL_PIXELS, 1), 6)
+        tokens = _TOKENS.get(self._quality, _OTHER_TOKENS) * _scale(self._size)
         return min(int(tokens) + self._partials * _PARTIAL_TOKENS, target.profile.output_limit or fields.MAX_TOKENS)
 
     def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
@@ -150,6 +150,12 @@ class _ImageRequest(ProxyRequest):
     def _may_be(self, unit: str) -> bool:
         asked = {True: self._size, False: self._quality}
         return all(asked[detail[0].isdigit()] in ("auto", detail) for detail in unit.split(".")[1:])
+
+
+def _scale(size: str) -> float:
+    """How many times an image of this size is larger than a usual one, from 1 to 6."""
+    edges = [int(edge.replace("k", "000")) for edge in size.split("x") if edge != "auto"] or [0]
+    return min(max(edges[0] * edges[-1] / _USUAL_PIXELS, 1), 6)
 
 
 def _checked(file: Upload) -> Upload:

@@ -91,6 +91,17 @@ def test_a_small_request_for_many_vectors_needs_room_for_its_reply(tmp_path, ven
     assert post("/v1/embeddings", {"input": given}).status_code == 200
 
 
+@pytest.mark.parametrize(("asked", "status"), [({"n": 10}, 503), ({"n": 2, "size": "4K"}, 503), ({"n": 2}, 200)])
+def test_a_small_request_for_many_images_needs_room_for_its_reply(tmp_path, vendor, monkeypatch, asked, status):
+    monkeypatch.setattr(Reservation, "grow_to", partialmethod(Reservation.grow_to, seconds=0))
+    post, others = caller(tmp_path, vendor, "image"), Reservation(0)
+    vendor.always(Raw({"data": [{"b64_json": "AAAA"}]}))
+    others.grow_to(100 * 2**20)
+    assert post("/v1/images/generations", {"prompt": "A cat.", **asked}).status_code == status
+    others.release()
+    assert post("/v1/images/generations", {"prompt": "A cat.", **asked}).status_code == 200
+
+
 def test_a_flood_of_new_conversations_makes_few_writes(tmp_path, monkeypatch):
     monkeypatch.setattr(stored_responses, "MAX_CHANGES", 3)
     site = Gateway(tmp_path)
