@@ -112,6 +112,14 @@ def test_the_catalog_fills_only_blanks(cli):
     assert "does not serve" in refusal(cli, "model", "add", "art", "--provider", "relay")
 
 
+@pytest.mark.parametrize("sides", [{"input": ["text"], "output": ["audio"]}, {"input": ["video"], "output": ["text"]}])
+def test_an_untyped_model_without_text_is_not_answered_by_the_default(cli, sides):
+    load_catalog(cli, relay=entry(HOST + "/v1", {"m": listed(), "tune": listed(modalities=sides)}))
+    add(cli, "relay", HOST, "m")
+    assert cli.json("route", "unheard-of")["tier"] == "default"
+    assert cli.invoke("route", "maker/tune").exit_code != 0
+
+
 def test_numbers_are_read_however_they_are_written(cli):
     model = {"limit": {"context": 9000.0, "output": "n/a"}, "cost": {"input": "1.5", "output": 0.024999999999999994}}
     load_catalog(cli, relay=entry(HOST + "/v1", {"m": model}))

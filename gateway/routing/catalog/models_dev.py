@@ -19,7 +19,7 @@ from gateway.billing.pricing import price_config
 from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig
 from gateway.protocol.fields import EFFORTS, MAX_TOKENS
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES
-from gateway.routing import presets
+from gateway.routing import kinds, presets
 from gateway.routing.flags import Flags
 from gateway.upstreams import urls
 
@@ -148,12 +148,21 @@ def _route(entry: Entry, model: dict[str, Any]) -> tuple[str, str, str | None]:
     """A model's kind, format and endpoint."""
     override = model.get("provider") or {}
     endpoint = _endpoint(override.get("api") or entry.api or "")
-    kind = inputs.name(model.get("type") or "chat")
+    kind = inputs.name(model.get("type") or _untyped_kind(model))
     return (
         _KINDS.get(kind, kind),
         _format(override.get("npm") or entry.npm or "", override.get("shape"), endpoint),
         endpoint,
     )
+
+
+def _untyped_kind(model: dict[str, Any]) -> str:
+    """Chat, unless the model reads or writes no text."""
+    sides = model.get("modalities") or {}
+    if all("text" in (sides.get(side) or ("text",)) for side in ("input", "output")):
+        return "chat"
+    named = kinds.guess_kind(None, str(model.get("id")))
+    return "media" if named == "chat" else named
 
 
 @lru_cache(maxsize=1024)
