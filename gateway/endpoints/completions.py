@@ -1,5 +1,6 @@
 """Text completions, with fill-in-the-middle. A chat model serves them, at its token prices."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -33,9 +34,9 @@ class _Completion(ProxyRequest):
         if not isinstance(prompt, str | list) or prompt == []:
             raise invalid("prompt", "must be a string, or an array of strings or token ids")
         prompts = len(prompt) if isinstance(prompt, list) and type(prompt[0]) is not int else 1
-        self.choices = prompts * max(
-            fields.integer(body, name, 1, fields.MAX_CHOICES) or 1 for name in ("n", "best_of")
-        )
+        shown, tried = (fields.integer(body, name, 1, fields.MAX_CHOICES) or 1 for name in ("n", "best_of"))
+        self.choices = prompts * max(shown, tried)
+        self._made_per_shown = math.ceil(tried / shown)
         if self.choices > fields.MAX_CHOICES:
             raise invalid("prompt", f"a request may make at most {fields.MAX_CHOICES} completions")
         self.estimate = Estimate(max(tokens_in(prompt) + prompts * usage.text_tokens(suffix), 1), 0)
@@ -55,7 +56,7 @@ class _Completion(ProxyRequest):
         asks_usage = self.stream and to.ask_usage and to.profile.completions_usage_option
         patching.put(body, "stream_options", {"include_usage": True} if asks_usage else None)
         sent = hints.remove(body, to, dropped)
-        reader = partial(_Reader, self.estimate, ToolCalls(screened.sent))
+        reader = partial(_Reader, self.estimate, self._made_per_shown, ToolCalls(screened.sent))
         return Built(to.profile.completions_route, body, reader, dropped, True, screened.unpriced, sent)
 
     def drop_body(self) -> None:
@@ -67,10 +68,10 @@ class _Completion(ProxyRequest):
 
 
 class _Reader(JsonReader):
-    def __init__(self, estimate: Estimate, options: ToolCalls, framing: Framing) -> None:
+    def __init__(self, estimate: Estimate, made_per_shown: int, options: ToolCalls, framing: Framing) -> None:
         super().__init__(framing)
         self.chunks: list[Json] = []
-        self._estimate, self._options = estimate, options
+        self._estimate, self._made_per_shown, self._options = estimate, made_per_shown, options
         self._texts: list[str] = []
         self._unfinished: set[Any] = set()
 
@@ -96,7 +97,8 @@ class _Reader(JsonReader):
         return self.has_answer and (self.has_content or self.reported().prompt_known)
 
     def measure(self) -> Measured:
-        received = [Text("".join(self._texts))]
+        """Without a count from the host, each candidate that `best_of` hides is taken to be like those shown."""
+        received = [Text("".join(self._texts))] * self._made_per_shown
         used, estimated = usage.settle_counts(self.reported(), self._estimate, received, self.has_answer)
         return Measured(used, self._options.added_to(used, {}, final=True), estimated, vendor_cost=self.cost)
 

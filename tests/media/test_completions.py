@@ -40,6 +40,14 @@ def test_every_prompt_and_candidate_counts_towards_the_limit_that_the_credit_all
     assert (vendor.last.json["max_tokens"], "n_predict" in vendor.last.json) == (999, False)
 
 
+def test_hidden_candidates_are_charged_where_the_host_reports_no_usage(gateway, vendor):
+    vendor.always(Raw({"choices": [{"text": "word " * 100, "finish_reason": "stop"}]}))
+    one, five = (sell(gateway, vendor, "chat", input=0, output=10) for _ in range(2))
+    sdk(one).completions.create(model=one.model, prompt="a", max_tokens=200)
+    sdk(five).completions.create(model=five.model, prompt="a", max_tokens=200, best_of=5)
+    assert paid(five) == 5 * paid(one) > 0
+
+
 def test_a_format_with_no_completions_says_so(gateway, vendor):
     route = gateway.route(vendor, MESSAGES)
     reply = send(route, "/v1/completions", json={"model": route.model, "prompt": "a"})
