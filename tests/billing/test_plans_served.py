@@ -73,6 +73,8 @@ def test_a_large_request_is_served_on_a_plan_with_no_balance(gateway, vendor):
     route = subscribe(gateway, vendor)
     body = {"messages": [{"role": "user", "content": "word " * 100_000}], "max_tokens": 5000}
     assert [route.post(CHAT, body).status_code for _ in range(3)] == [200, 200, 402]
+    gateway.run("plan", "overflow", route.user, "off")
+    assert "let your balance pay" in refusal(CHAT, route.post(CHAT, body), 402)
 
 
 def test_parallel_requests_on_two_servers_do_not_spend_an_allowance_twice(gateway, twin, vendor):

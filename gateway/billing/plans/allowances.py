@@ -75,10 +75,11 @@ def budget(user_id: int, model: str | None, except_request: str, now: float) -> 
     [(balance, overflow)] = account
     free, on_balance = _after_holds(plans, store.rows(_HELD, (user_id, except_request)))
     covering = plans if model is None else paying_for(plans, model)
-    uses_balance = bool(overflow) or model is None or not covering
+    uses_balance = bool(overflow) or not covering
+    counts_balance = uses_balance or model is None  # which may turn out to be one that no plan lists
     return Budget(
-        left=sum(plan.left for plan in covering) + (balance if uses_balance else min(balance, 0)),
-        held=sum(plan.left - free[plan.id] for plan in covering) + (on_balance if uses_balance else 0),
+        left=sum(plan.left for plan in covering) + (balance if counts_balance else min(balance, 0)),
+        held=sum(plan.left - free[plan.id] for plan in covering) + (on_balance if counts_balance else 0),
         allowances=tuple(plan.windows for plan in covering),
         uses_balance=uses_balance,
     )
