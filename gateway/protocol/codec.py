@@ -64,7 +64,8 @@ class Reader(ABC):
         self.ended = False  # set by the format's last frame
         self.tool_calls = ToolCalls()  # of the tools that the vendor runs
         self.client_media: tuple[str, ...] = ()  # the kinds of media for which the client's format has a place
-        self.answer_index: Any = None  # the upstream's for the first answer; 0 if several were asked for
+        self.has_one_answer = True  # as the request asked
+        self._is_first: dict[Any, bool] = {}  # by the upstream's index, whether that is the first answer
         self._lost_media = ""  # a kind that came, and for which it has none
         self._cost: int | None = None
 
@@ -99,11 +100,15 @@ class Reader(ABC):
                 self.stop = "tool_calls" if any(isinstance(block, Call) for block in self.blocks.done) else "stop"
         return self.stop
 
-    def renumbered(self, index: Any, listed: Sequence[Json]) -> Any:
-        """The index for an answer that is not numbered 0, which is 0 after all if it is the only one."""
-        if self.answer_index is None:
-            self.answer_index = index if len(listed) == 1 and not self.blocks.so_far() else 0
-        return 0 if index == self.answer_index else index
+    def renumbered(self, entry: Json, listed: Sequence[Json]) -> Any:
+        """The index for an entry that is not numbered 0, which is 0 after all if it belongs to the only answer."""
+        index = entry["index"]
+        if index not in self._is_first:
+            self._is_first[index] = self.has_one_answer and self._belongs_to_first(entry, listed)
+        return 0 if self._is_first[index] else index
+
+    def _belongs_to_first(self, entry: Json, listed: Sequence[Json]) -> bool:
+        return len(listed) == 1 and not self._is_first and not self.blocks.so_far()
 
     def refuse(self, body: Json) -> NoReturn:
         """Raise the error for an unstreamed reply that holds no answer. Some hosts send errors with status 200."""

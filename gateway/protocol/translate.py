@@ -135,7 +135,7 @@ def prepare(
     reader = codec.reader(to.issuer, calls)
     reader.tool_calls = ToolCalls(screened.sent, search_per_prompt=to.profile.search_per_prompt)
     reader.client_media = client.reply_media
-    reader.answer_index = 0 if request.choices > 1 else None
+    reader.has_one_answer = request.choices == 1
     rewriters = _rewriters(request, fitted, to, passthrough)
     if passthrough and rewriters:  # the reply is written anew from its events, which hold no probabilities
         dropped.update((name, None) for name in request.dropped if "logprobs" in name.lower())

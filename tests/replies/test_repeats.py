@@ -137,3 +137,19 @@ def test_of_two_answers_that_were_asked_for_the_second_may_begin():
     chunks[0]["choices"][0]["index"] = 1
     sent = pipe(CHAT, CHAT, stream_of(*chunks, "[DONE]"), body={"n": 2})
     assert [block.text for block in sent.reader.blocks.done] == ["first"]
+
+
+@every_client
+def test_a_chat_call_that_comes_again_at_a_new_index_is_one_call(client):
+    chunks = [piece(index, "a", "f", text) for index, text in enumerate((ONE, ONE, OTHER))]
+    assert from_chat(client, *chunks).seen.calls == calls_with(1, 2)
+
+
+@every_client
+def test_calls_in_choices_of_their_own_belong_to_the_only_answer(client):
+    chunks = [chunk(content="So."), piece(0, "a", "f", ""), piece(0, arguments=ONE), piece(0, "b", "f", OTHER)]
+    for index, one in zip((0, 1, 1, 2), chunks, strict=True):
+        one["choices"][0]["index"] = index
+    choices = [{"message": {"content": "So."}}, *(listing(CHAT, text)["choices"][0] for text in (ONE, OTHER))]
+    for sent in (from_chat(client, *chunks), pipe(CHAT, client, whole({"choices": choices}), stream=False)):
+        assert (sent.seen.text, sent.seen.calls, sent.seen.stop) == ("So.", calls_with(1, 2), "tool")

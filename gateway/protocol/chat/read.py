@@ -5,6 +5,7 @@ Each chunk is also repaired in place into OpenAI's standard dialect, the only on
 
 import re
 from collections import deque
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -93,6 +94,10 @@ class _Choice:
             if delta.get(name):
                 self.blocks.skip(name)
         return None
+
+    @property
+    def has_calls(self) -> bool:
+        return self._latest is not None
 
     def is_empty(self) -> bool:
         return not (self._text_field or self._latest or self.blocks.done)
@@ -288,6 +293,8 @@ class _Choice:
             latest = self._latest if text and not given_id else None
             is_open = latest and latest.index >= 0 and not self._is_complete(latest)
             call = latest if is_open else self._by_id.get(given_id)
+        elif call is None and (earlier := self._by_id.get(given_id)) and earlier.name == name:
+            call = earlier if text and text == (self.blocks.text_of(earlier) or earlier.opening) else None
         # Gemini's Chat endpoint sends whole calls, with blank ids and one index. Other hosts send a call again.
         is_another = call and name and text.lstrip().startswith("{") and self._is_complete(call)
         if call is None or (is_another and not self._is_repeat(call, given_id, text)):
@@ -319,7 +326,7 @@ class ChatReader(Reader):
         if not _TOP_LEVEL_FIELDS.isdisjoint(payload) or "choices" not in payload:
             self._read_top_level(payload)
         for entry in payload.get("choices") or ():
-            index = entry["index"] = self.renumbered(entry["index"], payload["choices"]) if entry.get("index") else 0
+            index = entry["index"] = self.renumbered(entry, payload["choices"]) if entry.get("index") else 0
             choice = self._choices.get(index) or self._add_choice(index)
             # Hosts that fake a stream, or a whole reply, may keep the other form's field.
             other = None if entry.get(key) else entry.get("message") or entry.get("delta")
@@ -350,6 +357,8 @@ class ChatReader(Reader):
     def whole(self, body: Json) -> None:
         if not body.get("choices"):
             self.refuse(body)
+        if self.has_one_answer and len(body["choices"]) > 1:
+            _join_calls(body["choices"])
         self.feed(body, "message")
         self.ended = True
 
@@ -379,6 +388,11 @@ class ChatReader(Reader):
     def received(self) -> list[Block]:
         others = (choice.blocks.so_far() for index, choice in self._choices.items() if index)
         return list(chain(super().received(), *others))
+
+    def _belongs_to_first(self, entry: Json, listed: Sequence[Json]) -> bool:
+        """Hosts that serve Claude may number the text and each call as a choice of its own."""
+        has_own_calls = self._choices[0].has_calls and not any(self._is_first.values())
+        return (_has_only_calls(entry.get("delta")) and not has_own_calls) or super()._belongs_to_first(entry, listed)
 
     def _read_extras(self, delta: Json, index: int) -> None:
         self.take_cost(delta)
@@ -416,6 +430,20 @@ class ChatReader(Reader):
         if index not in range(_MAX_CHOICES):
             raise ValueError("a choice's index is out of range")
         return self._choices.setdefault(index, _Choice(self, Blocks()))
+
+
+def _has_only_calls(message: Json | None) -> bool:
+    return bool(
+        message and type(message.get("tool_calls")) is list and message["tool_calls"] and not message.get("content")
+    )
+
+
+def _join_calls(choices: list[Json]) -> None:
+    """Make one choice of a whole answer whose text is in the first, and whose calls are in the others."""
+    first, *others = (choice.get("message") for choice in choices)
+    if first and not first.get("tool_calls") and all(map(_has_only_calls, others)):
+        first["tool_calls"] = [call for other in others if other for call in other["tool_calls"]]
+        choices[:] = [choices[-1] | {"index": 0, "message": first}]
 
 
 def _is_filtered(entry: Json) -> bool:

@@ -176,7 +176,7 @@ class GeminiReader(Reader):
 
     def _is_further(self, candidate: Json, listed: list[Json]) -> bool:
         """Whether a candidate that is not numbered 0 comes besides the first."""
-        candidate["index"] = self.renumbered(candidate["index"], listed)
+        candidate["index"] = self.renumbered(candidate, listed)
         return bool(candidate["index"])
 
     def _call(self, call: Json) -> None:
