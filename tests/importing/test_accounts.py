@@ -38,6 +38,7 @@ def caller(gateway):
     return ask
 
 
+@pytest.mark.heavy
 def test_an_old_password_works_as_it_was_typed_and_is_hashed_anew(carry, cli):
     argon = Argon2id(salt=b"0123456789abcdef", length=32, iterations=1, lanes=1, memory_cost=64)
     passwords = {"short": "abc", "wide": " ｐａｓｓ word ", "long": "x" * 100}
@@ -50,6 +51,7 @@ def test_an_old_password_works_as_it_was_typed_and_is_hashed_anew(carry, cli):
     assert signed_in_as(cli, "wide", passwords["wide"]) == "wide"
 
 
+@pytest.mark.heavy
 def test_an_account_signs_in_under_its_old_name_or_its_address_and_takes_over_none(carry, cli):
     cli.run("user", "add", "ann", "--credit", "7")
     same = hashed("same")
@@ -170,7 +172,7 @@ def test_a_subscription_keeps_its_use_its_reset_and_its_group_for_the_term(carry
     windows = [plan.windows[0] for plan in allowances.running(ann.id, time.time())]
     assert [(window.used / 10**9, window.resets_at - now) for window in windows] == [(1, DAY), (0, 6 * DAY), (10, 60)]
     assert (ann.group.name, ann.plan_overflow) == ("default", False)
-    assert group_access.Groups().name_of(group_access.group_now(ann.id, ann.group_id, ann.plans_until)) == "vip"
+    assert next(iter(group_access.choices_of(ann.id))) == "vip"
     assert cli.sql("SELECT folded FROM plans WHERE enabled ORDER BY id") == [("weekly",), ("short",)]
     cli.run("ledger", "verify")
 

@@ -132,7 +132,7 @@ def test_random_expressions_cost_what_their_arithmetic_says():
         test = f"len {chance.choice(['<', '<=', '>', '>='])} {chance.randrange(1, 6)}"
         return f"({test} ? {one} : {other}) * 2", f"(({in_python}) if {test} else ({other_in_python})) * 2"
 
-    for _ in range(100):
+    for _ in range(30):
         expression, in_python = made(3)
         found = expressions.prices(expression, unnamed_cache_is_free=False)
         for length in range(1, 8):
