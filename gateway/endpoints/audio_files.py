@@ -18,8 +18,8 @@ _EXTENSIBLE = 0xFFFE  # the true encoding comes later in the header
 _MAX_CHUNKS = 50
 
 
-def is_sound(start: bytes) -> bool:
-    return bool(_SOUND.match(start))
+def is_sound(file: Upload) -> bool:
+    return bool(_SOUND.match(file.read(0, 4096)))
 
 
 def seconds(file: Upload) -> float:
@@ -38,7 +38,8 @@ def wav_seconds(read: Callable[[int, int], bytes], size: int) -> float | None:
     """
     if read(8, 4) != b"WAVE":
         return None
-    at, rates = 12, []
+    at = 12
+    rates: list[int | None] = []
     for _ in range(_MAX_CHUNKS):
         name, length = struct.unpack("<4sI", read(at, 8).ljust(8, b"\0"))
         at += 8

@@ -37,8 +37,9 @@ _TOKENS_A_SECOND = 25  # of audio
 _TEXT_TOKENS_A_SECOND = 3.5  # as they are spoken
 _PCM_RATE = 24_000  # 16-bit samples a second, at OpenAI and Google alike
 _CHECKED = ("voice", "voice_id", "speed", "response_format", "sample_rate")
-_TEXT = re.compile(rb'(\xef\xbb\xbf)?(\{\s*"|[ -~\t\r\n]{8})')  # PCM has no signature, so text is what is recognized
-_TELLING_BYTES, _HEADER_BYTES = 12, 4096
+# How JSON, events and web pages begin. PCM has no signature, so whatever begins otherwise is taken for sound.
+_TEXT = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\Z)|data:|event:|:[ -~\n]{5}|<!doct|<html|<\?xml)', re.IGNORECASE)
+_TELLING_BYTES, _HEADER_BYTES = 6, 4096
 
 
 class _Speech(ProxyRequest):
@@ -118,7 +119,7 @@ class _Reader(JsonReader):
             if len(self._start) < _TELLING_BYTES:
                 return
             data, self._start = self._start, b""
-            self._is_text = bool(_TEXT.match(data)) and not audio_files.is_sound(data)
+            self._is_text = bool(_TEXT.match(data))
         if self._is_text:
             super().feed(data)
         elif data:

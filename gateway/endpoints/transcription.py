@@ -40,7 +40,7 @@ class _Transcription(ProxyRequest):
         self.side_route = "translations" if operation == "audio/translations" else ""
         if [file.field for file in self._files] != ["file"]:
             raise invalid("file", "exactly one file is required, in this field")
-        if not audio_files.is_sound(self._files[0].read(0, 4096)):
+        if not audio_files.is_sound(self._files[0]):
             raise invalid("file", "is not a sound file. Send WAV, MP3, FLAC, Ogg, M4A or WebM")
         stored_objects.refuse_fields(self._values, _STORED)
         self.model, self.stream = model_of(self._values), forms.is_true(self._values.get("stream"))

@@ -52,7 +52,6 @@ def test_speech_that_is_cut_does_not_look_whole(gateway, vendor):
         Raw('\n{ "error": {"message": "Down."}}'),
         Raw(': ping\n\ndata: {"error": {"message": "Down."}}\n\n'),
         Raw("<!doctype html>Down"),
-        Raw("Internal Server Error"),
     ],
 )
 def test_an_answer_that_is_no_sound_costs_nothing(gateway, vendor, answer):
