@@ -63,6 +63,10 @@ class Topic(Enum):
         "Changed at the old site since an earlier import, and left as they are here",
         "Make each change here too, or import into an empty data folder.",
     )
+    REDEEMED = (
+        "Codes that were redeemed here, and have ended at the old site too",
+        "If one was redeemed in both places, it paid twice. `gateway code list` shows who redeemed it here.",
+    )
     SETTING = (
         "Other things that were not carried",
         "Set up here those that you need. The manual's Switching page says how.",

@@ -4,10 +4,12 @@ import contextlib
 import sqlite3
 import subprocess
 import sys
+import time
 from decimal import Decimal
 
 import pytest
 
+from gateway.billing.plans import allowances
 from gateway.importers.writing import plans
 from tests.support import ROOT
 
@@ -78,6 +80,38 @@ def test_a_later_import_catches_up_with_the_old_site(carry, cli):
     before = sites.everything(cli)
     carry(**later)
     assert sites.everything(cli) == before
+    cli.run("ledger", "verify")
+
+
+def test_a_later_import_ends_the_passwords_roles_and_keys_that_the_old_site_ended(carry, cli):
+    users = [{"password": PASSWORD, "role": 10}, {"username": "bo", "password": PASSWORD}]
+    carry(users=users, tokens=[{}, {}], redemptions=[{}])
+    cli.sql("UPDATE codes SET used_at = 1")
+    later = {
+        "users": [{"password": PASSWORD}, {"username": "bo", "password": (changed := hashed("changed"))}],
+        "two_fas": [{"user_id": 1}],
+        "tokens": [{"expired_time": sites.PAST}, {"expired_time": sites.FAR}],
+        "redemptions": [{"status": 3}],
+    }
+    report = carry(**later)
+    assert cli.sql("SELECT password_hash, is_admin FROM users ORDER BY id") == [(None, False), (changed, False)]
+    assert [link["name"] for link in report["links"]] == ["ann"]
+    assert cli.sql("SELECT enabled FROM api_keys ORDER BY id") == [(False,), (True,)]
+    assert list(sites.notes(report, "redeemed").values()) == ["$1"] and len(sites.notes(report, "changed")) == 1
+    before = sites.everything(cli)
+    assert not carry(**later)["links"] and sites.everything(cli) == before
+
+
+def test_a_later_import_counts_what_a_subscription_has_used_since(carry, cli, monkeypatch):
+    now, day = int(time.time()), 86_400
+
+    def used_here(dollars_there, days):
+        monkeypatch.setattr(time, "time", lambda: now + days * day)
+        held = [{"amount_used": dollars_there * 500_000, "next_reset_time": now + days * day + 3600}]
+        carry(**site(subscription_plans=[{"quota_reset_period": "daily"}], user_subscriptions=held))
+        return allowances.running(1, time.time())[0].windows[0].used / 10**9
+
+    assert [used_here(*step) for step in ((1, 0), (4, 0), (4, 0), (2, 1), (2, 1))] == [1, 4, 4, 2, 2]
     cli.run("ledger", "verify")
 
 

@@ -35,13 +35,22 @@ class Link(NamedTuple):
     url: str
 
 
+class _State(NamedTuple):
+    """A digest of each part of an account that a later import treats in its own way."""
+
+    name: str
+    password: str
+    role: str
+    rest: str
+
+
 def add(
     site: Site, group_ids: Mapping[str, int], records: Records, report: Report, progress: Progress
 ) -> tuple[dict[str, int], list[Link]]:
-    """Returns the id here of each account, and the links of those that are new and need one."""
+    """Returns the id here of each account, and the links of those that newly need one."""
     known = records.of(ACCOUNTS)
     new = [account for account in site.accounts if account.id not in known]
-    ids, links = _catch_up(site, known, records, report), []
+    ids, links = _catch_up(site, known, records, report)
     total = sum(abs(balance) for (balance,) in store.rows("SELECT balance FROM users"))
     free_names = names.free("users", [account.name for account in new], "user", [OWNER])
     for step, batch in enumerate(chunked(zip(new, free_names, strict=True), PROGRESS_STEP)):
@@ -58,7 +67,7 @@ def add(
             if name != account.name:
                 report.note(Topic.RENAMED, f"account {account.name}", f"is now {name}")
             if account.needs_link:
-                links.append(Link(name, account.email, login.new_password_link(User(id=user_id), LINK_DAYS)))
+                links.append(_link(account, name, user_id))
         _add_login_names(stored)
         records.add(ACCOUNTS, ((account.id, _record(account, user_id)) for account, _, user_id in stored))
         progress(f"Stored {step * PROGRESS_STEP + len(batch):,} of {len(new):,} accounts.")
@@ -101,18 +110,24 @@ def _add_login_names(stored: Sequence[tuple[Account, str, int]]) -> None:
     bulk.insert(LoginName, rows.values())
 
 
-def _catch_up(site: Site, known: dict[str, Record], records: Records, report: Report) -> dict[str, int]:
-    """Post what each balance has moved by at the old site, and disable the accounts that have ended there."""
-    ids, present = {}, dict(store.rows("SELECT id, name FROM users")) if known else {}
+def _link(account: Account, name: str, user_id: int) -> Link:
+    return Link(name, account.email, login.new_password_link(User(id=user_id), LINK_DAYS))
+
+
+def _catch_up(
+    site: Site, known: dict[str, Record], records: Records, report: Report
+) -> tuple[dict[str, int], list[Link]]:
+    """Post what each balance has moved by at the old site, and end the accounts, passwords and roles that it ended."""
+    ids, links, present = {}, [], dict(store.rows("SELECT id, name FROM users")) if known else {}
     listed = {account.id: account for account in site.accounts} if known else {}
     for old_id, before in known.items():
         account, name = listed.get(old_id), present.get(before.new_id)
         if name is None or (account is None and not site.has_accounts):
             continue
         now = _record(account, before.new_id) if account else before._replace(live=False)
-        (old_name, old_password, _), (new_name, new_password, _) = before.state.split(" "), now.state.split(" ")
+        old, new = _State(*before.state.split()), _State(*now.state.split())
         # SQLite gives a deleted last row's id to the next account.
-        if account and new_name != old_name and not (account.password_hash and new_password == old_password):
+        if account and new.name != old.name and not (account.password_hash and new.password == old.password):
             report.note(Topic.CHANGED, f"account {name}", f"its id is now that of {account.name}, which was left out")
             continue
         ids[old_id], has_ended = before.new_id, before.live and not now.live
@@ -120,17 +135,27 @@ def _catch_up(site: Site, known: dict[str, Record], records: Records, report: Re
             login.expire_tickets(User(id=before.new_id))
             User.update(enabled=False).where(User.id == before.new_id).execute()
             report.note(Topic.ENDED, f"account {name}", "disabled")
+        if account and new.password != old.password:
+            login.expire_tickets(User(id=before.new_id), password_hash=account.password_hash)
+            links += [_link(account, name, before.new_id)] if account.needs_link else []
+            old = old._replace(password=new.password)
+            report.note(Topic.ENDED, f"account {name}", "its earlier password")
+        if account and new.role != old.role and not account.is_admin:
+            User.update(is_admin=False).where(User.id == before.new_id).execute()
+            old = old._replace(role=new.role)
+            report.note(Topic.ENDED, f"account {name}", "its role as an administrator")
         reference = f"import:{before.new_id}:{secrets.token_hex(8)}"
         _post(before.new_id, _within(now.amount - before.amount, _MOST), reference, _CATCH_UP_NOTE, report)
-        after = now if has_ended else before._replace(amount=now.amount)
+        after = now if has_ended else before._replace(amount=now.amount, state=" ".join(old))
         if after != before:
             records.update(ACCOUNTS, old_id, after)
         records.compare(ACCOUNTS, after, now.state, f"account {name}")
-    return ids
+    return ids, links
 
 
 def _record(account: Account, user_id: int) -> Record:
-    parts = (account.name, account.password_hash, replace(account, balance=0, spent=0))
+    rest = replace(account, password_hash=None, needs_link=False, is_admin=False, balance=0, spent=0)
+    parts = (account.name, account.password_hash, account.is_admin, rest)
     return Record(user_id, " ".join(map(state_of, parts)), _within(account.balance, _MOST), account.enabled)
 
 

@@ -1,5 +1,6 @@
 """Storing a site's keys and redemption codes. Each is known by its digest, which no other can have."""
 
+import time
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from peewee import chunked
 
 from gateway import store
 from gateway.accounts import addresses
+from gateway.billing import money
 from gateway.billing.payments import codes
 from gateway.importers.report import Progress, Report, Topic
 from gateway.importers.site import Key, Site
@@ -78,7 +80,10 @@ def add_codes(site: Site, records: Records, report: Report) -> None:
             row.revoked = not row.used_at
             row.save()
             records.update(CODES, old_id, before._replace(live=False))
-            report.note(Topic.ENDED, f"code {row.hint}-...", "revoked" if row.revoked else "it was used here too")
+            if row.revoked:
+                report.note(Topic.ENDED, f"code {row.hint}-...", "revoked")
+            else:
+                report.note(Topic.REDEEMED, f"code {row.hint}-...", f"${money.show(row.amount)}")
 
 
 def _row(key: Key, user_ids: Mapping[str, int], group_ids: Mapping[str, int]) -> dict[str, object]:
@@ -94,12 +99,14 @@ def _row(key: Key, user_ids: Mapping[str, int], group_ids: Mapping[str, int]) ->
 def _catch_up(key: Key, before: Record, records: Records, report: Report) -> None:
     """Count what the key has spent at the old site since, and disable it if it has ended there."""
     now = _record(key, before.new_id)
-    if has_ended := before.live and not now.live:
+    # A date that has not moved stops the key here by itself, unless the operator has since extended it.
+    was_cut_short = now.state != before.state and key.expires_at is not None and key.expires_at <= time.time()
+    if has_ended := before.live and (was_cut_short or not now.live):
         ApiKey.update(enabled=False).where(ApiKey.id == before.new_id).execute()
         report.note(Topic.ENDED, _title(key), "disabled")
     if (more := now.amount - before.amount) > 0:
         store.execute("UPDATE api_keys SET spent_total = spent_total + ? WHERE id = ?", (more, before.new_id))
-    after = now if has_ended else before._replace(amount=now.amount)
+    after = now._replace(live=False) if has_ended else before._replace(amount=now.amount)
     if after != before:
         records.update(KEYS, key.digest[:_ID_LENGTH], after)
     records.compare(KEYS, after, now.state, _title(key))

@@ -1,5 +1,6 @@
 """Storing a site's plans, and its running subscriptions with what they have used."""
 
+import secrets
 import time
 from collections.abc import Mapping
 
@@ -28,16 +29,12 @@ def add(
 ) -> None:
     plan_ids, known = _add_plans(actor, site, group_ids, records, report), records.of(SUBSCRIPTIONS)
     for one in site.subscriptions:
-        state = state_of(one.account, one.starts_at + one.terms.seconds)
         if before := known.pop(one.id, None):
-            records.compare(SUBSCRIPTIONS, before, state, f"subscription {before.new_id}")
-            if one.used > before.amount:
-                report.note(Topic.CHANGED, f"subscription {before.new_id}", "more of its allowance has been used there")
+            _catch_up(one, before, records)
         elif one.account in user_ids:
             purchase = Purchase(plan_ids.get(one.plan, 0), group_ids.get(one.group or ""), one.terms.stored())
-            records.add(
-                SUBSCRIPTIONS, [(one.id, Record(_start(one, user_ids[one.account], purchase), state, one.used))]
-            )
+            record = Record(_start(one, user_ids[one.account], purchase), f"{_state(one)} {one.starts_at}", one.used)
+            records.add(SUBSCRIPTIONS, [(one.id, record)])
     for old_id, before in known.items():
         row = SubscriptionRow.get_or_none(SubscriptionRow.id == before.new_id) if before.live else None
         if row and row.ends_at > time.time():
@@ -71,9 +68,28 @@ def _add_plans(
 
 
 def _start(one: Subscription, user_id: int, purchase: Purchase) -> int:
-    reference = f"import:{user_id}:{one.id}"
-    started = subscriptions.start(user_id, purchase, reference, paid=False, at=one.starts_at)
-    if one.used:
-        running = [found for found in allowances.running(user_id, one.starts_at) if found.id == started.id]
-        allowances.take([(running[0], one.used)], reference, one.used, 0, one.starts_at)
+    started = subscriptions.start(user_id, purchase, f"import:{user_id}:{one.id}", paid=False, at=one.starts_at)
+    _use(started.id, one.used, one.starts_at)
     return started.id
+
+
+def _catch_up(one: Subscription, before: Record, records: Records) -> None:
+    """Count what has been used at the old site since. If its window has begun anew there, that is all of its use."""
+    state, began = before.state.split()
+    [(period, _)] = one.terms.allowances
+    is_same_window = one.starts_at - float(began) < period / 2
+    if (more := one.used - (before.amount if is_same_window else 0)) > 0:
+        _use(before.new_id, more, time.time())
+        records.update(SUBSCRIPTIONS, one.id, before._replace(state=f"{state} {one.starts_at}", amount=one.used))
+    records.compare(SUBSCRIPTIONS, before._replace(state=state), _state(one), f"subscription {before.new_id}")
+
+
+def _use(subscription_id: int, amount: int, at: float) -> None:
+    row = SubscriptionRow.get_or_none(SubscriptionRow.id == subscription_id)
+    for found in allowances.running(row.user.id, at) if row else ():
+        if found.id == subscription_id and (taken := min(amount, found.left)):
+            allowances.take([(found, taken)], f"import:{secrets.token_hex(8)}", taken, 0, at)
+
+
+def _state(one: Subscription) -> str:
+    return state_of(one.account, one.starts_at + one.terms.seconds)
