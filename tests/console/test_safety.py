@@ -49,7 +49,7 @@ def test_another_customer_finds_nothing_of_the_first_on_any_route(world):
     for method, path, rule in _private(world):
         if path.startswith("/console/admin"):
             continue  # refused to every customer
-        if rule.arguments:
+        if rule.arguments - {"plan_id"}:  # a plan is on offer to everyone
             assert _visit(other, method, path, token).status == 404, path
         elif method == "GET":
             text = other.client.get(path, query_string=query).text
