@@ -21,13 +21,18 @@ _PLAIN = re.findall(
     target_id amount dollars credit direction note count days expires group multiplier markup percent open_requests
     via method merchant rate currency order_id sign_up site_name low_balance time_zone currency_rate quota_mb
     code_id request_id hint notice minimum maximum methods confirm long_context service_tiers upstream_cost
-    providers allows first_of addresses""",
+    providers allows first_of addresses plan subscription starts overflow price allowances region project tenant
+    api_version minutes requests""",
 )
 _PLAIN_ENDINGS = ("_price", "_prices", "_timeout", "_limit", "_per_minute", "_spend")
 _NOTHING: tuple[object, ...] = (None, "", (), [])
-# How the actions begin whose subject is a user, a provider or a group. Those can be renamed.
+# How the actions begin whose subject is a user, a plan, a provider or a group. Those can be renamed.
 _ACTIONS_ON = {
-    "user": ("user", "key", "credit", "order", "request", "code redeem", "admin", "sign up", "password", "logins"),
+    "user": (
+        *("user", "key", "credit", "order", "request", "code redeem", "admin", "sign up", "password", "logins"),
+        *("capture", "plan buy", "plan grant", "plan refund", "plan revoke", "plan reset", "plan overflow"),
+    ),
+    "plan": ("plan add", "plan set"),
     "provider": ("provider", "rule"),
     "group": ("group",),
 }

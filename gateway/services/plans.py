@@ -153,9 +153,10 @@ def set_overflow(actor: Actor, user_name: str, allowed: bool) -> User:
 
     def job() -> User:
         user = users.find(user_name)
+        change = actors.differences({"overflow": user.plan_overflow}, {"overflow": allowed})
         user.plan_overflow = allowed
         user.save()
-        actors.record(actor, "plan overflow", user.name, {"overflow": "on" if allowed else "off"})
+        actors.record(actor, "plan overflow", user.name, change)
         return user
 
     return store.write(job)
@@ -178,7 +179,7 @@ def _start(actor: Actor, user: User, plan: Plan, after: bool, reference: str | N
             free=money.show(max(free, 0)),
         )
     subscription = subscriptions.start(user.id, subscriptions.purchase_of(plan, after), name, paid=paid)
-    _record(actor, "plan buy" if paid else "plan grant", subscription, start=subscriptions.STARTS[after])
+    _record(actor, "plan buy" if paid else "plan grant", subscription, starts=subscriptions.STARTS[after])
     return subscription
 
 

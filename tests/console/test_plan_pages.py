@@ -35,3 +35,21 @@ def test_a_plan_that_is_paid_online_waits_for_its_order(world):
     )
     assert "Online" in page.text and "Pay 21.60 CNY" in page.text
     assert world.gateway.json("plan", "holders", name) == []
+
+
+def _holder(world, plan, *options):
+    """A customer who was granted a new plan: the name, the visitor, and the paths of the plan and the subscription."""
+    world.run("plan", "add", plan, "--price=3", "--days=1", "--allowance=1d=5", *options)
+    name, customer = world.user(None, "--credit", "50")
+    world.run("plan", "grant", name, plan)
+    [held], plan_id = world.gateway.json("plan", "holders", name), world.gateway.json("plan", "show", plan)["id"]
+    return name, customer, f"/console/admin/plans/{plan_id}", f"/console/admin/plans/subscriptions/{held['id']}"
+
+
+def test_the_audit_trail_has_a_plans_values_and_follows_its_holders_rename(world):
+    name, _, plan, _ = _holder(world, "Audited")
+    world.admin.send(plan, "/set", price="4", allowances="1d=6")
+    shown = world.admin.get("/console/admin/audit?search=Audited").text
+    assert "price: 3 → 4" in shown and "allowances: 1d=5 → 1d=6" in shown and "plan: Audited" in shown
+    world.run("user", "set", name, "--rename", "Newname")
+    assert "plan grant" in world.admin.get("/console/admin/audit?search=Newname+granted").text

@@ -43,6 +43,10 @@ _ORDINARY_WORDS = {
     "model": "models 模型",
     "order": "orders 订单",
     "group": "groups 分组",
+    "plan": "plans 套餐",
+    "plan buy": "bought purchase purchased",
+    "plan grant": "granted give gave",
+    "plan revoke": "revoked end ended cancel cancelled",
     "code": "codes invitation 兑换码",
     "command line": "cli terminal 命令行",
 }
