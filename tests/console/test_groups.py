@@ -127,3 +127,17 @@ def test_the_operator_adopts_a_key(world):
     again = world.admin.send("/console/admin/keys", "/keys/new", user=name, key=old)
     assert "exists" in again.problem
     assert old not in again.html
+
+
+def test_an_old_list_of_groups_undoes_no_change_and_spares_a_namesake(world):
+    world.run("group", "add", "listed")
+    old, query = world.admin.get("/console/admin/settings/pricing"), "?group_id={id}"
+    query = query.format(**world.gateway.json("group", "show", "listed"))
+    world.admin.send(old, f"/set{query}", multiplier="2")
+    world.admin.send(old, f"/set{query}")
+    assert world.gateway.json("group", "show", "listed")["multiplier"] == "2"
+    world.run("group", "remove", "listed")
+    world.run("group", "add", "listed", "--multiplier", "3")
+    for form in ("/set", "/remove"):
+        assert "may have been removed" in world.admin.send(old, form + query, multiplier="9").problem
+    assert world.gateway.json("group", "show", "listed")["multiplier"] == "3"

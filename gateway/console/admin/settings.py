@@ -17,6 +17,7 @@ from gateway.console.pages import action, field
 from gateway.services import admin_access, payment_settings, site_settings, stored_responses
 from gateway.services import alerts as alert_service
 from gateway.services import groups as group_service
+from models import Group
 
 routes = Blueprint("settings", __name__, url_prefix="/settings")
 
@@ -87,19 +88,20 @@ def set_markup() -> None:
 
 @action(routes, "/pricing/groups", pricing)
 def add_group() -> None:
-    group_service.add(pages.actor(), field("name"), _multiplier())
+    group_service.add(pages.actor(), field("name"), group_service.parse_multiplier(field("multiplier")))
     flash(_("Added."))
 
 
 @action(routes, "/pricing/groups/set", pricing)
 def set_group() -> None:
-    group_service.update(pages.actor(), field("name"), group_service.GroupChange(multiplier=_multiplier()))
+    given = edits.changed("multiplier", parsers=group_service.PARSERS)
+    group_service.update(pages.actor(), _group().name, group_service.GroupChange(**given))
     flash(_("Saved."))
 
 
 @action(routes, "/pricing/groups/remove", pricing)
 def remove_group() -> None:
-    group_service.remove(pages.actor(), field("name"))
+    group_service.remove(pages.actor(), _group().name)
     flash(_("Removed."))
 
 
@@ -188,8 +190,8 @@ def set_storage() -> None:
     flash(_("Saved."))
 
 
-def _multiplier() -> int:
-    return group_service.PARSERS["multiplier"](field("multiplier"))
+def _group() -> Group:
+    return pages.row(Group, Group.id == pages.number_argument("group_id"))
 
 
 def _processor_fields(*own: str) -> dict[str, Any]:
