@@ -10,7 +10,7 @@ from flask_babel import gettext as _
 
 from gateway.billing.payments import checkout
 from gateway.billing.plans import reports
-from gateway.console import labels, language, pages
+from gateway.console import edits, labels, language, pages
 from gateway.console.pages import action, field
 from gateway.services import plans as service
 from models import Plan
@@ -62,5 +62,6 @@ def buy(plan_id: int) -> ResponseReturnValue | None:
 
 @action(routes, "/plans/overflow", index)
 def set_overflow() -> None:
-    service.set_overflow(pages.actor(), g.user.name, pages.ticked("overflow"))
+    if (allowed := edits.switch("overflow")) is not None:
+        service.set_overflow(pages.actor(), g.user.name, allowed)
     flash(_("Saved."))

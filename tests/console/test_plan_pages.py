@@ -53,3 +53,23 @@ def test_the_audit_trail_has_a_plans_values_and_follows_its_holders_rename(world
     assert "price: 3 → 4" in shown and "allowances: 1d=5 → 1d=6" in shown and "plan: Audited" in shown
     world.run("user", "set", name, "--rename", "Newname")
     assert "plan grant" in world.admin.get("/console/admin/audit?search=Newname+granted").text
+
+
+def test_old_pages_of_a_plan_spend_nothing_that_their_user_did_not_see(world):
+    name, customer, plan, subscription = _holder(world, "Stale")
+    own_page, plan_page, held_page = customer.get("/console/plans"), *map(world.admin.get, (plan, subscription))
+    world.run("plan", "overflow", name, "off")
+    customer.send(own_page, "/overflow")
+    world.admin.send(held_page, "/overflow")
+    assert world.gateway.sql("SELECT 1 FROM users WHERE name = ? AND NOT plan_overflow", name)
+    world.run("plan", "set", "Stale", "--price=30")
+    assert "has changed since you saw it" in world.admin.send(plan_page, "/grant", user=name, paid="on").problem
+    world.admin.send(plan, "/grant", user=name, paid="on")
+    assert world.gateway.json("user", "show", name)["balance"] == "20"
+
+
+def test_a_resent_button_refills_or_replaces_nothing(world):
+    subscription, user = _holder(world, "Refilled")[3], f"/console/admin/users/{world.ids['user_id']}"
+    for path, form in ((subscription, "/reset"), (user, "/password-link"), ("/console/admin/settings", "/token")):
+        page = world.admin.get(path)
+        assert ["already been sent" in world.admin.send(page, form).text for _ in range(2)] == [False, True]

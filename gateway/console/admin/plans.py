@@ -1,7 +1,5 @@
 """The plans on offer, their sales, and the subscriptions to them."""
 
-from functools import partial
-
 from flask import Blueprint, flash
 from flask.typing import ResponseReturnValue
 from flask_babel import gettext as _
@@ -47,8 +45,8 @@ def update(plan_id: int) -> None:
 
 @action(routes, "/<id:plan_id>/grant", show)
 def grant(plan_id: int) -> ResponseReturnValue:
-    sell = partial(service.buy if field("paid") else service.grant, pages.actor())
-    made = sell(field("user"), _plan(plan_id).folded, service.parse_start(field("start")))
+    sale = pages.actor(), field("user"), _plan(plan_id).folded, service.parse_start(field("start"))
+    made = service.buy(*sale, seen=field("fingerprint")) if field("paid") else service.grant(*sale)
     flash(_("Added."))
     return pages.go(".index", user=made.user.name)
 
@@ -87,7 +85,8 @@ def reset(subscription_id: int) -> None:
 
 @action(routes, "/subscriptions/<id:subscription_id>/overflow", subscription)
 def set_overflow(subscription_id: int) -> None:
-    service.set_overflow(pages.actor(), subscriptions.find(subscription_id).user.name, pages.ticked("overflow"))
+    if (allowed := edits.switch("overflow")) is not None:
+        service.set_overflow(pages.actor(), subscriptions.find(subscription_id).user.name, allowed)
     flash(_("Saved."))
 
 
