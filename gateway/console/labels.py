@@ -37,6 +37,7 @@ _WORDS = {
     "revoked": _("Revoked"),
     "no_credit": _("Out of credit"),
     "at_limit": _("At its limit"),
+    "group_not_allowed": _("Group not allowed"),
     "account_disabled": _("Account disabled"),
     "account_expired": _("Account expired"),
     "account_no_credit": _("Account out of credit"),

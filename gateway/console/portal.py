@@ -19,14 +19,13 @@ routes = Blueprint("portal", __name__)
 
 @routes.get("/overview")
 def overview() -> str:
-    keys = [key for key in reports.api_keys(user_id=g.user.id) if key["state"] == "enabled"]
+    keys = [key for key in reports.api_keys(user_id=g.user.id) if key["state"] in ("enabled", "group_not_allowed")]
     states = standing.key_states(keys)
     return pages.render(
         "overview.html",
         held=plan_reports.subscriptions(g.user.id, current=True),
         account=reports.accounts(g.user.id)[0],
-        has_key=bool(keys),
-        keys_at_limit=[key for key in keys if states[key["id"]] == "at_limit"],
+        keys=[(key, states[key["id"]]) for key in keys],
         refusal=standing.recent_refusal(g.user.id),
         notice=site_settings.current()["notice"],
         report=usage.report(g.user.id),

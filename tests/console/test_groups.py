@@ -141,3 +141,12 @@ def test_an_old_list_of_groups_undoes_no_change_and_spares_a_namesake(world):
     for form in ("/set", "/remove"):
         assert "may have been removed" in world.admin.send(old, form + query, multiplier="9").problem
     assert world.gateway.json("group", "show", "listed")["multiplier"] == "3"
+
+
+def test_a_customer_is_told_of_a_key_whose_group_was_withdrawn(world, shop):
+    name, customer, own, line, _ = shop
+    world.run("key", "add", name, "--name", "laptop", "--group", line)
+    assert "requests are refused" not in customer.get("/console/overview").text
+    world.run("group", "set", own, "--allows", "none")
+    assert "The key laptop is in a group that you may no longer use" in customer.get("/console/overview").text
+    assert '<span class="badge warn">Group not allowed</span>' in customer.get("/console/keys").html
