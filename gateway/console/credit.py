@@ -51,7 +51,8 @@ def export() -> Response:
 @routes.get("/orders/<order_id>")
 def order(order_id: str) -> str:
     found = orders.find(order_id, g.user.id)
-    return pages.render("order.html", order=orders.show(found), can_ask=checkout.can_ask(found))
+    bought = orders.subscription_of(found)
+    return pages.render("order.html", order=orders.show(found), bought=bought, can_ask=checkout.can_ask(found))
 
 
 @action(routes, "/orders/<order_id>/check", order)

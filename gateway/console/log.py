@@ -1,5 +1,6 @@
 """The request log and each request's bill: a customer's own, and under /admin everyone's."""
 
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -57,7 +58,8 @@ def show(request_id: str) -> str:
     found = _request(request_id)
     key = ApiKey.get_or_none(ApiKey.id == found["key_id"])
     capture = captures.read(found["id"]) if g.operating and found["captured"] else []
-    return pages.render("request.html", found=found, key=key, capture=capture)
+    from_balance = str(Decimal(found["cost"]) - Decimal(found["allowance"]))
+    return pages.render("request.html", found=found, key=key, capture=capture, from_balance=from_balance)
 
 
 @action(routes, "/requests/<request_id>/refund", show)

@@ -1,5 +1,9 @@
 """Offering, buying and refunding a plan in the console."""
 
+import pytest
+
+from tests.support import Turn, Usage
+
 PLAN = {"rename": "Monthly", "price": "20", "days": "30", "allowances": "5h=10, 7d=100"}
 
 
@@ -73,3 +77,29 @@ def test_a_resent_button_refills_or_replaces_nothing(world):
     for path, form in ((subscription, "/reset"), (user, "/password-link"), ("/console/admin/settings", "/token")):
         page = world.admin.get(path)
         assert ["already been sent" in world.admin.send(page, form).text for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(("change", "said"), [("refund", "was taken back"), ("revoke", "ended this plan")])
+def test_an_order_for_a_plan_says_what_became_of_the_plan(world, change, said):
+    name, customer, plan, _ = _holder(world, f"To {change}")
+    customer.send("/console/plans", f"/{plan.rpartition('/')[2]}/buy", via="epay:alipay")
+    order_id = world.gateway.json("order", "list", name)[0]["id"]
+    page = world.admin.get(f"/console/admin/orders/{order_id}")
+    assert f"Give the plan To {change} to {name}" in page.html
+    world.admin.send(page, "/mark-paid")
+    assert "The plan is yours" in customer.get(f"/console/orders/{order_id}").text
+    world.run("plan", change, world.gateway.json("plan", "holders", name)[0]["id"])
+    shown = customer.get(f"/console/orders/{order_id}").text
+    assert said in shown and "The plan is yours" not in shown
+
+
+def _spend(world, key):
+    """The operator's page of a request that cost $3."""
+    world.vendor.reply(Turn("Hi", usage=Usage(1_000_000, 0)))
+    return world.admin.get(f"/console/admin/requests/{world.call(key, world.model).headers['X-Request-Id']}")
+
+
+def test_a_refund_is_offered_only_for_what_the_balance_paid(world):
+    key = world.run("key", "add", _holder(world, "Shared")[0])
+    assert "Refund this request" not in _spend(world, key).text
+    assert "Refund $1.00 to" in _spend(world, key).html

@@ -24,7 +24,7 @@ from gateway.billing.payments.processors import Processor
 from gateway.billing.plans import subscriptions, terms
 from gateway.billing.plans.subscriptions import Purchase
 from gateway.protocol import wire
-from models import Order, User
+from models import Order, Subscription, User
 
 OPEN, PENDING, PAID, EXPIRED, FAILED = STATES = ("open", "pending", "paid", "expired", "failed")
 MAX_UNPAID, MAX_FAILED = 10, 60  # for each customer at each processor, in any CUSTOMER_SECONDS
@@ -168,6 +168,11 @@ def listing(user_id: int | None = None, state: str | None = None, limit: int = 5
     return [show(order) for order in query]
 
 
+def subscription_of(order: Order) -> Subscription | None:
+    """What a paid order for a plan started."""
+    return subscriptions.with_reference(f"order:{order.id}")
+
+
 def show(order: Order) -> OrderRow:
     """Times are seconds since the epoch. The history's `detail` is for the operator."""
     details = json.loads(order.details)
@@ -293,7 +298,7 @@ def _settle_reversals(order: Order, details: Details, why: str) -> None:
     total = min(details.get("by_processor", 0) + details.get("by_operator", 0), order.amount)
     if step := total - order.reversed:
         order.reversed, details["reversals"] = total, details.get("reversals", 0) + 1
-        if bought := subscriptions.with_reference(f"order:{order.id}"):
+        if bought := subscription_of(order):
             subscriptions.refund(bought, step)
         ledger.post(order.user.id, -step, "reversal", f"order:{order.id}:{details['reversals']}", _label(order))
         detail = Message("${amount}, {why}", code="order.reversal", amount=money.show(abs(step)), why=why)
