@@ -92,7 +92,9 @@ def connect_with_key() -> str:
 
 @routes.get("/account")
 def account() -> str:
-    return pages.render("account.html", account=reports.accounts(g.user.id)[0])
+    """The group shown is the one in force, which may be a plan's or the default one."""
+    groups = group_choices.options(group_access.choices_of(g.user.id))
+    return pages.render("account.html", account=reports.accounts(g.user.id)[0], group=groups[0][1] if groups else None)
 
 
 @action(routes, "/account/password", account)

@@ -103,3 +103,16 @@ def test_a_refund_is_offered_only_for_what_the_balance_paid(world):
     key = world.run("key", "add", _holder(world, "Shared")[0])
     assert "Refund this request" not in _spend(world, key).text
     assert "Refund $1.00 to" in _spend(world, key).html
+
+
+def test_a_customer_sees_a_plans_group_its_local_price_and_that_it_is_spent(world):
+    world.run("group", "add", "members", "--multiplier", "2")
+    world.run("site", "set", "--currency=CNY", "--currency-rate=7")
+    name, customer, _, _ = _holder(world, "Members", "--group", "members")
+    assert "Group members ×2" in customer.get("/console/account").text
+    offer = customer.get("/console/plans").text
+    assert "All that its group has" in offer and "$3.00 for 1 days ≈ CN¥21.00" in offer
+    _spend(world, world.run("key", "add", name))
+    assert "are refused" not in customer.get("/console/overview").text
+    world.run("plan", "overflow", name, "off")
+    assert "An allowance is spent" in customer.get("/console/overview").text
