@@ -43,6 +43,8 @@ def find(name: str) -> Group:
 def listed(name: str | None = None) -> list[GroupRow]:
     found = [find(name)] if name is not None else list(Group.select().order_by(Group.id))
     users, keys = _counts(User), _counts(ApiKey, ~ApiKey.revoked)
+    for default in (group for group in found if group.is_default):
+        users[default.id] = users.get(default.id, 0) + User.select().where(User.group.is_null()).count()
     return [
         {"id": group.id, **shown, "users": users.get(group.id, 0), "keys": keys.get(group.id, 0)}
         for group, shown in zip(found, settings_of(*found), strict=True)

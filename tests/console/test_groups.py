@@ -150,3 +150,12 @@ def test_a_customer_is_told_of_a_key_whose_group_was_withdrawn(world, shop):
     world.run("group", "set", own, "--allows", "none")
     assert "The key laptop is in a group that you may no longer use" in customer.get("/console/overview").text
     assert '<span class="badge warn">Group not allowed</span>' in customer.get("/console/keys").html
+
+
+def test_the_default_group_counts_the_users_who_have_no_group(world):
+    world.run("group", "add", "everyone", "--default")
+    before = world.gateway.json("group", "show", "everyone")
+    world.run("user", "add", "ungrouped")
+    shown = world.admin.get(f"/console/admin/groups/{before['id']}").text
+    world.run("group", "set", "everyone", "--no-default")
+    assert f"Users: {before['users'] + 1} " in shown
