@@ -58,12 +58,16 @@ for _program in (NEW_API, ONE_API):
 @click.argument("config", type=_FILE)
 @click.option("--database", metavar="URL", help="LiteLLM's PostgreSQL, for its virtual keys. It is only read.")
 @click.option("--prices", type=_FILE, help="LiteLLM's model_prices_and_context_window.json.")
+@click.option("--site", default="", metavar="NAME", help="Tells this proxy from others. Give the same name each time.")
 @_dry_run
 @common.as_json
-def from_litellm(config: Path, database: str | None, prices: Path | None, dry_run: bool, as_json: bool) -> None:
+def from_litellm(
+    config: Path, database: str | None, prices: Path | None, site: str, dry_run: bool, as_json: bool
+) -> None:
     """Import LiteLLM from its config file. Run it with the environment variables that LiteLLM had."""
     report = Report()
-    _store(litellm.read(config, database and common.secret(database), prices, report), report, None, dry_run, as_json)
+    found = litellm.read(config, database and common.secret(database), prices, report, site)
+    _store(found, report, None, dry_run, as_json)
 
 
 def _store(site: Site, report: Report, links_file: Path | None, dry_run: bool, as_json: bool) -> None:

@@ -137,11 +137,33 @@ model_list:
     assert target.body_patches == ({"temperature?": 0.3},) and target.prices.for_prompt(200_001).input == 6 * 10**9
 
 
-def test_another_proxy_is_not_taken_for_the_first(cli, config):
-    cli.run("import", "litellm", config())
-    other = "model_list: [{model_name: b, litellm_params: {model: ollama/b, api_base: 'http://127.0.0.1:9'}}]"
-    report = cli.json("import", "litellm", config(other, name="other.yaml"))
-    assert report["carried"]["targets"] == 1 and not sites.notes(report, "changed")
+@pytest.mark.parametrize(
+    ("shared", "arguments", "is_same"),
+    [
+        ("path", (), False),
+        ("vendor", (), False),
+        ("master", (), False),
+        ("path vendor", (), True),
+        ("path master", (), True),
+        ("master vendor", (), True),
+        ("path vendor", ("--site", "staging"), False),
+    ],
+)
+def test_one_thing_in_common_does_not_make_two_proxies_one(cli, config, shared, arguments, is_same):
+    def proxy(model, path, vendor, master):
+        params = {"model": f"openai/{model}", "api_key": vendor}
+        settings = {"master_key": f"sk-{master * 20}"}
+        text = json.dumps(
+            {"model_list": [{"model_name": model, "litellm_params": params}], "general_settings": settings}
+        )
+        return config(text, name=f"{path}.yaml")
+
+    cli.run("import", "litellm", proxy("a", "a", "a", "a"))
+    second = proxy("b", *("a" if part in shared else "b" for part in ("path", "vendor", "master")))
+    report = cli.json("import", "litellm", second, *arguments)
+    assert bool(report["carried_before"]) == is_same
+    assert bool(sites.notes(report, "ended")) == (is_same and "master" not in shared)
+    assert not cli.json("import", "litellm", second.rename(second.with_name("moved.yaml")), *arguments)["carried"]
 
 
 def test_a_short_master_key_is_left_out(cli, config):

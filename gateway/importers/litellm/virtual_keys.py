@@ -16,6 +16,7 @@ from gateway.importers.litellm.config import Config
 from gateway.importers.report import Report, Topic
 from gateway.importers.site import Account, Key, NotCarriedError, Site
 
+MASTER = "master"  # the id of the master key
 _OWNER = Account(id="proxy", name="litellm", unlimited=True)  # of the master key, and of keys that have no owner
 _DAILY, _MONTHLY = ("1d", "24h", "daily"), ("30d", "1mo", "monthly")
 _ALL_MODELS = {"all-proxy-models", "all-team-models", "*"}
@@ -68,7 +69,7 @@ def read_master(site: Site, file: Config, report: Report) -> None:
         if given := file.resolved(file.section("general_settings").get("master_key")):
             digest = keys.digest(key_spellings.parse(str(given)))
             site.accounts.append(_OWNER)
-            site.keys.append(Key(id="master", account=_OWNER.id, name="master key", digest=digest, hint="sk-..."))
+            site.keys.append(Key(id=MASTER, account=_OWNER.id, name="master key", digest=digest, hint="sk-..."))
             report.note(Topic.SETTING, "the master key's powers", f"it only makes calls, for the account {_OWNER.name}")
     except NotCarriedError as error:
         report.note(Topic.SETTING, "the master key", error)
