@@ -94,27 +94,29 @@ def main(
 
 def _sections(run: Run, folder: Path, upstream: Upstream) -> Iterator[str]:
     yield _machine()
+    on_any_pair = [name for name in run.names if not WORKLOADS[name].own_pairs]
     if "peers" in run.parts:
         yield _with_peers(run, folder, upstream)
     if run.clone:
+        pairs = run.pairs or list(MAIN_PAIRS)
         with Gateway(folder / "new", upstream.url) as new, Checkout(folder / "old", upstream.url, run.clone) as old:
-            yield comparison.with_baseline(new, old, run.names, run.pairs or list(MAIN_PAIRS), run.rounds, run.seconds)
+            yield comparison.with_baseline(new, old, on_any_pair, pairs, run.rounds, run.seconds)
     if "streams" in run.parts:
         yield capacity.of_one_worker(folder, upstream)
     if "isolation" in run.parts:
         yield isolation.of_one_worker(folder, upstream, run.groups)
     if set(run.parts) <= {"peers", "baseline", "streams", "isolation"}:
         return
-    with Gateway(folder / "alone", upstream.url) as gateway:
+    with _with_every_model(folder / "alone", upstream) as gateway:
         workloads.start(gateway)
         if "pairs" in run.parts:
-            yield comparison.of_pairs(gateway, run.names, run.pairs or PAIRS, run.rounds, run.seconds / 2)
+            yield comparison.of_pairs(gateway, on_any_pair, run.pairs or PAIRS, run.rounds, run.seconds / 2)
         if "stored" in run.parts:
             yield comparison.of_storing(gateway, run.rounds, run.seconds)
         if "profile" in run.parts:
             py_spy = systems.installed("py-spy", run.cache) / "py-spy"
             for name in run.names:
-                for pair in run.pairs or MAIN_PAIRS[:1]:
+                for pair in WORKLOADS[name].own_pairs[:1] or run.pairs or MAIN_PAIRS[:1]:
                     yield profiling.of_worker(gateway, py_spy, name, pair, run.rounds * run.seconds, run.out)
         if "scaling" in run.parts:
             yield scaling.of(gateway, run.rounds, run.seconds / 2)
@@ -122,7 +124,7 @@ def _sections(run: Run, folder: Path, upstream: Upstream) -> Iterator[str]:
 
 def _with_peers(run: Run, folder: Path, upstream: Upstream) -> str:
     makers = {
-        OURS: lambda: Gateway(folder / OURS, upstream.url),
+        OURS: lambda: _with_every_model(folder / OURS, upstream),
         LITELLM: lambda: systems.litellm(folder / LITELLM, upstream.url, run.cache),
         ROSETTA: lambda: systems.rosetta(folder / ROSETTA, upstream.url, run.cache),
     }
@@ -132,6 +134,12 @@ def _with_peers(run: Run, folder: Path, upstream: Upstream) -> str:
         tables, panels = comparison.with_peers(servers, upstream, run.names, pairs, run.rounds, run.seconds)
     (run.out / "performance.svg").write_text(report.chart(panels))
     return f"![CPU, memory and start time; shorter is better](performance.svg)\n\n{tables}"
+
+
+def _with_every_model(folder: Path, upstream: Upstream) -> Gateway:
+    gateway = Gateway(folder, upstream.url)
+    gateway.add_bedrock_and_sound()
+    return gateway
 
 
 def _machine() -> str:

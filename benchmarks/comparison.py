@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from benchmarks import report, workloads
 from benchmarks.processes import Server
-from benchmarks.script import RESPONSES, Pair
+from benchmarks.script import BEDROCK, MESSAGES, RESPONSES, Pair
 from benchmarks.systems import LITELLM, OURS, ROSETTA
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
 
 # The least that a peer's figure, divided by ours, may be.
 TARGETS: dict[str, dict[str, float]] = {
-    "small": {LITELLM: 8, ROSETTA: 1 / 1.5},
-    "burst": {LITELLM: 25, ROSETTA: 3},
-    "paced": {LITELLM: 3, ROSETTA: 1},
-    "large": {LITELLM: 3, ROSETTA: 1},
+    "small": {LITELLM: 8, ROSETTA: 1 / 1.25},
+    "burst": {LITELLM: 50, ROSETTA: 5},
+    "paced": {LITELLM: 6, ROSETTA: 1},
+    "large": {LITELLM: 5, ROSETTA: 1.5},
     "memory": {LITELLM: 3},
     "start": {LITELLM: 5},
 }
@@ -32,17 +32,18 @@ def with_peers(
     figures, latencies = [], []
     for name in names:
         work = WORKLOADS[name]
-        for pair in pairs:
-            cases = [(server, pair) for server in servers.values()] + [(upstream, Pair(pair.upstream, pair.upstream))]
+        able = {system: server for system, server in servers.items() if system != ROSETTA or not work.own_pairs}
+        for pair in (work.own_pairs or pairs) if able else ():
+            cases = [(server, pair) for server in able.values()] + [(upstream, _direct(pair))]
             *costs, direct = workloads.measure(work, cases, rounds, seconds)
-            cpu = {system: cost.cpu for system, cost in zip(servers, costs, strict=True)}
+            cpu = {system: cost.cpu for system, cost in zip(able, costs, strict=True)}
             figures.append((name, f"{work.title}, {pair}", f"CPU {work.unit}", cpu))
             added = [" / ".join(report.figure(c.latency(p) - direct.latency(50)) for p in (50, 99)) for c in costs]
-            latencies.append([f"{work.title}, {pair}", *added])
+            latencies.append([f"{work.title}, {pair}", *added, *[""] * (len(servers) - len(able))])
     figures += [("memory", "Idle memory", "MB", memory), ("start", "Time to the first answer", "s", starts)]
     peers = [system for system in servers if system != OURS and OURS in servers]
     rows = [
-        [title, unit, *values.values(), *(_against(values[peer] / values[OURS], name, peer) for peer in peers)]
+        [title, unit, *(values.get(system, "") for system in servers), *(_against(values, name, p) for p in peers)]
         for name, title, unit, values in figures
     ]
     tables = (
@@ -52,8 +53,17 @@ def with_peers(
     return "\n".join(tables), {f"{title} ({unit})": values for _, title, unit, values in figures}
 
 
-def _against(ratio: float, name: str, peer: str) -> str:
-    if (target := TARGETS[name].get(peer)) is None:
+def _direct(pair: Pair) -> Pair:
+    """The same work asked of the upstream itself. The load generator reads no binary frames."""
+    spoken = MESSAGES if pair.upstream == BEDROCK else pair.upstream
+    return Pair(spoken, spoken)
+
+
+def _against(values: dict[str, float], name: str, peer: str) -> str:
+    if peer not in values:
+        return ""
+    ratio = values[peer] / values[OURS]
+    if (target := TARGETS.get(name, {}).get(peer)) is None:
         return report.figure(ratio)
     return f"{report.figure(ratio)} (target {target:.2g}: {report.verdict(ratio >= target)})"
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from benchmarks import questions, replies
 from benchmarks.replies import Reading
-from benchmarks.script import Script
+from benchmarks.script import SPEECH, Script
 
 PATIENCE_SECONDS = 120
 
@@ -27,13 +27,15 @@ class Call:
     script: Script
     stream: bool
     stored: int = 0  # as in `questions.question`
+    previous: str = ""
 
     @cached_property
     def http(self) -> bytes:
-        path, body = questions.question(self.format, self.model, self.script, self.stream, self.stored)
+        path, body = questions.question(self.format, self.model, self.script, self.stream, self.stored, self.previous)
         head = (
             f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {self.key}\r\nx-api-key: {self.key}\r\n"
-            f"anthropic-version: 2023-06-01\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+            f"anthropic-version: 2023-06-01\r\nContent-Type: {questions.content_type(self.format)}\r\n"
+            f"Content-Length: {len(body)}\r\n\r\n"
         )
         return head.encode() + body
 
@@ -51,7 +53,10 @@ class Answer:
 
     @cached_property
     def reading(self) -> Reading:
-        return replies.read(self.call.format, b"".join(self.chunks), self.call.stream and self.status == 200)
+        reading = replies.read(self.call.format, b"".join(self.chunks), self.call.stream and self.status == 200)
+        if self.call.format == SPEECH and self.intact:  # sound has no last frame and no usage: only HTTP tells its end
+            return replace(reading, stopped=True, terminated=True, output_tokens=self.call.script.output_tokens)
+        return reading
 
     @property
     def looks_whole(self) -> bool:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from benchmarks.script import CHAT, GEMINI, MESSAGES, RESPONSES, RESULT_MARK, Script
+from benchmarks.script import CHAT, GEMINI, MESSAGES, RESPONSES, RESULT_MARK, SPEECH, TRANSCRIPTION, Script
 
 Json = dict[str, Any]
 TOOLS = 20
@@ -23,10 +23,25 @@ _SEARCH_TOOLS: dict[str, Json] = {
     GEMINI: {"googleSearch": {}},
 }
 _SYSTEM = "You are a careful assistant. Answer in few words."
+_BOUNDARY = "5c1f0e7ab3d94268"
 
 
-def question(wire_format: str, model: str, script: Script, stream: bool, stored: int = 0) -> tuple[str, bytes]:
-    """The path and the body. A number in `stored` asks for the response to be kept, and makes the prompt its own."""
+def content_type(wire_format: str) -> str:
+    return f"multipart/form-data; boundary={_BOUNDARY}" if wire_format == TRANSCRIPTION else "application/json"
+
+
+def question(
+    wire_format: str, model: str, script: Script, stream: bool, stored: int = 0, previous: str = ""
+) -> tuple[str, bytes]:
+    """The path and the body.
+
+    A number in `stored` asks for the response to be kept, and makes the prompt its own. `previous` is the id of a
+    stored response to continue.
+    """
+    if wire_format == TRANSCRIPTION:
+        return "/v1/audio/transcriptions", _form(model, script)
+    if wire_format == SPEECH:
+        return "/v1/audio/speech", json.dumps({"model": model, "input": script.prompt, "voice": "alloy"}).encode()
     tools = [{"name": f"tool_{n}", "description": "Reads a file. " * 40} for n in range(TOOLS)]
     calls = [(f"call_{n:024}", f"tool_{n % TOOLS}") for n in range(script.tool_results)]
     path, build = _BUILDERS[wire_format]
@@ -34,6 +49,8 @@ def question(wire_format: str, model: str, script: Script, stream: bool, stored:
     body = build(prompt, calls, tools if calls else [], min(script.output_tokens + 16, 4096))
     if stored:
         body["store"] = True
+    if previous:
+        body["previous_response_id"] = previous
     if script.searches:
         body["tools"].append(_SEARCH_TOOLS[wire_format])
     if wire_format == GEMINI:
@@ -43,6 +60,13 @@ def question(wire_format: str, model: str, script: Script, stream: bool, stored:
     if wire_format == CHAT and stream:
         body["stream_options"] = {"include_usage": True}
     return path, json.dumps({name: value for name, value in body.items() if value != []}, ensure_ascii=False).encode()
+
+
+def _form(model: str, script: Script) -> bytes:
+    part = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; name="
+    fields = f'{part}"model"\r\n\r\n{model}\r\n{part}"prompt"\r\n\r\n{script.prompt}\r\n'
+    file = f'{part}"file"; filename="talk.wav"\r\nContent-Type: audio/wav\r\n\r\n'
+    return (fields + file).encode() + script.upload + f"\r\n--{_BOUNDARY}--\r\n".encode()
 
 
 def _chat(prompt: str, calls: list[tuple[str, str]], tools: list[Json], limit: int) -> Json:

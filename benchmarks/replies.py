@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from benchmarks.script import CHAT, GEMINI, MESSAGES, RESPONSES, Script
+from benchmarks.script import BEDROCK, CHAT, GEMINI, MESSAGES, RESPONSES, SPEECH, TRANSCRIPTION, Script
 
 Json = dict[str, Any]
 DONE = b"[DONE]"
+_FLIP_HIGH_BIT = bytes(byte ^ 0x80 for byte in range(256))
 
 
 class Reply(NamedTuple):
@@ -27,7 +28,8 @@ class Reading:
     stopped: bool = False  # with the normal stop reason
     terminated: bool = False  # by the format's last frame
     error: bool = False
-    output_tokens: int | None = None
+    output_tokens: int | None = None  # or a transcript's seconds
+    response_id: str = ""
 
 
 def frame(payload: Json | bytes) -> bytes:
@@ -37,6 +39,11 @@ def frame(payload: Json | bytes) -> bytes:
     return f"{name}data: {json.dumps(payload, separators=(',', ':'))}\n\n".encode()
 
 
+def sound(text: str) -> bytes:
+    """Bytes that are not text, from which `read` gets the text back."""
+    return text.encode().translate(_FLIP_HIGH_BIT)
+
+
 def failure(wire_format: str) -> Json:
     error = {"type": "api_error", "code": 500, "status": "INTERNAL", "message": "The vendor failed."}
     return {"type": "error", "error": error} if wire_format in (MESSAGES, RESPONSES) else {"error": error}
@@ -44,6 +51,8 @@ def failure(wire_format: str) -> Json:
 
 def read(wire_format: str, body: bytes, stream: bool) -> Reading:
     """A frame or document that was cut short is left out, as an SDK leaves it out."""
+    if wire_format == SPEECH and stream:
+        return Reading(body.translate(_FLIP_HIGH_BIT).decode("latin-1"))
     if stream:
         lines = body.replace(b"\r\n", b"\n").rpartition(b"\n\n")[0].split(b"\n")
         payloads = [line[5:].strip() for line in lines if line.startswith(b"data:")]
@@ -138,12 +147,13 @@ def _read_responses(payload: Json, reading: Reading) -> None:
         case "response.completed":
             reading.stopped = reading.terminated = True
             reading.output_tokens = payload["response"]["usage"]["output_tokens"]
+            reading.response_id = payload["response"]["id"]
         case "response.failed":
             reading.error = True
         case None:
             reading.text = "".join(part["text"] for item in payload["output"] for part in item.get("content", ()))
             reading.stopped = payload["status"] == "completed"
-            reading.output_tokens = payload["usage"]["output_tokens"]
+            reading.output_tokens, reading.response_id = payload["usage"]["output_tokens"], payload["id"]
 
 
 def _write_messages(script: Script) -> Reply:
@@ -207,5 +217,16 @@ def _read_gemini(payload: Json, reading: Reading) -> None:
         reading.output_tokens = usage.get("candidatesTokenCount")
 
 
+def _write_transcript(script: Script) -> Reply:
+    whole = {"text": script.text, "usage": {"type": "duration", "seconds": script.output_tokens}}
+    return Reply([], lambda text: {"type": "transcript.text.delta", "delta": text}, [], whole)
+
+
+def _read_transcript(payload: Json, reading: Reading) -> None:
+    reading.text, reading.stopped, reading.output_tokens = payload["text"], True, payload["usage"]["seconds"]
+
+
 WRITERS = {CHAT: _write_chat, RESPONSES: _write_responses, MESSAGES: _write_messages, GEMINI: _write_gemini}
+WRITERS |= {BEDROCK: _write_messages, TRANSCRIPTION: _write_transcript}
 _READERS = {CHAT: _read_chat, RESPONSES: _read_responses, MESSAGES: _read_messages, GEMINI: _read_gemini}
+_READERS |= {TRANSCRIPTION: _read_transcript}

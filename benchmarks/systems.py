@@ -14,13 +14,14 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.processes import Server, free_port
-from benchmarks.script import CHAT, GEMINI, MESSAGES, RESPONSES
+from benchmarks.script import BEDROCK, CHAT, GEMINI, MESSAGES, RESPONSES, SPEECH, TRANSCRIPTION
 from benchmarks.upstream import KEYS
 from gateway.cli import main as gateway_command
 
 OURS, LITELLM, ROSETTA = NAMES = ("gateway", "litellm", "llm-rosetta")
 PINS = {LITELLM: "litellm[proxy]==1.108.22", ROSETTA: "llm-rosetta==0.13.0", "py-spy": "py-spy==0.4.4"}
 PRICES = {"input": "3", "cache-read": "0.3", "output": "15"}  # dollars per million tokens
+MINUTE_PRICE, CHARACTER_PRICE = "0.006", "15"  # dollars for a minute transcribed, and for a million characters spoken
 FORMAT_NAMES = {
     CHAT: "openai_chat",
     RESPONSES: "openai_responses",
@@ -28,6 +29,8 @@ FORMAT_NAMES = {
     GEMINI: "google_gemini",
 }
 _PEER_KEY = "sk-made-up-for-the-benchmark"
+_CLAUDE, _REGION, _AWS_SECRET = "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "us-east-1", "made-up-aws-secret"
+_PRICE_OPTIONS = [f"--{bucket}-price={price}" for bucket, price in PRICES.items()]
 # What LiteLLM would fetch from the internet unless told to use its own copy.
 _LITELLM_DOWNLOADS = (
     "MODEL_COST_MAP",
@@ -71,14 +74,24 @@ class Gateway(Server):
         }
         super().__init__([sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "app:app"], folder, port, env)
         self.database = folder / "data" / "gateway.db"
-        prices = [f"--{bucket}-price={price}" for bucket, price in PRICES.items()]
+        self._url, self._suffix = url, suffix
         for name, full_name in FORMAT_NAMES.items():
             vendor = f"scripted-{name}"
             self.run("provider", "add", vendor, "--base-url", url, "--format", full_name, "--key", KEYS[0], *provider)
-            self.run(
-                "model", "add", model_on(name) + suffix, "--provider", vendor, "--upstream-model=scripted", *prices
-            )
+            self._add_model(name, vendor, "scripted", *_PRICE_OPTIONS)
         self.key = self.customer("customer", "1000000")
+
+    def add_bedrock_and_sound(self, keys: Sequence[str] = KEYS[:1], provider: Sequence[str] = ()) -> None:
+        """The models beyond the four formats, which an older checkout could not serve."""
+        signing = [f"--key={key}:{_AWS_SECRET}" for key in keys]
+        self.run("provider", "add", BEDROCK, "--base-url", self._url, "--region", _REGION, *signing, *provider)
+        self._add_model(BEDROCK, BEDROCK, _CLAUDE, *_PRICE_OPTIONS)
+        for kind, price in ((TRANSCRIPTION, f"minute={MINUTE_PRICE}"), (SPEECH, f"character={CHARACTER_PRICE}")):
+            self._add_model(kind, f"scripted-{CHAT}", "scripted", "--kind", kind, "--price", price)
+
+    def _add_model(self, upstream: str, provider: str, served: str, *options: str) -> None:
+        name = model_on(upstream) + self._suffix
+        self.run("model", "add", name, "--provider", provider, "--upstream-model", served, *options)
 
     def run(self, *arguments: str) -> str:
         """A `gateway` command, in this process. It leaves this gateway's store open."""
@@ -109,13 +122,20 @@ class Checkout(Gateway):
 
 def litellm(folder: Path, url: str, cache: Path) -> Server:
     """With a master key and no database, so it checks a key but keeps no ledger."""
-    models = [
-        {"model_name": model_on(name), "litellm_params": {"model": model, "api_base": base, "api_key": KEYS[0]}}
-        for name, model, base in ((CHAT, "openai/scripted", f"{url}/v1"), (MESSAGES, "anthropic/scripted", url))
-    ]
+    openai = {"model": "openai/scripted", "api_base": f"{url}/v1", "api_key": KEYS[0]}
+    # With credentials and an endpoint of its own, it looks for none on the machine or at a metadata address.
+    aws = {"access_key_id": KEYS[0], "secret_access_key": _AWS_SECRET, "region_name": _REGION}
+    served = {
+        CHAT: openai,
+        TRANSCRIPTION: openai,
+        MESSAGES: {"model": "anthropic/scripted", "api_base": url, "api_key": KEYS[0]},
+        BEDROCK: {"model": f"bedrock/invoke/{_CLAUDE}", "aws_bedrock_runtime_endpoint": url}
+        | {f"aws_{name}": value for name, value in aws.items()},
+    }
+    models = [{"model_name": model_on(name), "litellm_params": given} for name, given in served.items()]
     port, config = free_port(), folder / "config.yaml"
     env = {f"LITELLM_LOCAL_{name}": "True" for name in _LITELLM_DOWNLOADS}
-    env["LITELLM_USE_CHAT_COMPLETIONS_URL_FOR_ANTHROPIC_MESSAGES"] = "true"
+    env["LITELLM_USE_CHAT_COMPLETIONS_URL_FOR_ANTHROPIC_MESSAGES"] = env["AWS_EC2_METADATA_DISABLED"] = "true"
     options = ["--config", config, "--host", "127.0.0.1", "--port", port, "--num_workers", 1, "--telemetry", False]
     server = Server([installed(LITELLM, cache) / "litellm", *options], folder, port, env, _PEER_KEY, folder)
     config.write_text(json.dumps({"model_list": models, "general_settings": {"master_key": _PEER_KEY}}))

@@ -1,6 +1,7 @@
 """The scripted vendor, a process of its own: `python -m benchmarks.upstream PORT TLS_PORT PEM_FILE`.
 
-It speaks all four formats and sends each delta as its own HTTP chunk. Any GET gives its counts of connections.
+It speaks all four formats, Bedrock's invoke, transcription and speech, and sends each delta as its own HTTP chunk.
+Any GET gives its counts of connections.
 """
 
 import asyncio
@@ -15,12 +16,15 @@ import time
 from asyncio import StreamReader, StreamWriter
 from functools import lru_cache
 
-from benchmarks import replies, script
-from benchmarks.script import CHAT, GEMINI, MESSAGES, RESPONSES, RESULT_MARK, Script
+from benchmarks import aws_frames, replies, script
+from benchmarks.script import BEDROCK, CHAT, GEMINI, MESSAGES, RESPONSES, SPEECH, TRANSCRIPTION, Script
 
 KEYS = ("vendor-key-first", "vendor-key-second")
 FAULTS = ("refuse", "error", "reset", "stall", "cut", "garbage")
+SOUND_FAULTS = ("refuse", "reset", "stall")  # nobody could tell the others from sound
 _PATHS = {b"/chat/completions": CHAT, b"/responses": RESPONSES, b"/messages": MESSAGES, b"enerateContent": GEMINI}
+_PATHS |= {b"/invoke": BEDROCK, b"/transcriptions": TRANSCRIPTION, b"/speech": SPEECH}
+_STREAM_TYPES = {BEDROCK: aws_frames.MEDIA_TYPE, SPEECH: "audio/mpeg"}
 _GARBAGE = (b'{"choices": [{"del', b"\xff\xfe\x00<html>Bad gateway</html>")
 _LAST_CHUNK = b"0\r\n\r\n"
 
@@ -49,11 +53,11 @@ async def _answer(head: bytes, body: bytes, reader: StreamReader, writer: Stream
     path = head.split()[1]
     wire_format = next(name for ending, name in _PATHS.items() if ending in path)
     asked = script.find(body)
-    if asked is None or body.count(RESULT_MARK.encode()) != asked.tool_results:
+    if asked is None or not asked.is_whole_in(body):
         writer.write(_document(400, b'{"error": {"message": "Part of the request was lost on the way."}}'))
         return
     fault = "none" if asked.one_key and KEYS[0].encode() not in head else asked.fault
-    stream = b":stream" in path or re.search(rb'"stream": ?true', body)
+    stream = re.search(rb"[:-]stream|/speech", path) or re.search(rb'"stream": ?true', body)
     if fault == "refuse" or (fault == "error" and not stream):
         writer.write(_document(500, json.dumps(replies.failure(wire_format)).encode()))
     elif stream:
@@ -69,7 +73,8 @@ async def _answer(head: bytes, body: bytes, reader: StreamReader, writer: Stream
 
 async def _stream(wire_format: str, asked: Script, fault: str, reader: StreamReader, writer: StreamWriter) -> None:
     opening, deltas, closing = _chunks(wire_format, asked)
-    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n" + opening)
+    media_type = _STREAM_TYPES.get(wire_format, "text/event-stream").encode()
+    writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nTransfer-Encoding: chunked\r\n\r\n%b" % (media_type, opening))
     if fault == "none" and not asked.gap_ms:
         deltas = [b"".join(deltas)]
     began = time.monotonic()
@@ -78,10 +83,9 @@ async def _stream(wire_format: str, asked: Script, fault: str, reader: StreamRea
         if fault != "none" and index == asked.fault_at:
             await _break_connection(fault, reader, writer)
             if fault != "garbage":
-                error = _chunk(replies.frame(replies.failure(wire_format))) if fault == "error" else b""
-                writer.write(error + _LAST_CHUNK)
+                writer.write((_chunk(_failure(wire_format)) if fault == "error" else b"") + _LAST_CHUNK)
                 return
-            delta = _chunk(replies.frame(_GARBAGE[asked.tag % 2]))  # the stream goes on, with a hole in it
+            delta = _chunk(_garbage(wire_format, asked))  # the stream goes on, with a hole in it
         writer.write(delta)
         await writer.drain()
     writer.write(closing + _LAST_CHUNK)
@@ -97,13 +101,27 @@ async def _break_connection(fault: str, reader: StreamReader, writer: StreamWrit
         raise ConnectionResetError
 
 
+def _failure(wire_format: str) -> bytes:
+    return aws_frames.failure() if wire_format == BEDROCK else replies.frame(replies.failure(wire_format))
+
+
+def _garbage(wire_format: str, asked: Script) -> bytes:
+    garbage = _GARBAGE[asked.tag % 2]
+    if wire_format != BEDROCK:
+        return replies.frame(garbage)
+    frame = aws_frames.chunk(garbage)
+    return frame if asked.tag % 3 else frame[:-1] + bytes([frame[-1] ^ 1])  # or with a wrong checksum
+
+
 @lru_cache(maxsize=8)
 def _chunks(wire_format: str, asked: Script) -> tuple[bytes, list[bytes], bytes]:
-    reply = replies.WRITERS[wire_format](asked)
+    if wire_format == SPEECH:
+        return b"", [_chunk(replies.sound(piece)) for piece in asked.pieces], b""
+    reply, frame = replies.WRITERS[wire_format](asked), aws_frames.chunk if wire_format == BEDROCK else replies.frame
     return (
-        b"".join(_chunk(replies.frame(payload)) for payload in reply.opening),
-        [_chunk(replies.frame(reply.delta(piece))) for piece in asked.pieces],
-        b"".join(_chunk(replies.frame(payload)) for payload in reply.closing),
+        b"".join(_chunk(frame(payload)) for payload in reply.opening),
+        [_chunk(frame(reply.delta(piece))) for piece in asked.pieces],
+        b"".join(_chunk(frame(payload)) for payload in reply.closing),
     )
 
 

@@ -1,4 +1,4 @@
-"""The four kinds of work, and what one costs on a server."""
+"""The kinds of work, and what one costs on a server."""
 
 import asyncio
 import statistics
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from benchmarks import load
 from benchmarks.load import Answer, Call
 from benchmarks.processes import START_SECONDS, Server
-from benchmarks.script import CHAT, MESSAGES, Pair, Script
+from benchmarks.script import BEDROCK, CHAT, MESSAGES, UPLOAD, Pair, Script
 from benchmarks.systems import model_on
 
 MAIN_PAIRS = (Pair(MESSAGES, CHAT), Pair(CHAT, MESSAGES))
@@ -22,6 +22,7 @@ class Workload:
     per_delta: bool = False  # else the unit is the request
     streams: int = 1  # with more than one, they run together, once
     store: bool = False  # for a Responses client
+    own_pairs: tuple[Pair, ...] = ()  # if it runs on no others. Of the peers, only LiteLLM serves these
 
     @property
     def unit(self) -> str:
@@ -36,6 +37,10 @@ WORKLOADS = {
     "burst": Workload("500 deltas in a burst", Script(deltas=500), per_delta=True),
     "paced": Workload("50 streams at 50 deltas/s", Script(deltas=500, gap_ms=20), per_delta=True, streams=50),
     "large": Workload("400 KB agent request", Script(tool_results=100)),
+    "bedrock": Workload(
+        "Claude on Bedrock, 100 deltas", Script(deltas=100), own_pairs=(Pair(MESSAGES, BEDROCK), Pair(CHAT, BEDROCK))
+    ),
+    "upload": Workload("10 MB upload", Script(upload_bytes=10**7), stream=False, own_pairs=(UPLOAD,)),
 }
 
 

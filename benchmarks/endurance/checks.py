@@ -5,12 +5,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from benchmarks.endurance.evidence import Charge, Footprint, Ledger
+from benchmarks.endurance.evidence import Charge, Footprint, Ledger, Stored
 from benchmarks.endurance.mishaps import Event, Stall
-from benchmarks.endurance.traffic import CLIENTS, Receipt
+from benchmarks.endurance.traffic import (
+    CLIENTS,
+    MEMBER,
+    MEMBER_DOLLARS,
+    POOR_DOLLARS,
+    RICH_DOLLARS,
+    TEXT_PAIRS,
+    WINDOW_SECONDS,
+    Plan,
+    Receipt,
+)
 from benchmarks.load import PATIENCE_SECONDS
-from benchmarks.script import PAIRS, Script
-from benchmarks.systems import PRICES
+from benchmarks.script import BEDROCK, BINARY, SOUND_RATE, UPLOAD, Script
+from benchmarks.systems import CHARACTER_PRICE, MINUTE_PRICE, PRICES
 
 WORKERS = 2
 EXTRA_PRICES = {"search": "0.01", "input_audio": "32"}  # dollars for each, and for a million
@@ -26,6 +36,7 @@ class Outcome:
     kills: int
     stalls: list[Stall]
     ledger: Ledger
+    stored: Stored
     before: Footprint
     after: Footprint
 
@@ -33,7 +44,12 @@ class Outcome:
         return self.ledger.charges.get(receipt.plan.script.tag, [])
 
 
-def price(script: Script) -> int:
+def price(plan: Plan) -> int:
+    script = plan.script
+    if plan.pair == UPLOAD:
+        return script.output_tokens * _dollars(MINUTE_PRICE) // 60
+    if plan.pair == BINARY:
+        return len(script.prompt) * _dollars(CHARACTER_PRICE) // 10**6
     text = _nano(script.input_tokens - script.audio_tokens, script.cached_tokens, script.output_tokens)
     return text + _extras(script)
 
@@ -55,10 +71,9 @@ def other_charges_are_fair(run: Outcome) -> Iterator[str]:
     sent = {receipt.plan.script.tag for receipt in run.receipts}
     yield from (f"{found} for no request" for tag, found in run.ledger.charges.items() if tag not in sent)
     for receipt in run.receipts:
-        script, found = receipt.plan.script, run.charges(receipt)
+        found = run.charges(receipt)
         if found and found != [_exact(receipt)]:
-            prompt = 100 + (script.tool_results and 6000 + 1200 * script.tool_results)
-            most = _nano(prompt, 0, max(script.output_tokens, len(script.text) // 3)) + _extras(script)
+            most = _highest_estimate(receipt.plan)
             if len(found) > 1 or not (
                 found[0].estimated and found[0].user == receipt.plan.user and found[0].amount <= most
             ):
@@ -70,6 +85,7 @@ def cut_replies_are_paid_for(run: Outcome) -> Iterator[str]:
     crashes = [event for event in run.events if event.breaks_requests]
     for receipt in run.receipts:
         least = _nano(1, 0, min(receipt.characters // 4, receipt.plan.script.output_tokens))
+        least = price(receipt.plan) if receipt.plan.pair == BINARY else least  # all its characters were sent
         paid = sum(charge.amount for charge in run.charges(receipt))
         if receipt.has_content and paid < least and (paid or not _met(receipt, crashes)):
             yield f"{paid} instead of at least {least}: {receipt}"
@@ -91,6 +107,9 @@ def the_mix_was_whole(run: Outcome) -> Iterator[str]:
         "audio": any(receipt.plan.script.audio_tokens for receipt in charged),
         "departure": any(not receipt.plan.client_stays and not receipt.is_right for receipt in charged),
         "reply cut short": any(receipt.has_content and not receipt.is_right for receipt in charged),
+        "continued response": any(receipt.plan.previous and receipt.is_right for receipt in charged),
+        "cut binary reply": any(receipt.plan.pair == BINARY and not receipt.is_right for receipt in charged),
+        "cut AWS stream": any(receipt.plan.pair.upstream == BEDROCK and not receipt.is_right for receipt in charged),
     }
     yield from (f"no {kind} was charged" for kind, found in kinds.items() if not found)
 
@@ -101,12 +120,49 @@ def no_hold_is_left(run: Outcome) -> Iterator[str]:
 
 def no_overdraft(run: Outcome) -> Iterator[str]:
     """No prompt on a small balance is underestimated or uses a tool, so only an expired lease excuses one."""
-    outages = [event for event in run.events if event.expires_leases]
-    excused = Counter[str]()
-    for receipt in run.receipts:
-        if _met(receipt, outages):
-            excused[receipt.plan.user] += sum(charge.amount for charge in run.charges(receipt))
+    excused = _charged_without_lease(run)
     yield from (f"{user} has {balance}" for user, balance in run.ledger.balances.items() if balance < -excused[user])
+
+
+def plans_pay_their_share(run: Outcome) -> Iterator[str]:
+    ledger, excused = run.ledger, _charged_without_lease(run)
+    seconds = max(receipt.ended for receipt in run.receipts) - min(receipt.began for receipt in run.receipts)
+    for user, paid in ledger.allowances.items():
+        most = int(seconds / WINDOW_SECONDS + 1) * _dollars(MEMBER_DOLLARS) if user == MEMBER else 0
+        if user.startswith("capped"):
+            most = _dollars(POOR_DOLLARS) + excused[user]
+            if ledger.balances[user] != _dollars(RICH_DOLLARS):
+                yield f"{user} kept the balance out of it, but has {ledger.balances[user]}"
+        if paid > most or paid != ledger.plan_uses.get(user, 0):
+            yield f"plans paid {paid} for {user}, recorded {ledger.plan_uses.get(user, 0)} and allow {most}"
+
+
+def plans_ran_out_and_refilled(run: Outcome) -> Iterator[str]:
+    """Without this, plans that paid for nothing, or that were never used up, would pass."""
+    if run.ledger.allowances[MEMBER] <= _dollars(MEMBER_DOLLARS):
+        yield "no window refilled"
+    if run.ledger.balances[MEMBER] == _dollars(RICH_DOLLARS):
+        yield "no balance took over from a plan"
+    if not {200, 402} <= {receipt.status for receipt in run.receipts if receipt.plan.user.startswith("capped")}:
+        yield "capped accounts were not both served and refused"
+
+
+def stored_responses_last(run: Outcome) -> Iterator[str]:
+    """Each is saved with its charge: one that a client received is there, and none is there unpaid."""
+    paid = Counter(receipt.plan.user for receipt in run.receipts if receipt.plan.stored and run.charges(receipt))
+    for receipt in run.receipts:
+        text = run.stored.texts.get(receipt.response_id)
+        if receipt.plan.stored and receipt.is_right and text != receipt.plan.script.text:
+            yield f"{text!r} is stored: {receipt}"
+    for user, count in run.stored.counts.items():
+        if count > paid[user]:
+            yield f"{user} has {count} responses and paid for {paid[user]}"
+    yield from run.stored.miscounted
+
+
+def requests_arrive_whole(run: Outcome) -> Iterator[str]:
+    """The upstream answers 400 if a file has changed or a stored turn is missing. No crash excuses that."""
+    yield from (str(receipt) for receipt in run.receipts if receipt.status in (400, 404))
 
 
 def ledger_verifies(run: Outcome) -> Iterator[str]:
@@ -131,7 +187,8 @@ def no_500_or_hang(run: Outcome) -> Iterator[str]:
 def every_pair_was_served(run: Outcome) -> Iterator[str]:
     """Without this, a gateway that refused everything would pass."""
     served = {(receipt.plan.pair, receipt.plan.stream) for receipt in run.receipts if receipt.is_right}
-    yield from (f"{pair}, {stream=}" for pair in PAIRS for stream in (True, False) if (pair, stream) not in served)
+    wanted = [(UPLOAD, False), (BINARY, True), *((pair, stream) for pair in TEXT_PAIRS for stream in (True, False))]
+    yield from (f"{pair}, {stream=}" for pair, stream in wanted if (pair, stream) not in served)
 
 
 def memory_is_back(run: Outcome) -> Iterator[str]:
@@ -145,6 +202,10 @@ def descriptors_are_back(run: Outcome) -> Iterator[str]:
     before, after = run.before, run.after
     if after.descriptors > before.descriptors or after.upstream_calls or after.pooled > 2 * WORKERS * CLIENTS:
         yield f"{before} became {after}"
+
+
+def no_upload_is_left(run: Outcome) -> Iterator[str]:
+    yield from (str(footprint) for footprint in (run.before, run.after) if footprint.uploads)
 
 
 def lock_stalls_no_stream(run: Outcome) -> Iterator[str]:
@@ -170,17 +231,22 @@ CHECKS: dict[str, Check] = {
     "Any other request was charged at most once, exactly or by a marked estimate": other_charges_are_fair,
     "A reply that was cut short cost at least what arrived": cut_replies_are_paid_for,
     "A client that left paid exactly what one that stayed would": leaving_saves_nothing,
-    "Tools, media tokens, departures and cut replies were all charged": the_mix_was_whole,
+    "Tools, media tokens, continued responses, departures and cut replies were all charged": the_mix_was_whole,
     "Every sound request that met no crash or outage was answered": sound_requests_succeed,
     "No hold is left": no_hold_is_left,
     "No balance is negative, except through an expired lease": no_overdraft,
+    "Plans paid no more than they allow, and as the ledger says": plans_pay_their_share,
+    "Plans ran out and refilled": plans_ran_out_and_refilled,
+    "Every stored response that was received is still there, and none is unpaid": stored_responses_last,
+    "Every file and stored history reached the upstream whole": requests_arrive_whole,
     "The ledger verifies and the database is intact": ledger_verifies,
     "No client took a broken reply for a whole one": broken_never_looks_whole,
     "No client saw another's text, or its own with a hole": clients_see_only_their_own,
     "No request got a 500 or hung": no_500_or_hang,
-    "All 16 pairs were served, streamed and whole": every_pair_was_served,
+    "All 16 pairs, Bedrock, uploads and binary replies were served": every_pair_was_served,
     "Memory is back within a tenth": memory_is_back,
     "Descriptors are back, and no upstream call is open": descriptors_are_back,
+    "No upload is left on the disk": no_upload_is_left,
 }
 # A busy machine can fail this by itself.
 TIMED_CHECKS: dict[str, Check] = {
@@ -195,7 +261,31 @@ def failed_before_content(receipt: Receipt) -> bool:
 
 
 def _exact(receipt: Receipt) -> Charge:
-    return Charge(receipt.plan.user, price(receipt.plan.script), estimated=False)
+    return Charge(receipt.plan.user, price(receipt.plan), estimated=False)
+
+
+def _highest_estimate(plan: Plan) -> int:
+    script = plan.script
+    if plan.pair == UPLOAD:
+        return max(price(plan), (script.upload_bytes // SOUND_RATE + 1) * _dollars(MINUTE_PRICE) // 60)
+    if plan.pair == BINARY:
+        return price(plan)
+    prompt = (300 if plan.previous else 100) + (script.tool_results and 6000 + 1200 * script.tool_results)
+    return _nano(prompt, 0, max(script.output_tokens, len(script.text) // 3)) + _extras(script)
+
+
+def _charged_without_lease(run: Outcome) -> Counter[str]:
+    outages = [event for event in run.events if event.expires_leases]
+    charged = Counter[str]()
+    for receipt in run.receipts:
+        if _met(receipt, outages):
+            charged[receipt.plan.user] += sum(charge.amount for charge in run.charges(receipt))
+    return charged
+
+
+def _dollars(text: str) -> int:
+    """In nano-dollars."""
+    return int(10**9 * Decimal(text))
 
 
 def _extras(script: Script) -> int:

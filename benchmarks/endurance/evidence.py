@@ -8,19 +8,29 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import Any
 
+from benchmarks import replies
+from benchmarks.endurance.traffic import Traffic
+from benchmarks.script import RESPONSES
 from benchmarks.systems import Gateway, Upstream
 
 _LEDGER = """
-    SELECT users.name, amount, kind, ledger.estimated, request_log.model
+    SELECT users.name, amount, allowance, kind, ledger.estimated, request_log.model
     FROM credit_transactions AS ledger JOIN users ON users.id = ledger.user_id
     LEFT JOIN request_log ON request_log.id = substr(reference, length('request:') + 1)
     ORDER BY ledger.id"""
+_PLAN_USES = """
+    SELECT name, SUM(amount) FROM plan_uses
+    JOIN subscriptions ON subscriptions.id = subscription_id JOIN users ON users.id = user_id GROUP BY name"""
+_STORED = """
+    SELECT name, COUNT(*), (SELECT size FROM stored_totals WHERE user_id = users.id),
+        SUM(size) + (SELECT COALESCE(SUM(size), 0) FROM stored_items WHERE user_id = users.id)
+    FROM stored_records JOIN users ON users.id = user_id GROUP BY name"""
 
 
 @dataclass(frozen=True)
 class Charge:
     user: str
-    amount: int  # nano-dollars
+    amount: int  # nano-dollars, from the balance and from plans together
     estimated: bool
 
 
@@ -29,8 +39,17 @@ class Ledger:
     charges: dict[int | None, list[Charge]]  # by the request's tag; under None, those that name no request
     balances: dict[str, int]
     sums: dict[str, int]  # of each account's entries
+    allowances: dict[str, int]  # what each account's entries say that plans paid
+    plan_uses: dict[str, int]  # the same, by the plans' own record
     holds: list[str]
     complaints: list[str]  # from `gateway ledger verify` and SQLite's integrity check
+
+
+@dataclass(frozen=True)
+class Stored:
+    texts: dict[str, str]  # what the gateway now gives for the id of each stored response that a client received
+    counts: dict[str, int]  # of each account's responses
+    miscounted: list[str]  # the accounts whose use of the quota is not the size of their rows
 
 
 @dataclass(frozen=True)
@@ -40,6 +59,7 @@ class Footprint:
     descriptors: int  # without the idle upstream connections and SQLite's spares
     pooled: int  # idle upstream connections
     upstream_calls: int  # still open
+    uploads: int  # whose files are still on the disk
 
 
 def query(gateway: Gateway, sql: str) -> list[Any]:
@@ -54,17 +74,34 @@ def holds(gateway: Gateway) -> list[str]:
 def ledger(gateway: Gateway) -> Ledger:
     charges: dict[int | None, list[Charge]] = defaultdict(list)
     sums: dict[str, int] = defaultdict(int)
-    for user, amount, kind, estimated, model in query(gateway, _LEDGER):
+    allowances: dict[str, int] = defaultdict(int)
+    for user, amount, allowance, kind, estimated, model in query(gateway, _LEDGER):
         sums[user] += amount
+        allowances[user] += allowance
         if kind != "credit":
-            charges[int(model.rpartition("-")[2]) if model else None].append(Charge(user, -amount, bool(estimated)))
+            tag = int(model.rpartition("-")[2]) if model else None
+            charges[tag].append(Charge(user, allowance - amount, bool(estimated)))
     complaints = [line for (line,) in query(gateway, "PRAGMA integrity_check") if line != "ok"]
     try:
         gateway.run("ledger", "verify")
     except RuntimeError as error:
         complaints.append(str(error))
     balances = dict(query(gateway, "SELECT name, balance FROM users"))
-    return Ledger(dict(charges), balances, dict(sums), holds(gateway), complaints)
+    uses = dict(query(gateway, _PLAN_USES))
+    return Ledger(dict(charges), balances, dict(sums), dict(allowances), uses, holds(gateway), complaints)
+
+
+def stored(gateway: Gateway, traffic: Traffic) -> Stored:
+    texts = {}
+    with contextlib.closing(HTTPConnection("127.0.0.1", gateway.port, timeout=60)) as connection:
+        for receipt in traffic.receipts:
+            if receipt.plan.stored and receipt.is_right:
+                key = {"Authorization": f"Bearer {traffic.keys[receipt.plan.user]}"}
+                connection.request("GET", f"/v1/responses/{receipt.response_id}", headers=key)
+                texts[receipt.response_id] = replies.read(RESPONSES, connection.getresponse().read(), False).text
+    rows = query(gateway, _STORED)
+    miscounted = [f"{name} is counted as {total} and has {size}" for name, _, total, size in rows if total != size]
+    return Stored(texts, {name: count for name, count, *_ in rows}, miscounted)
 
 
 def footprint(gateway: Gateway, upstream: Upstream) -> Footprint:
@@ -74,5 +111,7 @@ def footprint(gateway: Gateway, upstream: Upstream) -> Footprint:
     pooled = counts["open"] - counts["busy"]
     database = gateway.database.resolve()
     # After a trim of the log, SQLite keeps a descriptor for reuse: closing it would drop the process's locks.
-    kept = sum(files.total() - (files[str(database)] > files[f"{database}-wal"]) for files in gateway.descriptors())
-    return Footprint(gateway.pids(), gateway.megabytes(), kept - pooled, pooled, counts["busy"])
+    descriptors = gateway.descriptors()
+    kept = sum(files.total() - (files[str(database)] > files[f"{database}-wal"]) for files in descriptors)
+    spooled = [name for files in descriptors for name in files if name.startswith(f"{database.parent}/#")]
+    return Footprint(gateway.pids(), gateway.megabytes(), kept - pooled, pooled, counts["busy"], len(spooled))

@@ -19,6 +19,7 @@ from benchmarks.upstream import KEYS
 from gateway.store import connections
 
 Step = Callable[[], Awaitable[object]]
+_IDLE_TIMEOUT = ("--idle-timeout", "1.5")
 _QUIET_SECONDS = 3 * HOLD_SECONDS
 
 
@@ -45,8 +46,7 @@ def endure(folder: Path, size: Size, seed: int) -> Outcome:
             provider=[
                 "--key",
                 KEYS[1],
-                "--idle-timeout",
-                "1.5",
+                *_IDLE_TIMEOUT,
                 *(f"--price={unit}={price}" for unit, price in EXTRA_PRICES.items()),
             ],
             GATEWAY_WORKERS=WORKERS,
@@ -55,6 +55,7 @@ def endure(folder: Path, size: Size, seed: int) -> Outcome:
             GATEWAY_CREDIT_WAIT_SECONDS=1,
             GATEWAY_PING_SECONDS=0.4,
         )
+        gateway.add_bedrock_and_sound(KEYS, _IDLE_TIMEOUT)
         traffic = Traffic(gateway, seed, size.requests)
         connections.current().close()  # an open connection here would spare SQLite its recovery after a crash
         with gateway:
@@ -83,9 +84,9 @@ async def _course(gateway: Gateway, upstream: Upstream, traffic: Traffic, size: 
     before = await _at_rest(gateway, upstream)
     await traffic.flow_during(spread(outages, 0.3))
     after = await _at_rest(gateway, upstream, before)
-    ledger = evidence.ledger(gateway)
+    ledger, stored = evidence.ledger(gateway), evidence.stored(gateway, traffic)
     await mishaps.wake_sleepers()
-    return Outcome(traffic.receipts, mishaps.events, mishaps.kills, mishaps.stalls, ledger, before, after)
+    return Outcome(traffic.receipts, mishaps.events, mishaps.kills, mishaps.stalls, ledger, stored, before, after)
 
 
 def _crashes(mishaps: Mishaps, size: Size) -> list[Step]:

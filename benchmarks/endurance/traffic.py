@@ -7,14 +7,20 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from benchmarks.load import PATIENCE_SECONDS, Call, Connection
-from benchmarks.script import CHAT, MESSAGES, PAIRS, Pair, Script
+from benchmarks.script import BEDROCK, BEDROCK_PAIRS, BINARY, CHAT, MESSAGES, PAIRS, RESPONSES, UPLOAD, Pair, Script
 from benchmarks.systems import Gateway, model_on
-from benchmarks.upstream import FAULTS
+from benchmarks.upstream import FAULTS, SOUND_FAULTS
 
 CLIENTS = 32
+TEXT_PAIRS = PAIRS + BEDROCK_PAIRS
+RICH_DOLLARS = "100000"
+# This rich account also has a plan, whose small allowance refills all the time. Its balance pays for the rest.
+MEMBER, MEMBER_DOLLARS, WINDOW_SECONDS = "rich-0", "0.002", 2
 _RICH_ACCOUNTS = 4
 # A poor account gets more requests than its credit pays for, several at a time. Then the next one takes over.
-_POOR_DOLLARS, _POOR_SHARE, _REQUESTS_PER_POOR = "0.003", 0.12, 200
+# Every other one is capped: that credit is a plan's allowance, and its balance is kept out of it.
+POOR_DOLLARS, _POOR_SHARE, _REQUESTS_PER_POOR = "0.003", 0.12, 200
+_SOUND_SHARE = 0.12  # half uploads and half binary replies
 _BACK_OFF_SECONDS = 0.25
 
 
@@ -26,6 +32,8 @@ class Plan:
     user: str
     patience: float = PATIENCE_SECONDS
     reads_slowly: bool = False
+    stored: bool = False
+    previous: str = ""  # the id of the response that it continues
 
     @property
     def client_stays(self) -> bool:
@@ -51,6 +59,7 @@ class Receipt:
     looks_whole: bool  # an SDK would return it without raising
     is_right: bool
     hung: bool
+    response_id: str
 
     @property
     def has_content(self) -> bool:
@@ -62,9 +71,18 @@ class Traffic:
         self.receipts: list[Receipt] = []
         self._port, self._seed, self._tags = gateway.port, seed, itertools.count()
         self._rich = [f"rich-{n}" for n in range(_RICH_ACCOUNTS)]
-        self._poor = [f"poor-{n}" for n in range(2 * requests // _REQUESTS_PER_POOR + 1)]
-        self._keys = {name: gateway.customer(name, "100000") for name in self._rich}
-        self._keys |= {name: gateway.customer(name, _POOR_DOLLARS) for name in self._poor}
+        self._poor = [f"{'capped' if n % 2 else 'poor'}-{n}" for n in range(2 * requests // _REQUESTS_PER_POOR + 1)]
+        self._first_turns: dict[str, Receipt] = {}  # each account's latest that was stored
+        self.keys = {
+            name: gateway.customer(name, POOR_DOLLARS if name.startswith("poor") else RICH_DOLLARS)
+            for name in self._rich + self._poor
+        }
+        for plan, allowance in (("member", f"{WINDOW_SECONDS}s={MEMBER_DOLLARS}"), ("capped", f"1d={POOR_DOLLARS}")):
+            gateway.run("plan", "add", plan, "--price", "0", "--days", "1", "--allowance", allowance)
+        gateway.run("plan", "grant", MEMBER, "member")
+        for name in self._poor[1::2]:
+            gateway.run("plan", "grant", name, "capped")
+            gateway.run("plan", "overflow", name, "off")
 
     async def flow_during(self, work: Awaitable[None]) -> None:
         done = asyncio.Event()
@@ -92,14 +110,14 @@ class Traffic:
         """The next request, on a rich account. The seed and its number decide everything about it."""
         tag = next(self._tags)
         draw = random.Random(f"{self._seed} pair {tag}")
-        return Plan(draw.choice(PAIRS), replace(script, tag=tag), draw.random() < 0.6, draw.choice(self._rich))
+        return Plan(draw.choice(TEXT_PAIRS), replace(script, tag=tag), draw.random() < 0.6, draw.choice(self._rich))
 
     async def send(
         self, plan: Plan, connection: Connection | None = None, on_chunk: Callable[[], Awaitable[None]] | None = None
     ) -> Receipt:
         # The tag in the model's name finds the request in the ledger, even if no byte of its reply arrived.
         model = f"{model_on(plan.pair.upstream)}-{plan.script.tag}"
-        call = Call(plan.pair.client, model, self._keys[plan.user], plan.script, plan.stream)
+        call = Call(plan.pair.client, model, self.keys[plan.user], plan.script, plan.stream, plan.stored, plan.previous)
         used = connection or Connection(self._port, narrow=plan.reads_slowly)
         answer = await used.ask(call, patience=plan.patience, on_chunk=on_chunk)
         if not connection:
@@ -117,7 +135,10 @@ class Traffic:
             looks_whole=answer.looks_whole or (ok and answer.intact and not reading.error),
             is_right=answer.is_right,
             hung=answer.hung,
+            response_id=reading.response_id,
         )
+        if plan.stored and receipt.is_right and not plan.previous:
+            self._first_turns[plan.user] = receipt
         self.receipts.append(receipt)
         return receipt
 
@@ -129,17 +150,35 @@ class Traffic:
         kind = draw.random()
         if kind < _POOR_SHARE:
             return replace(plan, script=script, user=self._poor[tag // _REQUESTS_PER_POOR % len(self._poor)])
-        if draw.random() < 0.05:
-            script = replace(script, tool_results=draw.randint(1, 10))
-        if draw.random() < 0.1 and (
-            plan.pair.upstream != CHAT or plan.pair.client == CHAT
-        ):  # no search is translated for Chat
-            script = replace(script, searches=draw.randint(1, 3))
-        if draw.random() < 0.1 and plan.pair.upstream != MESSAGES:
-            script = replace(script, audio_tokens=draw.randint(1, 3))
+        plan = (_of_sound if kind > 1 - _SOUND_SHARE else self._of_text)(replace(plan, script=script), draw)
+        script = plan.script
         if draw.random() < 0.2:
+            fault = draw.choice(SOUND_FAULTS if plan.pair == BINARY else FAULTS)
             at = draw.choice((0, draw.randrange(script.deltas)))
-            script = replace(script, fault=draw.choice(FAULTS), fault_at=at, one_key=int(draw.random() < 0.3))
+            script = replace(script, fault=fault, fault_at=at, one_key=int(draw.random() < 0.3))
         if draw.random() < 0.1:
             plan = replace(plan, patience=draw.uniform(0.001, 0.2))
         return replace(plan, script=script)
+
+    def _of_text(self, plan: Plan, draw: random.Random) -> Plan:
+        script, (client, upstream) = plan.script, plan.pair
+        if client == RESPONSES and draw.random() < 0.6:
+            if draw.random() < 0.5 and (first := self._first_turns.get(plan.user)):
+                script = replace(script, follows=first.plan.script.tag)
+                return replace(plan, script=script, stored=True, previous=first.response_id)
+            return replace(plan, stored=True)
+        if draw.random() < 0.05:
+            script = replace(script, tool_results=draw.randint(1, 10))
+        # Bedrock has no search, and none is translated for Chat.
+        if draw.random() < 0.1 and upstream != BEDROCK and (upstream != CHAT or client == CHAT):
+            script = replace(script, searches=draw.randint(1, 3))
+        if draw.random() < 0.1 and upstream not in (MESSAGES, BEDROCK):
+            script = replace(script, audio_tokens=draw.randint(1, 3))
+        return replace(plan, script=script)
+
+
+def _of_sound(plan: Plan, draw: random.Random) -> Plan:
+    if draw.random() < 0.5:
+        return replace(plan, pair=BINARY, stream=True, script=replace(plan.script, padding=2000))
+    size = draw.choice((2_000, 2_000, 100_000, 1_000_000))
+    return replace(plan, pair=UPLOAD, stream=False, script=replace(plan.script, upload_bytes=size))
