@@ -1,5 +1,6 @@
 """Reading a multipart form, with its files spooled to the disk so that they take no memory."""
 
+import logging
 import re
 import shutil
 import tempfile
@@ -17,6 +18,7 @@ from gateway.api.body_budget import Reservation
 from gateway.endpoints.forms import Form, Upload
 from gateway.protocol.errors import GatewayError, unavailable
 
+log = logging.getLogger(__name__)
 MAX_PARTS = 100
 MAX_FIELD_BYTES = 2**20  # of all the fields together
 _MAX_BUFFER = 4 * 2**20
@@ -27,7 +29,7 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]{1,50}/[\w.+-]{1,100}", re.ASCII)
 def read(request: Request, reservation: Reservation) -> Form:
     folder = store.settings().data_dir  # the system's temporary folder is often in memory
     if shutil.disk_usage(folder).free < _KEEP_FREE_BYTES + bodies.MAX_BODY_BYTES:
-        raise unavailable("The gateway has no room for uploads at the moment.", retry_after=60)
+        raise _no_room()
     try:
         # The file has no name, and goes when the request lets go of it.
         return _gather(_events(request, reservation), tempfile.TemporaryFile(dir=folder, buffering=0))
@@ -35,6 +37,13 @@ def read(request: Request, reservation: Reservation) -> Form:
         raise GatewayError(413, f"The form has more than {MAX_PARTS} parts, or a header that is too long.") from None
     except ValueError:
         raise GatewayError(400, "The request body is not a whole multipart form.") from None
+    except OSError as error:
+        log.error("An upload could not be written to the data folder: %s", error)
+        raise _no_room() from None
+
+
+def _no_room() -> GatewayError:
+    return unavailable("The gateway has no room for uploads at the moment.", retry_after=60)
 
 
 def _events(request: Request, reservation: Reservation) -> Iterator[Event]:
@@ -59,7 +68,8 @@ def _gather(events: Iterator[Event], spool: IO[bytes]) -> Form:
         if isinstance(event, Field | File):
             part, text, start = event, bytearray(), spool.tell()
         elif isinstance(event, Data) and isinstance(part, File):
-            spool.write(event.data)
+            if spool.write(event.data) < len(event.data):  # the file would go on with a hole in it
+                raise OSError("the disk took only part of a write")
             if not event.more_data:
                 kind = _MEDIA_TYPE.match(part.headers.get("content-type", "").strip())
                 media_type = kind[0].lower() if kind else "application/octet-stream"
