@@ -46,7 +46,7 @@ def check(stored: str, address: str | None) -> None:
 
 def _normal(text: str) -> str:
     network = _network(text)
-    if network is None:
+    if network is None or "%" in text:  # IPv6 allows any text after that sign, as the name of an interface
         raise InputError(
             "{text!r} is not an address or a range, such as 203.0.113.7, 198.51.100.0/24 or 2001:db8::/32.",
             code="bad_address",

@@ -5,15 +5,14 @@ For a longer run: FUZZ_ROUNDS=200000 FUZZ_SEED=7 pytest tests/replies/test_fuzz.
 
 import itertools
 import json
-import os
 import random
-import signal
 import sys
 
 import pytest
 
 from gateway.protocol import reasoning_state, wire
 from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, ROOT, Error, Turn
+from tests.support.fuzzing import JUNK, MEMORY, SEED, fuzz, places
 from tests.support.memory import capped
 from tests.support.pipe import frames, pipe, stream_of, whole
 
@@ -21,23 +20,11 @@ from .shapes import called, candidate, chunk, delta, event, message, piece, resp
 from .test_properties import random_turn
 from .test_search import REPLIES
 
-ROUNDS, SEED = int(os.environ.get("FUZZ_ROUNDS", 1000)), int(os.environ.get("FUZZ_SEED", 0))
-JUNK = [None, True, 0, 1, -1, 1.5, 10**30, "", " ", "x", "\ud83d", "a\nb", "{", "null", [], [None], [[]], [{}], {}]
-JUNK += [{"type": "x"}, ["x"], "x" * 3000]
-MEMORY = 512 * 2**20
-HANG_SECONDS = 20  # of processor time, for a case that takes a millisecond
-
 
 @pytest.fixture(autouse=True)
-def limits():
-    def hung(*_):
-        pytest.fail("a reply took too long to read")
-
-    before = signal.signal(signal.SIGPROF, hung)
+def memory_cap():
     with capped(MEMORY):
         yield
-    signal.setitimer(signal.ITIMER_PROF, 0)
-    signal.signal(signal.SIGPROF, before)
 
 
 def samples(upstream, dice):
@@ -56,13 +43,6 @@ def samples(upstream, dice):
         elif body.lstrip().startswith(b"{"):
             found.append((False, [body.decode()]))
     return found
-
-
-def places(node):
-    keys = list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
-    for key in keys:
-        yield node, key
-        yield from places(node[key])
 
 
 def mutate(dice, texts, others):
@@ -89,10 +69,8 @@ def mutate(dice, texts, others):
 @pytest.mark.parametrize("upstream", FORMATS)
 def test_a_mutated_reply_is_answered_or_refused(upstream):
     corpus = samples(upstream, random.Random(SEED))
-    answered = 0
-    for case in range(ROUNDS):
-        signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
-        dice = random.Random(f"{SEED} {case}")
+
+    def case(dice):
         is_stream, texts = dice.choice(corpus)
         texts = list(texts)
         for _ in range(dice.choice([1, 1, 2, 5])):
@@ -103,11 +81,12 @@ def test_a_mutated_reply_is_answered_or_refused(upstream):
             body[at : at + dice.randrange(3)] = dice.choice([b"", b"\n", b"\r", b"\xff", b"[" * 300, dice.randbytes(3)])
         client, stream = dice.choice(FORMATS), dice.random() < 0.7
         try:
-            answered += check(pipe(upstream, client, [bytes(body)], stream=stream), passthrough=upstream == client)
+            return check(pipe(upstream, client, [bytes(body)], stream=stream), passthrough=upstream == client)
         except Exception as error:
-            error.add_note(f"case {case}, to {client}, stream={stream}: {bytes(body)[:3000]}")
+            error.add_note(f"to {client}, stream={stream}: {bytes(body)[:3000]}")
             raise
-    assert 0.2 < answered / ROUNDS < 0.95, "the mutations reach both outcomes"
+
+    fuzz(case, 1000)
 
 
 def check(sent, passthrough):

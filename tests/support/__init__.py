@@ -16,7 +16,7 @@ Each module's docstring is its manual:
     deployment  a running gateway, its commands and its log
     clients     the official SDKs behind one interface, and plain HTTP
     pipe        a reply through the codecs alone, with no socket; `grammar` checks what comes out
-    memory      a cap on the memory of a fuzzing test
+    fuzzing     seeded mutations of JSON and bytes, run under the cap in `memory`
 """
 
 from .clients import WEATHER, Conversation, Event, Result, Tool, events, hello, post

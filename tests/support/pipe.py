@@ -88,7 +88,7 @@ class _Stream:
         return data
 
 
-def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False, flags=None):
+def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False, flags=None, adapter=None):
     """`body` is laid over the client's smallest request, and `flags` over the upstream format's profile."""
     asked = {**hello(client), "model": "asked-for", "stream": stream, "stream_options": {"include_usage": True}}
     asked |= body or {}
@@ -96,7 +96,8 @@ def pipe(upstream, client, chunks, *, stream=True, body=None, as_array=False, fl
     request.reasoning.recall = lambda _: {}
     request.cache_evidence = lambda _: SimpleNamespace(certain=lambda _: 0)
     to = Destination(format=upstream, model="served", issuer="issuer", profile=profiles.build(upstream, flags or {}))
-    target = SimpleNamespace(format=upstream, model="served", upstream=SimpleNamespace(adapter=Direct(), vendor=None))
+    host = SimpleNamespace(adapter=adapter or Direct(), vendor=None)
+    target = SimpleNamespace(format=upstream, model="served", upstream=host)
     attempt = Attempt(SimpleNamespace(target=target), to, request.build(to, "salt"), feed := _Stream())
     reader, writer = attempt.reader, request.writer("req_0a1b", 1)
     sent, out = Sent(client, stream, as_array and client == GEMINI, dropped=attempt.dropped, reader=reader.codec), []

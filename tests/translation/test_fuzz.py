@@ -7,9 +7,9 @@ import random
 import pytest
 import requests
 
-from gateway.protocol import reasoning_state, translate, usage, wire
+from gateway.protocol import reasoning_state, schema_dialects, translate, usage, wire
 from gateway.protocol.errors import GatewayError
-from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Tool
+from tests.support import CHAT, FORMATS, GEMINI, MESSAGES, RESPONSES, Raw, Tool, fuzzing
 from tests.support.memory import capped
 
 from .kit import HISTORY, destination, each_client, each_pair, prepare, refusal, send, write
@@ -170,3 +170,38 @@ def test_a_schema_nested_to_the_limit_is_taken(client, upstream):
 @each_pair
 def test_half_a_surrogate_pair_becomes_the_replacement_character(client, upstream):
     assert send(client, upstream, write(client, system="cut \ud83d")).only("system") == [("cut \ufffd",)]
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "name": {"type": ["string", "null"], "pattern": r"^\p{L}+$", "format": "uri", "description": "A name."},
+        "list": {"type": "array", "minItems": 2, "items": {"$ref": "#/$defs/node", "title": "Node"}},
+        "either": {"oneOf": [{"const": 1}, {"enum": ["a"], "nullable": True}, {"allOf": [{"minimum": 0}]}]},
+        "map": {"type": "object", "patternProperties": {"(?=a)": {}}, "additionalProperties": {"anyOf": [{}]}},
+    },
+    "required": ["name", "list", "either", "map"],
+    "additionalProperties": False,
+    "$defs": {"node": {"type": "object", "properties": {"next": {"$ref": "#"}}, "prefixItems": [True]}},
+}
+
+
+@pytest.mark.parametrize("dialect", schema_dialects.DIALECTS)
+def test_a_mutated_schema_is_fitted_to_each_dialect(dialect):
+    destinations = [destination(format, flags={"schemas": dialect}) for format in FORMATS]
+    junk = [*fuzzing.JUNK, "#", "#/$defs", "#/required/0", "#/properties/list/items", "#/required/²", "array"]
+
+    def case(dice):
+        schema = fuzzing.mutated(dice, SCHEMA, junk=junk) if dice.random() < 0.9 else dice.choice(junk)
+        tool = {"type": "function", "function": {"name": "f", "parameters": schema, "strict": dice.random() < 0.5}}
+        answer = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema, "strict": dice.random() < 0.5}}
+        body = write(CHAT) | dice.choice([{"tools": [tool]}, {"response_format": answer}])
+        try:
+            sent = wire.dumps(prepare(CHAT, body, dice.choice(destinations)).body)
+        except GatewayError as error:
+            assert error.status == 400
+            return False
+        assert len(sent) < 100_000 + 20 * len(json.dumps(body))
+        return True
+
+    fuzzing.fuzz(case, 150)
