@@ -26,6 +26,8 @@ WORKERS = 2
 EXTRA_PRICES = {"search": "0.01", "input_audio": "32"}  # dollars for each, and for a million
 STALL_MS = 100
 MEMORY_GROWTH = 1.1  # an allocator keeps some of what was freed
+# Two for each of a worker's threads: the loop, the writer and gevent's ten. SQLite may keep one more for reuse.
+_DATABASE_DESCRIPTORS = 2 * 12 + 1
 _MARGIN_SECONDS = 3  # the gateway goes on with a request for a moment after its client has left
 
 
@@ -202,6 +204,8 @@ def descriptors_are_back(run: Outcome) -> Iterator[str]:
     before, after = run.before, run.after
     if after.descriptors > before.descriptors or after.upstream_calls or after.pooled > 2 * WORKERS * CLIENTS:
         yield f"{before} became {after}"
+    if after.to_database > _DATABASE_DESCRIPTORS:
+        yield f"a worker has {after.to_database} descriptors of the database"
 
 
 def no_upload_is_left(run: Outcome) -> Iterator[str]:

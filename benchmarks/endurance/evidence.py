@@ -56,7 +56,8 @@ class Stored:
 class Footprint:
     pids: list[int]
     megabytes: float
-    descriptors: int  # without the idle upstream connections and SQLite's spares
+    descriptors: int  # without the idle upstream connections and SQLite's
+    to_database: int  # the most in one worker. Each thread that has used the database keeps its own
     pooled: int  # idle upstream connections
     upstream_calls: int  # still open
     uploads: int  # whose files are still on the disk
@@ -110,8 +111,8 @@ def footprint(gateway: Gateway, upstream: Upstream) -> Footprint:
         counts = json.load(connection.getresponse())
     pooled = counts["open"] - counts["busy"]
     database = gateway.database.resolve()
-    # After a trim of the log, SQLite keeps a descriptor for reuse: closing it would drop the process's locks.
     descriptors = gateway.descriptors()
-    kept = sum(files.total() - (files[str(database)] > files[f"{database}-wal"]) for files in descriptors)
+    sqlite = [files[str(database)] + files[f"{database}-wal"] for files in descriptors]
+    kept = sum(files.total() for files in descriptors) - sum(sqlite) - pooled
     spooled = [name for files in descriptors for name in files if name.startswith(f"{database.parent}/#")]
-    return Footprint(gateway.pids(), gateway.megabytes(), kept - pooled, pooled, counts["busy"], len(spooled))
+    return Footprint(gateway.pids(), gateway.megabytes(), kept, max(sqlite), pooled, counts["busy"], len(spooled))

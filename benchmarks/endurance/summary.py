@@ -14,7 +14,10 @@ def of(run: Outcome) -> str:
     events = ", ".join(f"{name} ({count})" for name, count in sorted(Counter(e.name for e in run.events).items()))
     measured: dict[checks.Check, str] = {
         checks.memory_is_back: f"{run.before.megabytes:.0f} MB, then {run.after.megabytes:.0f} MB",
-        checks.descriptors_are_back: f"{run.before.descriptors}, then {run.after.descriptors}",
+        checks.descriptors_are_back: (
+            f"{run.before.descriptors}, then {run.after.descriptors}; "
+            f"a worker's to the database {run.before.to_database}, then {run.after.to_database}"
+        ),
         checks.no_overdraft: f"{sum(balance < 0 for balance in run.ledger.balances.values())} negative",
         checks.lock_stalls_no_stream: (
             f"{max(stall.through_gateway for stall in run.stalls):.0f} ms; "
