@@ -11,7 +11,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from io import BufferedRandom
 from pathlib import Path
 from typing import BinaryIO
@@ -37,9 +37,11 @@ def make(
     draft: Path,
     secret: bytes = b"",
     inspect: Callable[[peewee.Database], object] = lambda _: None,
+    *,
+    compress: bool = True,
 ) -> None:
     """Write a backup to an empty file, if the disk has room. `inspect` sees the copy before it is compressed."""
-    disk_space.require(draft.parent, room_needed(source))
+    disk_space.require(draft.parent, room_needed(source, compress=compress))
     with tempfile.TemporaryDirectory(dir=draft.parent, prefix=SCRATCH) as folder:
         copies.take(source, plain := Path(folder, "copy.db"))
         with closing(connections.sqlite(plain)) as copy:
@@ -47,7 +49,11 @@ def make(
             copy.execute_sql(f"PRAGMA application_id = {int.from_bytes(_MARK)}")
             inspect(copy)
         digest = hashlib.sha256(secret)
-        with plain.open("rb") as file, draft.open("wb") as out, gzip.GzipFile("", "wb", _LEVEL, out) as packed:
+        with (
+            plain.open("rb") as file,
+            draft.open("wb") as out,
+            gzip.GzipFile("", "wb", _LEVEL, out) if compress else nullcontext(out) as packed,
+        ):
             while piece := file.read(_STEP_BYTES):
                 disk_space.require(draft.parent, len(piece))  # the database grows meanwhile
                 digest.update(piece)
@@ -55,10 +61,11 @@ def make(
             packed.write(f"\ngateway backup, secret {secret.hex()}, sha256 {digest.hexdigest()}\n".encode())
 
 
-def room_needed(source: peewee.Database) -> int:
-    """The bytes that making a backup takes for a while: a plain copy, and the compressed one beside it."""
+def room_needed(source: peewee.Database, *, compress: bool = True) -> int:
+    """The bytes that making a backup takes for a while: a plain copy, and the backup beside it."""
     is_sqlite = isinstance(source, peewee.SqliteDatabase)
-    return int(source.execute_sql(_SQLITE_SIZE if is_sqlite else _POSTGRES_SIZE).fetchone()[0]) * 4 // 3
+    size = int(source.execute_sql(_SQLITE_SIZE if is_sqlite else _POSTGRES_SIZE).fetchone()[0])
+    return size + (size // 3 if compress else size)
 
 
 def is_backup(path: Path) -> bool:

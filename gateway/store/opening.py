@@ -56,7 +56,7 @@ def migrate(settings: Settings) -> None:
         applied, pending = schema.status(database)
         if applied and pending:
             with files.drafting(backup_path(settings, f"before-{pending[0]}")) as draft:
-                archive.make(database, draft)
+                archive.make(database, draft, compress=False)  # older code must restore it, and may not know gzip
         schema.apply(database)
         if not applied:  # an older installation has promised its customers to store no prompts
             options.put(STORED_RESPONSES_OPTION, {"enabled": True})

@@ -3,6 +3,7 @@
     test_python_names   every module and public name still imports, and takes the old arguments
     test_script         an operator's script gives the same results
     test_installation   a data folder and a backup open with nothing lost, also with `--database=postgresql`
+    test_upgrade        the release, serving under load, is upgraded with no request lost; its backups restore
     test_interface      no command, option, route, setting, JSON field, header or metric has gone
 
 The files in `data` were written by the release's own code, and every secret in them is made up. Never edit or record

@@ -72,6 +72,7 @@ def wait_until(condition, seconds=30):
 
 class Gateway:
     database = "sqlite"  # as --database says
+    code = ROOT  # what `start` runs, which may be a link that an upgrade moves
 
     def __init__(self, folder, **settings):
         self.folder, self.process = Path(folder), None
@@ -128,10 +129,10 @@ class Gateway:
             yield
 
     def start(self, application="app:app"):
-        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", application]
+        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "--chdir", self.code, application]
         with (self.folder / "gunicorn.log").open("ab") as log:
             self.process = subprocess.Popen(
-                command, cwd=ROOT, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
+                command, cwd=self.code, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
             )
         try:
             wait_until(self._healthy, 90)
