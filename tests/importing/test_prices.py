@@ -53,6 +53,7 @@ def test_built_in_ratios_are_used_only_where_they_are_known():
     ratios = dict.fromkeys(("gpt-4o", "claude-opus-4-1-20250805", "gpt-5.5", "glm-5"), 1)
     assert [charged(model, ModelRatio=ratios)["cache_read"] for model in ratios if model != "gpt-5.5"] == [1, 0.2, 2]
     assert charged("gpt-5.5", ModelRatio=ratios) is None
+    assert charged("deepseek-ai/DeepSeek-V3", ModelRatio={"deepseek-ai/DeepSeek-V3": 1})["cache_read"] == 2
     assert charged("glm-5", SelfUseModeEnabled=True) is None  # the option was never saved
     assert charged("other", ModelRatio=ratios) is None
     assert charged("other", ModelRatio=ratios, SelfUseModeEnabled=True)["input"] == 75

@@ -36,11 +36,12 @@ NEW_API_COMPLETION: Table = (
     (r".*", "1"),
 )
 # Until the option is saved. Its list has names, not families, so a family's newer members may be missing from it.
+# It has no maker/model names.
 NEW_API_CACHE: Table = (
     (r"claude-(3-.*-\d{8}|(sonnet|opus|haiku)-4(-[15])?-\d{8})|gpt-5(-mini|-nano)?(-2025-08-07)?", "0.1"),
     (r"gpt-4\.1(-mini|-nano)?|deepseek-(chat|reasoner|coder)", "0.25"),
     (r"gpt-4o(-2024-08-06|-2024-11-20|-mini|-mini-2024-07-18)?", "0.5"),
-    (r"(claude|gpt|deepseek)-.*|gemini-[3-9].*|o\d.*", UNKNOWN),
+    (r"(?!.*/)((claude|gpt|deepseek)-|gemini-[3-9]|o\d).*", UNKNOWN),
     (r".*", "1"),
 )
 
