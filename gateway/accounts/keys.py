@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import json
 import secrets
 import time
 from collections.abc import Sequence
@@ -85,7 +86,7 @@ def authenticate(presented: list[str]) -> Caller:
 
 
 def authenticate_and_read(
-    presented: list[str], columns: Sequence[str], *, address: str | None = None, may_be_expired: bool = False
+    presented: list[str], columns: Sequence[str], *, address: str | None = None, may_have_run_out: bool = False
 ) -> tuple[Caller, list[Any]]:
     """The caller, and from the same read the values of more SQL expressions about `users` and `api_keys`.
 
@@ -96,7 +97,7 @@ def authenticate_and_read(
         for spelling, had_suffix in key_spellings.spellings(key).items():
             if found := _look_up(digest(spelling), columns):
                 try:
-                    caller = _caller(found[0], may_be_expired)
+                    caller = _caller(found[0], may_have_run_out)
                     _check_use(found[0], address, had_suffix)
                     return caller, found[1]
                 except GatewayError as error:
@@ -112,7 +113,7 @@ def authenticate_and_read(
 def caller_of(key: ApiKey) -> Caller:
     """The caller that a request with this key would be, from an address that it allows."""
     if found := _look_up(key.digest, ()):
-        return _caller(found[0], may_be_expired=False)
+        return _caller(found[0], may_have_run_out=False)
     raise GatewayError(401, _NOT_VALID)
 
 
@@ -127,9 +128,17 @@ def _look_up(key_digest: str, columns: Sequence[str]) -> tuple[_Found, list[Any]
     return None
 
 
-def _caller(found: _Found, may_be_expired: bool) -> Caller:
-    key_ends = None if may_be_expired else found.key_ends
-    if problem := "was revoked. Make a new one" if found.revoked else _lapsed(found.key_enabled, key_ends):
+def _is_spent(found: _Found) -> bool:
+    """Whether a key has reached its total limit. An import disables such a key, or free models would answer it."""
+    [(spent,)] = store.rows("SELECT spent_total FROM api_keys WHERE id = ?", (found.key_id,))
+    cap = json.loads(found.key_limits or "{}").get("total_spend")
+    return cap is not None and spent >= cap
+
+
+def _caller(found: _Found, may_have_run_out: bool) -> Caller:
+    key_ends = None if may_have_run_out else found.key_ends
+    enabled = found.key_enabled or (may_have_run_out and _is_spent(found))
+    if problem := "was revoked. Make a new one" if found.revoked else _lapsed(enabled, key_ends):
         raise GatewayError(401, f"This API key {problem}.")
     if problem := _lapsed(found.user_enabled, found.user_ends):
         raise GatewayError(403, f"This account {problem}.")

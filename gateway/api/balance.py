@@ -77,8 +77,8 @@ def _ends(key: KeyBalance) -> int:
 
 
 def _answer(shape: Callable[[KeyBalance], Json]) -> Response:
-    # That shape has a field for the expiry, so an expired key may ask for it.
-    caller = request_parsing.authenticate(request, may_be_expired=shape is _token_usage)[0]
+    # That shape has fields for the expiry and the cap, so a key that is past either may ask for it.
+    caller = request_parsing.authenticate(request, may_have_run_out=shape is _token_usage)[0]
     response = replies.json(shape(tasks.offload(partial(key_balance.read, caller))))
     response.headers["Cache-Control"] = "no-store"
     return response

@@ -47,12 +47,14 @@ def caller(request: Request) -> Caller:
 
 
 def authenticate(
-    request: Request, columns: Sequence[str] = (), *, may_be_expired: bool = False
+    request: Request, columns: Sequence[str] = (), *, may_have_run_out: bool = False
 ) -> tuple[Caller, list[Any]]:
     """The caller and the values of more columns. The address is the connection's, or the proxy listener's header."""
     environ = request.environ
     address = None if NO_ADDRESS in environ else environ.get("REMOTE_ADDR")
-    return keys.authenticate_and_read(presented_keys(request), columns, address=address, may_be_expired=may_be_expired)
+    return keys.authenticate_and_read(
+        presented_keys(request), columns, address=address, may_have_run_out=may_have_run_out
+    )
 
 
 def _without_bearer(header: str) -> str:

@@ -122,6 +122,15 @@ def test_a_dead_key_stays_dead_even_where_a_call_is_free(carry, cli, vendor):
     assert works == [False] * len(dead) + [True] * len(live)
 
 
+def test_a_spent_key_may_still_ask_for_its_usage_and_a_disabled_one_may_not(carry, cli):
+    capped = {"unlimited_quota": 0, "used_quota": 700}
+    carry(users=[{}], tokens=[capped | {"status": 4, "remain_quota": -5}, capped | {"status": 2, "remain_quota": 5}])
+    client = web.create_app(cli.open(), timed_jobs=False).test_client()
+    spent, disabled = (client.get("/api/usage/token/", headers={"x-api-key": key(number)}) for number in (1, 2))
+    assert (spent.json["data"]["total_used"], spent.json["data"]["total_available"]) == (700, 0)
+    assert disabled.status_code == 401
+
+
 def test_groups_are_usable_and_priced_as_they_were(carry, cli, vendor):
     options = {
         "ModelPrice": {"m": 0.01},
