@@ -28,7 +28,7 @@ def for_gemini(body: Json, to: Destination, estimate: Estimate) -> Built:
     """A request in OpenAI's format, for a Gemini upstream."""
     texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
     if not all(isinstance(text, str) for text in texts):
-        raise invalid("input", f"{to.model} takes only text, not token ids")
+        raise invalid("input", f"{to.shown_model} takes only text, not token ids")
     size = wire.present(outputDimensionality=fields.integer(body, "dimensions", 1))
     entries = [{"content": {"parts": [{"text": text}]}, **size} for text in texts]
     dropped = dict.fromkeys(body.keys() - {"model", "input", "dimensions", "encoding_format"})
@@ -62,7 +62,7 @@ class _GeminiRequest(ProxyRequest):
             return Built(EMBED, _batch(self._entries, to), reader, {}, passthrough=True)
         sizes = {fields.integer(entry, "outputDimensionality", 1) for entry in self._entries}
         if self.estimate.unknown_size or len(sizes) > 1:
-            raise invalid("content", f"{to.model} takes only text, and one outputDimensionality for all of it")
+            raise invalid("content", f"{to.shown_model} takes only text, and one outputDimensionality for all of it")
         texts = ["\n".join(part["text"] for part in parts) for parts in self._parts]
         dropped: Dropped = {name: None for entry in self._entries for name in entry if name not in _CARRIED}
         return Built("embeddings", wire.present(model=to.model, input=texts, dimensions=sizes.pop()), reader, dropped)

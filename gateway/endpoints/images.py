@@ -121,15 +121,15 @@ class _ImageRequest(ProxyRequest):
 
     def _for_gemini(self, to: Destination, dropped: Dropped) -> Json:
         if self.choices > 1:
-            raise invalid("n", f"{to.model} makes one image at a time")
+            raise invalid("n", f"{to.shown_model} makes one image at a time")
         if self._body.get("mask") or any(file.field == "mask" for file in self._files):
-            raise invalid("mask", f"{to.model} takes no mask. Say in the prompt which part to change")
+            raise invalid("mask", f"{to.shown_model} takes no mask. Say in the prompt which part to change")
         given = (name for name, value in self._body.items() if value not in (None, "auto", "b64_json"))
         dropped.update((name, None) for name in given if name not in _GEMINI_TAKES)
         images = [(file.content_type, base64.b64encode(file.read()).decode()) for file in self._files]
         for link in self._links():
             if not (media := fields.linked_media(link, "image/png", "images")).data:
-                raise invalid("images", f"{to.model} takes an image only as a file or a data URL")
+                raise invalid("images", f"{to.shown_model} takes an image only as a file or a data URL")
             images.append((media.mime, media.data))
         return gemini_media.image_request(self._prompt, images, self._size)
 

@@ -23,7 +23,7 @@ def forwarded(body: Json, to: Destination, dropped: Dropped, checked: Iterable[s
     The gateway has priced or judged the `checked` fields. A host may take `Size` or `size[]` for `size`, so those go.
     """
     if to.format not in (CHAT, RESPONSES):
-        raise invalid("model", f"{to.model} is served as {to.format}, which has no such route")
+        raise invalid("model", f"{to.shown_model} is served as {to.format}, which has no such route")
     # Options are removed in place, at any depth, and the next target may allow them.
     copy = {name: deepcopy(value) if type(value) is dict else value for name, value in body.items()}
     exact = {"model", *checked}

@@ -86,7 +86,7 @@ class _Speech(ProxyRequest):
             reader = partial(_Reader, self._format or "mp3", self._rate, expected, to.prices)
             return Built("audio/speech", body, reader, dropped, passthrough=True, unpriced=screened.unpriced)
         if self._format not in ("", "wav", "pcm"):
-            raise invalid("response_format", f"{to.model} gives only wav or pcm")
+            raise invalid("response_format", f"{to.shown_model} gives only wav or pcm")
         if self._body.get("speed") not in (None, 1):
             dropped["speed"] = None
         voice, instructions = (fields.string(self._body, name) for name in ("voice", "instructions"))

@@ -23,3 +23,8 @@ class Destination(Struct, frozen=True, kw_only=True):
     priced: frozenset[str] | None = None  # the units that have a price here; None lets the request order anything
     prices: Mapping[str, int] = {}  # by unit, for a call whose unit depends on which ones have a price
     other_models: bool = True  # False when the caller's models are limited, so that no tool may run another
+
+    @property
+    def shown_model(self) -> str:
+        """The model's name for a customer. An ARN or a Vertex path would give away the operator's account."""
+        return self.model.rpartition("/")[2] if self.model.startswith(("arn:", "projects/")) else self.model

@@ -91,7 +91,7 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, passt
     search, choice = request.search, request.tool_choice
     able = to.profile.search == "always" or (to.profile.search == "alone" and not request.tools)
     lost = [] if passthrough else list(request.hosted)
-    why = f"{to.model} cannot run this vendor tool"
+    why = f"{to.shown_model} cannot run this vendor tool"
     # A passthrough keeps its search tool even if the profile knows of no search, since the client may know better.
     # Searches must still have a price.
     if search and not (to.may_search and (able or (passthrough and to.profile.search == "never"))):
@@ -99,7 +99,7 @@ def _fit_hosted_tools(request: Request, to: Destination, dropped: Dropped, passt
     elif search and not (search.live or passthrough or to.always_search):
         # Codex's default. Other vendors have no cached index, and the client has not allowed the live web.
         lost, search = [*lost, "web_search"], None
-        why = f"{to.model} searches only the live web, which external_web_access forbids"
+        why = f"{to.shown_model} searches only the live web, which external_web_access forbids"
     if lost:
         forced = choice and choice.mode == "hosted" and (not choice.names or choice.names[0] in lost)
         # A passthrough has tools that the neutral form lacks, so `paid_features.screen` judges what remains of them.
@@ -161,7 +161,9 @@ def _tools_forbid_thinking(
     profile = to.profile
     if request.tools and active and profile.tools == "unless_thinking":
         if profile.thinks == "always":
-            raise invalid("tools", f"{to.model} takes tools only if the operator sets its format to openai_responses")
+            raise invalid(
+                "tools", f"{to.shown_model} takes tools only if the operator sets its format to openai_responses"
+            )
         return True
     choice = request.tool_choice
     if choice is None or choice.mode not in ("required", "hosted") or (choice.mode == "required" and not request.tools):
@@ -170,7 +172,7 @@ def _tools_forbid_thinking(
     if profile.forced_tools == "never" or (conflict and profile.thinks == "always"):
         if passthrough or not request.tools:
             return False
-        raise invalid("tool_choice", f"{to.model} cannot be forced to call a tool; use automatic choice")
+        raise invalid("tool_choice", f"{to.shown_model} cannot be forced to call a tool; use automatic choice")
     return conflict
 
 

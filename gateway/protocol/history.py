@@ -184,7 +184,7 @@ def _fit_media(media: Media, role: str, to: Destination, codec: Codec, dropped: 
         return replace(media, mime=media_types.actual(media.mime, media.data))
     what = f"{kind} by URL" if media.url and kind in to.profile.inputs and kind in codec.inputs else kind
     if newest:
-        raise invalid("messages", f"{to.model} cannot take {what} input ({media.mime[:60]})")
+        raise invalid("messages", f"{to.shown_model} cannot take {what} input ({media.mime[:60]})")
     dropped[kind] = None
     return Text(LEFT_OUT.format(what), media.cache)
 

@@ -157,15 +157,19 @@ def _rewriters(asked: Request, fitted: Request, to: Destination, passthrough: bo
 def refuse_untranslatable(request: Request, to: Destination) -> None:
     """Raise the 400 for a request whose meaning only its own format can carry."""
     for param, what in request.blockers:
-        raise invalid(param, f"{what} cannot be translated for {to.model}, which speaks {to.format}")
+        raise invalid(param, f"{what} cannot be translated for {to.shown_model}, which speaks {to.format}")
     if set(request.modalities) - {"text", *CODECS[to.format].modalities}:
         param = CODECS[request.format].modalities_param
-        raise invalid(param, f"output other than text cannot be translated for {to.model}, which speaks {to.format}")
+        raise invalid(
+            param, f"output other than text cannot be translated for {to.shown_model}, which speaks {to.format}"
+        )
     if request.choices > 1:
         param = CODECS[request.format].choices_param
-        raise invalid(param, f"more than one answer cannot be translated for {to.model}, which speaks {to.format}")
+        raise invalid(
+            param, f"more than one answer cannot be translated for {to.shown_model}, which speaks {to.format}"
+        )
     if request.limit == 0:
-        raise invalid("max_tokens", f"must be at least 1 for {to.model}")
+        raise invalid("max_tokens", f"must be at least 1 for {to.shown_model}")
 
 
 def _needs_memory(request: Request) -> bool:

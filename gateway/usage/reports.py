@@ -70,7 +70,7 @@ def api_keys(
         digests = list(map(keys.digest, key_spellings.spellings(text)))
         query = query.where(by_name | ApiKey.hint.contains(text) | ApiKey.digest.in_(digests))
     return [
-        {  # type: ignore[typeddict-item]
+        {
             "id": row["id"],
             "user": row["user_name"],
             "user_id": row["user"],

@@ -401,3 +401,9 @@ def test_translate_shows_the_request_and_asks_for_no_token(gateway, new_cloud, w
     shown = gateway.run("translate", route.model, "--from", CHAT, input=json.dumps(hello(CHAT)))
     assert (cloud.calls, cloud.issuer.issued) == ([], [])
     assert route.post(CHAT).ok and cloud.origin + cloud.calls[-1].path in shown
+
+
+def test_a_refusal_keeps_the_operators_account_number_to_itself(gateway, bedrock):
+    route = add_route(gateway, bedrock, ARN, "--like", "claude-sonnet-4-5")
+    refused = route.post(CHAT, hello(CHAT) | {"n": 2})
+    assert (refused.status_code, "abc123" in refused.text, "123456789012" in refused.text) == (400, True, False)
