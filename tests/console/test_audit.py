@@ -64,7 +64,7 @@ def changes(world, epay, hook):
         ("group set", "gold", "multiplier=2"),
         "group set GOLD --multiplier 2",
         ("PATCH /groups/gold", {"multiplier": 2}),
-        (pricing, "/groups/set", {"multiplier": "2"}),
+        (pricing, "/groups/set?group_id=1", {"multiplier": "2"}),
     )
     yield (
         ("user add", "ann", "credit=1000; group=gold"),
@@ -89,7 +89,7 @@ def changes(world, epay, hook):
         ("group remove", "gold", ""),
         "group remove gold",
         ("DELETE /groups/gold", None),
-        (pricing, "/groups/remove", {}),
+        (pricing, "/groups/remove?group_id=1", {}),
     )
     yield (
         ("admin password", "ann", ""),

@@ -168,7 +168,7 @@ def test_stripe_alerts_prices_and_the_token_are_set_without_a_terminal(world, ve
     vendor.reply(Raw({}))
     assert "took the test" in world.admin.send(page, "/test").text and vendor.last.path == "/hook"
     world.admin.send(f"{settings}/pricing", "/markup", percent="20 %")
-    world.admin.send(f"{settings}/pricing", "/groups/set", multiplier="0.5")
+    world.admin.send(f"{settings}/pricing", "/groups/set?group_id=1", multiplier="0.5")
     assert world.run("price", "markup") == "20%"
     world.run("model", "add", "listed", "--provider", HOSTILE, "--input-price=3", "--output-price=15")
     assert "listed – $1.50 $7.50" in world.customer.get("/console/prices").text
