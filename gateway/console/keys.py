@@ -27,7 +27,7 @@ def index(made: str = "") -> str:
         page=page,
         states=standing.key_states(page.rows),
         models=_models(None if g.operating else g.user.id),
-        groups=_group_options(pages.scope()),
+        groups=_group_options(None if g.operating else g.user.id),
         made=made,
         url=store.settings().public_url,
     )
