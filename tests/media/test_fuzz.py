@@ -123,7 +123,7 @@ def test_no_header_gives_a_sound_an_impossible_length():
             damaged(dice, sound[:44], [*numbers, b"fmt ", b"data"]) + sound[44 : dice.choice([44, None])]
         ) as file:
             assert 0 <= audio_files.seconds(file) <= audio_files.most_seconds(file) <= 8 * file.size
-            return audio_files.is_sound(file.read())
+            return audio_files.is_sound(file)
 
     fuzz(case, 500)
 

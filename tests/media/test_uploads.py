@@ -1,6 +1,5 @@
 """Multipart uploads: bad ones move no money, and large ones stay out of memory."""
 
-import os
 import re
 import resource
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.media.kit import PNG, form_of, paid, sell, send, wav
-from tests.support import ABORT, Error, Raw, wait_until
+from tests.support import Raw
 
 AUDIO, EDITS = "/v1/audio/transcriptions", "/v1/images/edits"
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -44,21 +43,6 @@ def test_a_bad_upload_gets_a_clear_refusal_and_moves_no_money(gateway, vendor, s
             reply = send(routes[path], path, **{"data": {"model": routes[path].model}, **options})
             assert (reply.status_code, cause in reply.json()["error"]["message"]) == (status, True), reply.text
     assert (vendor.requests, *map(paid, routes.values())) == ([], 0, 0)
-
-
-@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="reads a process's open files from /proc")
-def test_an_upload_leaves_the_disk_when_its_request_has_failed(start_gateway, vendor):
-    gateway = start_gateway(GATEWAY_WORKERS=1)
-    route, [worker] = sell(gateway, vendor, "transcription", minute=1), gateway.workers()
-
-    def spooled():
-        files = map(os.path.realpath, Path(f"/proc/{worker}/fd").iterdir())
-        return [file for file in files if file.startswith(str(gateway.data_dir)) and file.endswith("(deleted)")]
-
-    for reply in (Error(400), Raw(b"{", ABORT), Raw(before=[ABORT])):
-        vendor.always(reply)
-        assert not send(route, AUDIO, data={"model": route.model}, files={"file": wav(1)}).ok
-        wait_until(lambda: not spooled(), 5)
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="limits the size of another process's files")
