@@ -125,7 +125,7 @@ def changes(world, epay, hook):
     )
     capture = f"{ADMIN}/keys/{key}/capture"
     yield (
-        ("capture start", "bob", "key_id=N; minutes"),
+        ("capture start", "bob", "key_id=N; minutes=30"),
         f"capture start {key} --minutes 30",
         (f"PUT /keys/{key}/capture", {"minutes": 30}),
         (capture, "/start", {"minutes": "30"}),
@@ -138,7 +138,7 @@ def changes(world, epay, hook):
     )
     world.gateway.sql("INSERT INTO captures VALUES ('req_1', ?, 1, 9e9, '')", key)
     yield (
-        ("capture remove", "bob", "key_id=N; requests"),
+        ("capture remove", "bob", "key_id=N; requests=0"),
         f"capture remove {key}",
         (f"DELETE /keys/{key}/captures", None),
         (capture, "/capture/remove", {}),
