@@ -74,6 +74,7 @@ def test_an_account_signs_in_under_its_old_name_or_its_address_and_takes_over_no
     assert sites.balance(cli, "ann") == 7
 
 
+@pytest.mark.heavy
 def test_a_second_factor_or_no_password_gives_a_link_and_no_password(carry, cli, tmp_path):
     users = [
         {"username": "root", "password": hashed("secret"), "role": 100},
@@ -91,6 +92,7 @@ def test_a_second_factor_or_no_password_gives_a_link_and_no_password(carry, cli,
     assert "exists already" in cli.refusal("import", "new-api", tmp_path / "site.db", "--links", path)
 
 
+@pytest.mark.heavy
 def test_balances_that_stand_for_unlimited_still_add_up(carry, cli):
     report = carry(users=[{"username": f"u{number}", "quota": 2**62} for number in range(12)])
     assert sites.balance(cli, "u0") == 10**9 and len(sites.notes(report, "balance")) == 12
@@ -131,6 +133,7 @@ def test_a_spent_key_may_still_ask_for_its_usage_and_a_disabled_one_may_not(carr
     assert disabled.status_code == 401
 
 
+@pytest.mark.heavy
 def test_groups_are_usable_and_priced_as_they_were(carry, cli, vendor):
     options = {
         "ModelPrice": {"m": 0.01},
