@@ -138,7 +138,7 @@ def changes(world, epay, hook):
     )
     world.gateway.sql("INSERT INTO captures VALUES ('req_1', ?, 1, 9e9, '')", key)
     yield (
-        ("capture remove", "bob", "key_id=N; requests=0"),
+        ("capture remove", "bob", "key_id=N; requests=1"),
         f"capture remove {key}",
         (f"DELETE /keys/{key}/captures", None),
         (capture, "/capture/remove", {}),
