@@ -34,6 +34,15 @@ def spawn(work: Callable[[], object]) -> Callable[[], None]:
     return lambda: None
 
 
+def without_waiting(work: Callable[[], object]) -> None:
+    """Do work now. If it comes to wait, a greenlet goes on without it."""
+    if cooperative():
+        gevent.spawn(work)
+        gevent.sleep(0)
+    else:
+        work()
+
+
 def later(seconds: float, work: Callable[[], object]) -> None:
     if cooperative():
         gevent.spawn_later(seconds, work)

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypedDict
 from urllib.parse import urlsplit
 
 from gateway import store
+from gateway.base import tasks
 from gateway.base.parsing import timestamp
 from gateway.protocol.failures import UpstreamError
 from gateway.routing import health
@@ -138,7 +139,7 @@ class Breakers:
         for circuit in circuits:
             self._cache.breakers.pop(circuit, None)
             self._trials.discard(circuit)
-        _delete(circuits)
+        tasks.without_waiting(lambda: _delete(circuits))  # a busy database must not hold up the answer
 
 
 def close(target: Target) -> None:

@@ -14,20 +14,17 @@ import pytest
 
 from tests.support import CHAT, FORMATS, ROOT, Gateway, Pause, Turn, post, wait_until
 
-from . import installation, read_json
+from . import DATA, installation, read_json
 
 pytestmark = pytest.mark.heavy
-RELEASE, SECRETS = "8394811", read_json("secrets.json")
+SECRETS = read_json("secrets.json")
 USER, MODEL, PRICE = "李雷", "author-2", Decimal("0.00048")  # (100 tokens at $3 and 20 at $15) * 0.8
 KEY, CLIENTS = SECRETS["keys"][USER], 8
 
 
 @pytest.fixture
 def release(tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("needs a clone whose history has the release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+    with tarfile.open(DATA / "code.tar.xz") as files:
         files.extractall(tmp_path / "release", filter="data")
     return tmp_path / "release"
 

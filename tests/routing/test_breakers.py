@@ -71,6 +71,21 @@ def test_an_answer_between_failures_keeps_it_closed(gateway, new_vendor):
     assert (len(first.requests), open_breakers(route)) == (9, [])
 
 
+def test_content_does_not_wait_for_the_write_that_closes_a_breaker(start_gateway, new_vendor):
+    gateway, first = start_gateway(GATEWAY_WORKERS="1"), new_vendor()
+    route = gateway.route(first, CHAT)
+    first.reply(Error(500))
+    assert not route.post(CHAT).ok and gateway.sql("SELECT 1 FROM breakers")
+    asked = len(first.requests)
+    first.reply(Turn(Pause(1), "Hello."))
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(route.post, CHAT, stream=True)
+        wait_until(lambda: len(first.requests) > asked)
+        with gateway.write_lock():
+            assert any(b"Hello." in line for line in reply.result().iter_lines(chunk_size=None))
+    wait_until(lambda: not gateway.sql("SELECT 1 FROM breakers"))  # a write that had been waited for has failed by now
+
+
 def test_one_request_tests_it_after_a_growing_pause(gateway, new_vendor):
     route, first, _ = with_fallback(gateway, new_vendor, keys=KEYS)
     first.always(Error(500))
