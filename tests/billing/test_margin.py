@@ -66,6 +66,9 @@ def test_the_migration_rebuilds_the_totals_from_the_log(start_gateway, vendor):
     trade(site, vendor)
     site.kill()
     site.sql("UPDATE upstream_totals SET known_margin = 0")  # the log does not say which costs were known
+    for table in TABLES:  # as it was before the later migrations
+        for column in ("plan_use", "plan_upstream_cost"):
+            site.sql(f"ALTER TABLE {table} DROP COLUMN {column}")
     before = [sorted(site.sql(f"SELECT * FROM {table}")) for table in TABLES]
     site.sql("DROP TABLE upstream_totals")
     for column in ("own_cost", "own_upstream_cost"):

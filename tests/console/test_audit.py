@@ -35,16 +35,29 @@ READING = (
     "render",
     "provider test",
     "translate",
+    "plan holders",
+    "plan report",
 )
 # These start a server, which is then set up as by `setup`, or need PostgreSQL and share the code of `restore`.
 NOT_RUN_HERE = {"serve", "deploy check", "database move"}
 NOT_RUN_HERE |= {"import new-api", "import one-api", "import litellm"}  # see tests/importing/test_safety.py
+NOT_RUN_HERE |= {"plan order", "provider hint clear"}  # see test_plan_orders.py and test_refused_hints.py
 OTHER_CHANGES = {
     "setup": ("--provider hub --key k --model m --base-url {url}", "provider add"),
     "provider import": ("hub listed", "provider import"),
     "rule add": ("a/ --provider hub", "rule add"),
     "rule remove": ("a/", "rule remove"),
     "rule tiers": ("--no-prefix", "rule tiers"),
+    "site set": ("--name Shop", "site set"),
+    "plan add": ("Pro --price 1 --days 30 --allowance 5h=10", "plan add"),
+    "plan set": ("Pro --price 2", "plan set"),
+    "plan grant": ("ann Pro", "plan grant"),
+    "plan buy": ("ann Pro", "plan buy"),
+    "plan overflow": ("ann off", "plan overflow"),
+    "plan reset": ("1", "plan reset"),
+    "plan revoke": ("1", "plan revoke"),
+    "plan refund": ("2", "plan refund"),
+    "plan remove": ("Pro", "plan remove"),
     "backup": ("{file}", "backup"),
     "restore": ("{file} --force", "restore"),
     "secret reset": ("--yes", "secret reset"),
@@ -317,8 +330,9 @@ def test_a_change_has_the_same_entry_everywhere_and_is_undone_if_that_fails(acto
         assert {name for name in commands(main) if not name.endswith(READING)} - NOT_RUN_HERE == commands_run
 
 
-def test_setup_rules_backups_and_a_reset_of_the_secret_are_audited(tmp_path, vendor):
+def test_setup_rules_plans_backups_and_a_reset_of_the_secret_are_audited(tmp_path, vendor):
     gateway = Gateway(tmp_path)
+    gateway.run("user", "add", "ann", "--credit=5")
     vendor.always(Raw({"data": [{"id": "listed"}]}))
     for command, (options, action) in OTHER_CHANGES.items():
         if command == "secret reset":

@@ -5,7 +5,7 @@ import pytest
 import requests
 
 from tests.operations.programs import listens
-from tests.operations.test_watching import total
+from tests.operations.test_monitoring import total
 from tests.support import CHAT, Turn, cost, events, wait_until
 from tests.support.traffic import more, steady
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import zlib
 
 import pytest
@@ -48,13 +49,13 @@ def test_unusable_bodies_get_a_400_that_names_the_cause(gateway, vendor, format)
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
-def test_half_an_emoji_from_javascript_passes_both_ways(gateway, vendor, upstream):
+def test_half_an_emoji_from_javascript_is_replaced_and_the_rest_passes(gateway, vendor, upstream):
     route, text = gateway.route(vendor, upstream), "cut \ud83d, \u0000 and \u2028"
     vendor.always(Turn(text))
     for stream in (False, True):
         response = route.post(MESSAGES, {"messages": [{"role": "user", "content": text}]}, stream=stream)
-        assert rb"cut \ud83d, \u0000" in response.content
-        assert rb"cut \ud83d, \u0000" in vendor.last.body
+        assert re.search("cut (\ufffd|\\\\ud83d), \\\\u0000", response.content.decode())  # a delta may be half a pair
+        assert "cut \ufffd, \\u0000" in vendor.last.body.decode()
 
 
 @pytest.mark.parametrize("format", FORMATS)

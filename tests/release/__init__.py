@@ -14,7 +14,7 @@ checkout of the release and run there, in this order:
     python -m tests.release.record_installation
     python -m tests.release.record_interface
 
-`code.tar.xz` is `git archive 8394811 gateway models.py app.py gunicorn.conf.py | xz`, so that no test needs the history.
+`code.tar.xz` is `git archive 8394811 gateway models.py app.py gunicorn.conf.py | xz`, so no test needs the history.
 """
 
 import json

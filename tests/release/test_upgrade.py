@@ -1,7 +1,6 @@
 """The release's own code serves its installation, and is replaced by this code while customers go on calling."""
 
 import contextlib
-import io
 import signal
 import subprocess
 import sys
