@@ -48,7 +48,7 @@ OTHER_CHANGES = {
     "rule add": ("a/ --provider hub", "rule add"),
     "rule remove": ("a/", "rule remove"),
     "rule tiers": ("--no-prefix", "rule tiers"),
-    "site set": ("--name Shop", "site set"),
+    "site set": ("--name Shop", "settings set"),
     "plan add": ("Pro --price 1 --days 30 --allowance 5h=10", "plan add"),
     "plan set": ("Pro --price 2", "plan set"),
     "plan grant": ("ann Pro", "plan grant"),
