@@ -1,10 +1,14 @@
 """Fixtures for all tests. tests/support explains the tools behind them."""
 
+import gc
 import os
 import shutil
 
 import pytest
 from hypothesis import settings
+
+from gateway import store
+from models import Mapping, Provider
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -73,10 +77,19 @@ def vendor(new_vendor):
 
 
 @pytest.fixture(scope="session")
-def gateway(tmp_path_factory):
+def shared_gateway(tmp_path_factory):
     running = Gateway(tmp_path_factory.mktemp("gateway")).start()
+    gc.freeze()  # or each full collection searches the three SDKs again
     yield running
     running.kill()
+
+
+@pytest.fixture(scope="module")
+def gateway(shared_gateway):
+    """Loses its providers and models after each file, since every change rebuilds a routing table of all of them."""
+    yield shared_gateway
+    shared_gateway.open()
+    store.configure(lambda: [table.delete().execute() for table in (Mapping, Provider)])
 
 
 @pytest.fixture

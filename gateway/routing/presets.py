@@ -196,6 +196,8 @@ def cloud_of(preset: str | None) -> Cloud | None:
     return adapter if isinstance(adapter, Cloud) else None
 
 
+_BY_ORIGIN = {urls.origin(one.url): name for name, one in reversed(PRESETS.items()) if one.url and not one.is_local}
+
+
 def at_host(url: str) -> str | None:
-    fixed = ((name, one.url) for name, one in PRESETS.items() if one.url and not one.is_local)
-    return next((name for name, own in fixed if urls.same_host(own, url)), None)
+    return _BY_ORIGIN.get(urls.origin(url))

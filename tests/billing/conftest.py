@@ -14,9 +14,9 @@ def cli(tmp_path):
 
 
 @pytest.fixture(scope="package")
-def twin(gateway, tmp_path_factory):
+def twin(shared_gateway, tmp_path_factory):
     """A second server on the shared gateway's database, so that a test can be sure of reaching two processes."""
-    second = Gateway(tmp_path_factory.mktemp("twin"), GATEWAY_DATA_DIR=gateway.data_dir, GATEWAY_WORKERS=1)
+    second = Gateway(tmp_path_factory.mktemp("twin"), GATEWAY_DATA_DIR=shared_gateway.data_dir, GATEWAY_WORKERS=1)
     yield second.start()
     second.kill()
 
