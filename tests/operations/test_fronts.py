@@ -84,7 +84,7 @@ class Relay:
 
 
 @pytest.fixture
-def pass_event(deployed, open_folder):
+def relay(deployed, open_folder):
     made = Relay(deployed, open_folder)
     with running(made.sshd, made.ssh_port, **made.account):
         yield made
