@@ -85,6 +85,7 @@ def fails(recording):
     return recording["status"] != 200 or "error_in_200" in recording["flags"]
 
 
+@pytest.mark.heavy
 def test_a_reply_reads_the_same_in_every_format(gateway, host, route_to, recording):
     host.always(replay(recording))
     if fails(recording):

@@ -4,12 +4,10 @@ import logging
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 
 from msgspec.structs import replace
 
 from gateway.accounts.keys import Caller
-from gateway.base import tasks
 from gateway.billing.holds import NoCreditError
 from gateway.billing.pricing import prices
 from gateway.endpoints.base import ProxyRequest
@@ -90,7 +88,7 @@ class AttemptRunner:
         self._breakers.answered(target)
         # A chat model's other routes may refuse what its chats take.
         if (lasting := self._remedies[target].lasting) and (attempt.operation == GENERATE or target.kind != "chat"):
-            tasks.without_waiting(partial(refused_hints.remember, target, tuple(lasting), self._request_id))
+            refused_hints.remember(target, lasting, self._request_id)
             lasting.clear()
 
     def read_on(self, attempt: Attempt, seconds: float) -> None:

@@ -65,6 +65,7 @@ def test_every_message_is_kept_as_it_was_sent_but_for_credentials(gateway, vendo
     assert "private question" not in str(gateway.sql("SELECT * FROM captures"))
 
 
+@pytest.mark.heavy
 def test_a_refusal_and_a_stream_that_its_client_left_are_captured(gateway, vendor):
     route = gateway.route(vendor, CHAT)
     gateway.run("capture", "start", route.key)

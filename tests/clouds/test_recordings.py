@@ -69,6 +69,7 @@ def assert_same_path(cloud, recording):
 
 
 @pytest.mark.parametrize("name", [name for name in ALL if name not in (*COUNTS, *ERRORS)] or ["absent"])
+@pytest.mark.heavy
 def test_a_reply_reaches_every_sdk_with_its_exact_charge(replay, name):
     recording, cloud, route = replay(name)
     expect, flags = recording["expect"], recording["flags"]
@@ -124,6 +125,7 @@ def test_an_embedding_reaches_both_sdks_with_its_exact_charge(replay, name):
 
 
 @pytest.mark.parametrize("name", OTHERS or ["absent"])
+@pytest.mark.heavy
 def test_a_recording_of_a_chat_format_passes_through_its_cloud(gateway, replay, name):
     recording, cloud, route = replay(name)
     gateway.run("model", "set", route.model, "--search-price", chat_recordings.SEARCH_PRICE)

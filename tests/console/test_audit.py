@@ -292,6 +292,7 @@ def entries(gateway):
 
 
 @pytest.mark.parametrize("actor", ["command line", "admin API", "owner"])
+@pytest.mark.heavy
 def test_a_change_has_the_same_entry_everywhere_and_is_undone_if_that_fails(actor, tmp_path, vendor, monkeypatch):
     monkeypatch.setattr(
         "werkzeug.security.generate_password_hash", partial(generate_password_hash, method="pbkdf2:sha256:1")

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from gateway.console import downloads, pages
 from tests.console.visitor import HOSTILE, PASSWORD, VENDOR_KEY
 from tests.support import Error, Raw
@@ -207,6 +209,7 @@ def test_the_audit_trail_has_commands_and_forms_but_no_secret(world):
     assert "provider add audited" in world.admin.get(f"{ADMIN}/audit?search=AUDITED").text
 
 
+@pytest.mark.heavy
 def test_junk_in_any_field_of_any_form_is_never_a_server_error(world):
     # These buttons have no field, end what the next form needs, or call out.
     skipped = ("/remove", "/revoke", "/sign-out", "/catalog", "/test", "/list", "/probe", "/stripe", "/1/password")

@@ -5,6 +5,8 @@ import io
 import subprocess
 import sys
 
+import pytest
+
 from tests.console.visitor import HOSTILE, VENDOR_KEY
 from tests.support import ROOT
 
@@ -84,6 +86,7 @@ def test_every_page_keeps_hostile_text_as_text_and_needs_nothing_that_the_policy
     assert shown > 25
 
 
+@pytest.mark.heavy
 def test_every_link_on_every_page_leads_somewhere(world):
     links = {
         (visitor, given["href"])
@@ -121,6 +124,7 @@ def test_the_export_holds_no_formula(world):
     assert not [cell for row in rows for cell in row.values() if cell.startswith(tuple("=+-@"))]
 
 
+@pytest.mark.heavy
 def test_a_junk_query_is_never_a_server_error(world):
     names = "period search page before after user key_id model provider outcome since until id client state next key"
     for path in [*world.pages(), "/console/requests.csv", "/console/prefer"]:

@@ -160,6 +160,7 @@ def test_speech_is_timed_at_its_own_sample_rate(gateway, vendor, asked, sound):
     assert paid(route) == Decimal("0.06")
 
 
+@pytest.mark.heavy
 def test_speech_that_is_left_costs_at_least_what_was_heard(gateway, vendor):
     route, sound = sell(gateway, vendor, "speech", minute="0.6"), wav(20)
     vendor.reply(Raw(sound, STALL, content_type="audio/wav"))

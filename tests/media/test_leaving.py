@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+import pytest
+
 from gateway.relay.exchange import LEAVING_SECONDS
 from tests.media.kit import PNG_TEXT, paid, sell, send
 from tests.support import ABORT, Pause, Raw, sse, wait_until
@@ -15,6 +17,7 @@ def draw(route, **fields):
     return send(route, "/v1/images/generations", json=body, stream=True)
 
 
+@pytest.mark.heavy
 def test_leaving_long_before_the_usage_saves_nothing(gateway, vendor):
     painter = sell(gateway, vendor, "image", image="0.01", image__high="0.25")
     listener = sell(gateway, vendor, "transcription", minute="0.006")

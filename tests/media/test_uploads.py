@@ -59,6 +59,7 @@ def test_an_upload_that_the_disk_refuses_or_cuts_short_gets_a_503(start_gateway,
 
 
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads a process's peak memory from /proc")
+@pytest.mark.heavy
 def test_an_upload_of_25_mb_adds_under_10_mb_to_a_worker(start_gateway, vendor):
     gateway = start_gateway(GATEWAY_WORKERS=1)
     route, [worker] = sell(gateway, vendor, "transcription", minute="0.006"), gateway.workers()

@@ -59,6 +59,7 @@ def test_leaving_before_the_upstream_accepts_a_stream_cancels_it_at_no_charge(ga
 
 
 @pytest.mark.parametrize("upstream", FORMATS)
+@pytest.mark.heavy
 def test_leaving_in_mid_stream_is_charged_for_what_came(gateway, vendor, upstream):
     route = gateway.route(vendor, upstream)
     vendor.reply(Turn("word " * 400, STALL))

@@ -155,6 +155,7 @@ def test_a_stream_that_keeps_producing_outlives_the_idle_limit(hasty, vendor):
     assert route.conversation(MESSAGES, stream=True).say("Hi").text == "a" * 20
 
 
+@pytest.mark.heavy
 def test_refused_and_abandoned_streams_leave_nothing_open(hasty, vendor):
     route = hasty.route(vendor, CHAT)
     for _ in range(100):
@@ -167,6 +168,7 @@ def test_refused_and_abandoned_streams_leave_nothing_open(hasty, vendor):
     wait_until(lambda: route.held() == 0)
 
 
+@pytest.mark.heavy
 def test_a_client_that_stops_reading_is_dropped_and_the_upstream_with_it(hasty, vendor):
     route = hasty.route(vendor, CHAT)
     flood = sse(json.dumps({"choices": [{"delta": {"content": "x" * 100_000}}]}))

@@ -142,6 +142,7 @@ COMPLAINTS += ["{}: Extra inputs are not permitted", "No endpoints found that su
 ANY_WORDS = ["{}", "{} is wrong", "Cannot use {}", "models/{} cannot do that"]
 
 
+@pytest.mark.heavy
 def test_no_text_that_a_client_can_have_echoed_counts_against_a_key_or_a_target():
     draw = random.Random(12)
     for _ in range(20_000):

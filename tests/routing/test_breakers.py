@@ -185,6 +185,7 @@ def test_the_first_byte_timeout_does_not_cut_a_reply_that_has_begun(gateway, ven
     assert gateway.json("provider", "show", route.provider)["first_byte_timeout"] == 1
 
 
+@pytest.mark.heavy
 def test_clients_that_leave_count_only_after_a_long_silence(gateway, new_vendor):
     route, first, _ = with_fallback(gateway, new_vendor)
     first.always(Turn("Hello.", before=[answer := threading.Event()]))

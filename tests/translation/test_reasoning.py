@@ -170,6 +170,7 @@ def test_a_chat_vendors_own_signatures_return_through_any_client(gateway, vendor
     assert (returned["reasoning_details"], returned["tool_calls"][0]["extra_content"]) == (details, extra)
 
 
+@pytest.mark.heavy
 def test_reasoning_state_outlives_the_workers_that_saw_it(start_gateway, vendor):
     gateway = start_gateway(GATEWAY_WORKERS="2")
     routes = [gateway.route(vendor, upstream) for upstream in FORMATS]
