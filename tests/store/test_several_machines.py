@@ -96,7 +96,7 @@ def test_a_sqlite_installation_moves_with_every_row_and_can_come_back(start_gate
     assert "2 accounts, 2 ledger entries" in site.run("database", "move", "-", input=f" {url}\r\n")
     site.settings["GATEWAY_DATABASE_URL"] = url.replace("postgresql", "Postgres")
     assert contents(site) == before
-    actions = [action for (action,) in site.sql("SELECT action FROM audit_events ORDER BY id")]
+    actions = [action for (action,) in store.rows("SELECT action FROM audit_events ORDER BY id")]
     assert actions == ["provider add", "model add", "user add", "key add", "database move"]
     assert "--force" in site.refusal("database", "move")
     site.start()
