@@ -167,5 +167,7 @@ def callback(processor: processors.Processor) -> CheckResult:
         return warn(
             check, "With its test key, test cards buy real credit.", "Run `gateway payment set stripe --key -`."
         )
-    caveat = "" if processors.is_public(processor.callback_url) else " from here, but it is not a public address"
-    return ok(check, f"{processor.callback_url} reaches this gateway{caveat}.")
+    if not processors.is_public(processor.callback_url):
+        detail = f"{processor.callback_url} reaches this gateway from here, but it is not a public address."
+        return warn(check, detail, "Set GATEWAY_PUBLIC_URL, or the processor's --callback-origin, to a public one.")
+    return ok(check, f"{processor.callback_url} reaches this gateway.")

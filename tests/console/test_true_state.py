@@ -128,15 +128,16 @@ def test_a_stripe_test_key_is_warned_of_until_it_is_replaced(world, monkeypatch)
     for key, warned in (("sk_test_made_up", True), ("sk_live_made_up", False)):
         pages = world.admin.send(PAYMENTS, "/stripe", key=key, webhook_secret="whsec_x"), world.admin.get(ADMIN)
         assert ["Stripe has a test key" in page.text for page in pages] == [warned, warned]
-        assert network_checks.callback(processors.find("stripe")).state == ("warn" if warned else "ok")
+        assert ("test cards" in network_checks.callback(processors.find("stripe")).detail) == warned
 
 
 def test_the_callback_test_is_green_only_on_a_public_address(world, monkeypatch):
     monkeypatch.setattr(processors, "probe", lambda url: None)  # as when the gateway reaches itself
     for origin, green in (("http://192.168.1.5", False), ("http://gateway.lan", False), ("https://gw.example", True)):
         warned = world.gateway.invoke("payment", "set", "epay", "--callback-origin", origin).stderr
-        checked = network_checks.callback(processors.find("epay")).detail
-        assert ("No processor can reach" in warned) == ("not a public address" in checked) == (not green)
+        checked = network_checks.callback(processors.find("epay"))
+        assert checked.state == ("ok" if green else "warn")
+        assert ("No processor can reach" in warned) == ("not a public address" in checked.detail) == (not green)
         page = world.admin.send(PAYMENTS, "/probe")
         assert ("notice good" in page.html, "no processor can reach" in page.text) == (green, not green)
     world.run("payment", "set", "epay", "--callback-origin", "")

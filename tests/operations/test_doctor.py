@@ -41,8 +41,9 @@ def test_a_sound_installation_passes_every_check_and_spends_nothing(start_gatewa
         found = examine(site)
     assert {check for check, said in found.items() if said.startswith("ok")} >= {
         *("database", "files", "ledger", "backups", "secret", "models", "provider acme"),
-        *("server", "cloudflared", "public URL", "epay callback"),
+        *("server", "cloudflared", "public URL"),
     }
+    assert found["epay callback"].startswith("warn") and "reaches this gateway from here" in found["epay callback"]
     assert {request.method for request in stand_in.requests} == {"GET"}
 
     site.run("payment", "set", "epay", "--callback-origin", stand_in.url)

@@ -101,11 +101,11 @@ def test_a_payment_notice_crosses_the_tunnel_also_after_it_is_killed_and_nothing
             return epay.pay(deployed.run("order", "add", user, "10", "--via", "epay"))
 
         def doctor():
-            return network_checks.callback(processors.find("epay")).state
+            return network_checks.callback(processors.find("epay")).state  # at best a warning, on loopback
 
         with running(relay.ssh, relay.port, **relay.account) as tunnel:
             assert epay.notify(pay()).text == "success"
-            assert (deployed.json("user", "show", user)["balance"], doctor()) == ("10", "ok")
+            assert (deployed.json("user", "show", user)["balance"], doctor()) == ("10", "warn")
             for origin in (front, f"http://127.0.0.1:{relay.port}"):
                 assert post(CHAT, origin, key, "any").status_code == 404
                 for path in ("/v1/models", "/console", "/console/login", "/admin/users", "/metrics"):
