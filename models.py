@@ -116,6 +116,7 @@ class ApiKey(Spender):
     addresses = TextField(null=True)  # the only ones that it may be used from, with commas between them
     enabled = BooleanField(default=True)
     locked = BooleanField(default=False)  # the operator disabled it, so its owner cannot enable it
+    locked_limits = TextField(default="")  # the names of those that the operator set, with spaces between them
     revoked = BooleanField(default=False)
     capture_until = DoubleField(null=True)
     created_at = DoubleField(default=time.time)

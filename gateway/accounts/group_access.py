@@ -115,12 +115,16 @@ def check_allowed(user: User, group: Group) -> tuple[Access, ...]:
     """What a key of this user's would get in a group. Raises InputError if it may not be in it."""
     if found := Groups().of_key(user.id, user.group_id, user.plans_until, group.id):
         return found
-    raise InputError(
+    raise not_allowed(user, group.name)
+
+
+def not_allowed(user: User, name: str) -> InputError:
+    return InputError(
         "The keys of {user} may not be in the group {name}.",
         code="group_not_allowed",
         hint="`gateway group set GROUP --allows` lists the groups that the users of GROUP may choose.",
         user=user.name,
-        name=group.name,
+        name=name,
     )
 
 

@@ -48,7 +48,10 @@ def show(key_id: int) -> str:
     [key] = reports.api_keys(key_id=row.id)
     state, locked = standing.key_states([key])[row.id], row.locked and not g.user.is_admin
     groups, models = _group_options(key["user_id"], key["group"]), _models(key["user_id"])
-    return pages.render("key.html", key=key, state=state, locked=locked, groups=groups, models=models)
+    locked_limits = [] if g.user.is_admin else row.locked_limits.split()
+    return pages.render(
+        "key.html", key=key, state=state, locked=locked, locked_limits=locked_limits, groups=groups, models=models
+    )
 
 
 @action(routes, "/keys/<id:key_id>/settings", show)

@@ -66,6 +66,48 @@ def test_a_customer_chooses_a_group(world, shop):
     assert world.gateway.json("key", "show", key)["addresses"] is None
 
 
+def test_a_refusal_does_not_tell_a_customer_whether_a_group_exists(world, shop):
+    name, customer, _, line, staff = shop
+    path = "/console/keys/{id}".format(**world.gateway.json("key", "show", world.run("key", "add", name)))
+    for page, form in (("/console/keys", "/keys/new"), (path, "/settings")):
+        answers = {typed: customer.send(page, form, group=typed) for typed in (staff, staff.upper(), "no such")}
+        assert len({(got.status, got.problem.replace(typed, "")) for typed, got in answers.items()}) == 1
+        assert not customer.send(page, form, group=f" {line.upper()} ").problem
+
+
+@pytest.mark.parametrize(
+    ("limit", "first", "second"),
+    [
+        ("addresses", "203.0.113.7", "0.0.0.0/0"),
+        ("total_spend", "0", "9"),
+        ("models", "a", "*"),
+        ("expires", "1d", "9d"),
+    ],
+)
+def test_a_customer_cannot_change_a_limit_that_the_operator_set(world, limit, first, second):
+    name, customer = world.user()
+    option = "--" + limit.replace("_", "-")
+    key = world.run("key", "add", name, option, first)
+    before = world.gateway.json("key", "show", key)
+    path = f"/console/keys/{before['id']}"
+    world.run("key", "set", key, "--name", before["name"])
+    assert [given["name"] for tag, given in customer.get(path).tags if tag == "input" and "disabled" in given] == [
+        limit
+    ]
+    for typed in (second, ""):
+        assert "only the operator" in customer.send(path, "/settings", **{limit: typed}).problem
+    assert world.gateway.json("key", "show", key) == before
+
+    for count in ("3", "4"):
+        assert not customer.send(path, "/settings", open_requests=count).problem
+    assert world.gateway.json("key", "show", key)["limits"] == before["limits"] | {"open_requests": 4}
+    world.run("key", "set", key, option, "none")
+    for typed in (first, second):
+        assert not customer.send(path, "/settings", **{limit: typed}).problem
+    world.run("key", "set", key, option, second)
+    assert "only the operator" in customer.send(path, "/settings", **{limit: first}).problem
+
+
 def test_prices_show_each_group_that_may_be_chosen(world, shop):
     _, customer, own, line, staff = shop
     world.run("group", "set", own, "--default")
