@@ -2,8 +2,12 @@
 
 import sys
 
+from gateway.base import drivers
 from gateway.base.errors import InputError
-from gateway.web import create_app
+
+drivers.import_peewee()
+
+from gateway.web import create_app  # noqa: E402
 
 try:
     app = create_app()

@@ -8,6 +8,8 @@ from importlib import import_module
 
 import click
 
+from gateway.base import drivers
+
 # Each subcommand's module, which has it in `COMMANDS`, and its line in `gateway --help`.
 SUBCOMMANDS = {
     "admin": ("admin", "The operator's own access."),
@@ -51,6 +53,7 @@ class _Subcommands(UserDict):
 
     def __getitem__(self, name: str) -> click.Command:
         if self.data[name] is None:
+            drivers.import_peewee(with_postgres=name == "database")  # `database move` takes a URL of its own
             module = import_module(f"gateway.cli.{SUBCOMMANDS[name][0]}")
             self.data |= {command.name: command for command in module.COMMANDS}
         return self.data[name]

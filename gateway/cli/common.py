@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
-from tabulate import tabulate
 
 from gateway import settings, store
 from gateway.base import parsing
@@ -103,6 +102,8 @@ def print_rows(rows: Sequence[Mapping[str, Any]], as_json: bool, columns: Sequen
     if as_json:
         print_json(rows)
     elif rows:
+        from tabulate import tabulate  # it searches the installed packages for its own version, which is slow
+
         names = list(columns or rows[0])
         click.echo(tabulate([[cell(row.get(name)) for name in names] for row in rows], names, disable_numparse=True))
     else:
@@ -118,8 +119,9 @@ def print_record(record: Mapping[str, Any], as_json: bool) -> None:
         for name, value in record.items()
         if isinstance(value, list) and value and isinstance(value[0], dict)
     }
-    pairs = [(name, cell(value)) for name, value in record.items() if name not in tables]
-    click.echo(tabulate(pairs, tablefmt="plain", disable_numparse=True))
+    cells = {name: cell(value) for name, value in record.items() if name not in tables}
+    width = max(map(len, cells), default=0)
+    click.echo("\n".join(f"{name:{width}}  {text.strip()}".rstrip() for name, text in cells.items()))
     for name, rows in tables.items():
         click.echo(f"\n{name}:")
         print_rows(rows, False, list(dict.fromkeys(column for row in rows for column in row)))

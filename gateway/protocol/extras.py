@@ -1,6 +1,5 @@
 """Finds the extras in a request's body: the tools and options that can cost more than its text tokens."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from gateway.protocol import paid_tables as tables
 from gateway.protocol.errors import invalid
 from gateway.protocol.profiles import Profile
+from gateway.protocol.tool_names import MAX_NAME, base_name, tool_unit
 from gateway.protocol.types import ANTHROPIC, CHAT, GEMINI, RESPONSES, Extra
 from gateway.protocol.usage import count
 from gateway.protocol.wire import Json
@@ -18,22 +18,8 @@ SEARCH = "search"
 # An extra, and the function that takes it out of the body.
 Found = tuple[Extra, Callable[[], object]]
 
-_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_DATE = re.compile(r"_(\d{8}|\d{4}_\d\d_\d\d)$")
-_MAX_NAME = 100
 _MAX_EXTRAS = 256  # finding what forces each, and removing it, takes a pass over the others
 _PLAIN_CHOICES = ("auto", "any", "none", "required", "tool", "function", "custom", "allowed_tools")
-
-
-def base_name(kind: str) -> str:
-    """A tool's type as the tables spell it: `googleMaps` gives `google_maps`, and `bash_20250124` gives `bash`."""
-    name = _DATE.sub("", _WORD_START.sub("_", kind.strip()[:_MAX_NAME]).lower().replace("-", "_"))
-    return tables.SAME_TOOL.get(name, name)
-
-
-def tool_unit(kind: str) -> str:
-    """The unit in which calls of a vendor-run tool are priced: `googleMaps` gives `tool.google_maps`."""
-    return f"tool.{base_name(kind)}"
 
 
 def is_search(tool: Json) -> bool:
@@ -51,7 +37,7 @@ def _squashed(name: str) -> str:
 
 def field_key(name: str) -> str:
     """A field's name without the case and separators in which its spellings differ."""
-    return _squashed(name[:_MAX_NAME])
+    return _squashed(name[:MAX_NAME])
 
 
 _ROLES = {
@@ -109,9 +95,9 @@ def _in_fields(wire_format: str, holder: Json, where: str, roles: dict[str, str]
             yield from _in_tools(wire_format, holder, key)
         elif role != "nested":
             remove = partial(holder.pop, key, None)
-            yield from ((extra, remove) for extra in _options(wire_format, role, holder, key, where + key[:_MAX_NAME]))
+            yield from ((extra, remove) for extra in _options(wire_format, role, holder, key, where + key[:MAX_NAME]))
         elif type(value) is dict:
-            yield from _in_fields(wire_format, value, f"{where}{key[:_MAX_NAME]}.", roles)
+            yield from _in_fields(wire_format, value, f"{where}{key[:MAX_NAME]}.", roles)
 
 
 def _options(wire_format: str, role: str, holder: Json, key: str, name: str) -> Iterator[Extra]:
@@ -189,8 +175,8 @@ def _in_blocks(holders: Iterable[Json]) -> Iterator[Found]:
 
 
 def _tool(wire_format: str, spec: Json) -> Extra:
-    kind = str(spec["type"])[:_MAX_NAME]
-    base, called = base_name(kind), str(spec.get("name") or kind)[:_MAX_NAME]
+    kind = str(spec["type"])[:MAX_NAME]
+    base, called = base_name(kind), str(spec.get("name") or kind)[:MAX_NAME]
     if base in tables.FREE_TOOLS[wire_format] or (wire_format == RESPONSES and _runs_at_client(base, spec)):
         return Extra(f"tools.{kind}", tool=called, adds_input=base in tables.FETCHING_TOOLS)
     search = is_search(spec)

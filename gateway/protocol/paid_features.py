@@ -8,12 +8,11 @@ from gateway.protocol import extras, paid_tables, usage
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, UnpricedError, invalid
-from gateway.protocol.extras import SEARCH, Found, tool_unit
+from gateway.protocol.extras import SEARCH, Found
 from gateway.protocol.media_output import IMAGE_TOOL
+from gateway.protocol.tool_names import tool_unit
 from gateway.protocol.types import CHAT, RESPONSES, Extra, Request
 from gateway.protocol.wire import Json
-
-__all__ = ["Screened", "screen", "screen_options", "set_default_tier", "tool_unit", "units_ordered", "unpriced"]
 
 _ONLINE = ":online"  # OpenRouter searches for a model whose name ends so
 

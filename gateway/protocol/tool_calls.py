@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.protocol import extras, paid_tables
-from gateway.protocol.extras import SEARCH
+from gateway.protocol import paid_tables, tool_names
+from gateway.protocol.extras import SEARCH, is_search
 from gateway.protocol.types import Extra, Usage
 from gateway.protocol.usage import MAX_SEARCHES, count
 from gateway.protocol.wire import Json
@@ -67,9 +67,9 @@ class ToolCalls:
         return [unit for unit in map(self._unit, names) if unit == SEARCH or unit in self._sent]
 
     def _unit(self, reported: Any) -> str:
-        name = extras.base_name(str(reported))
+        name = tool_names.base_name(str(reported))
         name = next((name.removesuffix(suffix) for suffix in _SUFFIXES if name.endswith(suffix)), name)
-        if name == SEARCH or extras.is_search({"type": name}):
+        if name == SEARCH or is_search({"type": name}):
             return SEARCH
         units = [f"tool.{kind}" for kind in (*paid_tables.REPORTED_AS.get(name, (name,)), f"openrouter:{name}")]
         return next((unit for unit in units if unit in self._sent), units[0])

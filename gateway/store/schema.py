@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import peewee
-from playhouse.migrations import Runner
 
 from gateway.base.errors import InputError
 
@@ -13,19 +12,19 @@ HISTORY = "schema_migration"
 
 def status(database: peewee.Database) -> tuple[list[str], list[str]]:
     """The migrations that were applied, and those that are still to come."""
-    migrations = _runner(database).status()
-    if unknown := [migration.name for migration in migrations if migration.path is None]:
+    known = sorted(path.stem for path in MIGRATIONS.glob("[0-9]*.py"))
+    rows = database.execute_sql(f"SELECT name FROM {HISTORY}") if database.table_exists(HISTORY) else ()
+    applied = sorted(name for (name,) in rows)
+    if unknown := [name for name in applied if name not in known]:
         raise InputError(
             "This database was written by a newer gateway (migration {migration}). Upgrade the code.",
             code="database_too_new",
             migration=unknown[-1],
         )
-    return [one.name for one in migrations if one.applied], [one.name for one in migrations if not one.applied]
+    return applied, [name for name in known if name not in applied]
 
 
 def apply(database: peewee.Database, through: str | None = None) -> None:
-    _runner(database).up(through)
+    from playhouse.migrations import Runner  # it brings PostgreSQL's driver, and few starts have anything to apply
 
-
-def _runner(database: peewee.Database) -> Runner:
-    return Runner(database, str(MIGRATIONS), HISTORY)
+    Runner(database, str(MIGRATIONS), HISTORY).up(through)

@@ -11,7 +11,7 @@ from google.genai import types as genai
 from openai.types.chat import completion_create_params
 from openai.types.responses import response_create_params
 
-from gateway.protocol import extras, paid_features, translate, usage
+from gateway.protocol import extras, paid_features, tool_names, translate, usage
 from gateway.protocol.errors import GatewayError, UnpricedError
 from gateway.protocol.gemini.decode import camel_key
 from gateway.routing import flags
@@ -354,7 +354,7 @@ def listed(table):
 def test_every_tool_type_of_the_sdks_is_classed(format):
     for kind in in_the_sdk(format)[0]:
         tool = {camel_key(kind): {}} if format == GEMINI else {"type": kind}
-        assert class_of(format, {"tools": [tool]}) == listed(TOOLS[format]).get(extras.base_name(kind)), kind
+        assert class_of(format, {"tools": [tool]}) == listed(TOOLS[format]).get(tool_names.base_name(kind)), kind
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -4,7 +4,7 @@ import re
 
 from gateway.base import inputs
 from gateway.base.errors import InputError
-from gateway.protocol import paid_features
+from gateway.protocol import tool_names
 
 MILLION = 1_000_000
 TOKEN_BUCKETS = ("input", "cache_read", "cache_write", "cache_write_long", "output")
@@ -56,7 +56,7 @@ def parse(text: str) -> str:
     if _TOOL.fullmatch(typed.lower()):
         # A type may be written in camel case, as Gemini's are, so its letter case counts unless it is all capitals.
         kind = typed[len("tool.") :]
-        unit = paid_features.tool_unit(kind.lower() if kind.isupper() else kind)
+        unit = tool_names.tool_unit(kind.lower() if kind.isupper() else kind)
         return "search" if unit == "tool.web_search" else unit
     name = typed.lower().replace("-", "_").replace("×", "x").replace("*", "x")
     if name not in _FIXED and not _IMAGE.fullmatch(name):
