@@ -1,15 +1,12 @@
 """A command loads only what it needs."""
 
-import os
 import pkgutil
 import subprocess
 import sys
 from importlib import import_module
 
-import pytest
-
 from gateway import cli
-from tests.support import ROOT
+from tests.support import ROOT, Gateway
 
 
 def test_every_command_is_listed_with_its_module():
@@ -18,18 +15,30 @@ def test_every_command_is_listed_with_its_module():
     assert homes == {name: f"gateway.cli.{module}" for name, (module, _) in cli.SUBCOMMANDS.items()}
 
 
-@pytest.mark.parametrize(
-    ("arguments", "unused"),
-    [(["--help"], {"peewee", "gevent"}), (["user", "list"], {"flask", "werkzeug", "requests", "gateway.routing"})],
-)
-def test_a_command_leaves_the_rest_of_the_application_unloaded(tmp_path, arguments, unused):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "gateway", *arguments],
-        env={"PATH": os.environ["PATH"], "GATEWAY_DATA_DIR": str(tmp_path), "GATEWAY_CATALOG_URL": ""},
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "click" in loaded and not loaded & unused
+DRIVERS = {"psycopg", "pymysql"}
+
+
+def loaded_by(program: str, site: Gateway) -> set[str]:
+    """The modules that a new process has when it ends."""
+    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
+    printed = subprocess.check_output([sys.executable, "-c", f"{report}; {program}"], cwd=ROOT, env=site.env, text=True)
+    return set(printed.splitlines()[-1].split())
+
+
+def test_help_loads_no_database(tmp_path):
+    loaded = loaded_by("from gateway.cli import main; main(['--help'])", Gateway(tmp_path))
+    assert "click" in loaded and not loaded & {"peewee", "gevent", "msgspec"}
+
+
+def test_a_command_leaves_the_rest_of_the_application_unloaded(tmp_path):
+    site = Gateway(tmp_path, GATEWAY_DATABASE_URL="")
+    site.run("user", "add", "ann")
+    loaded = loaded_by("from gateway.cli import main; main(['user', 'show', 'ann'])", site)
+    unused = {"flask", "werkzeug", "requests", "gevent", "tabulate", "playhouse.migrations", *DRIVERS}
+    assert "peewee" in loaded and not loaded & {*unused, "gateway.routing", "gateway.protocol.codec"}
+
+
+def test_a_worker_on_sqlite_loads_no_other_driver_until_it_is_asked_for(tmp_path):
+    site = Gateway(tmp_path, GATEWAY_DATABASE_URL="")
+    site.run("user", "add", "ann")
+    assert loaded_by("import app, pymysql", site) & DRIVERS == {"pymysql"}

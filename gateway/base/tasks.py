@@ -1,6 +1,8 @@
 """Concurrency that works alike in a gevent worker, a threaded worker and a command."""
 
+import _thread
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,27 +10,41 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
-import gevent
-import gevent.event
-import gevent.lock
-import gevent.monkey
-
 T = TypeVar("T")
 CLOCK_SKEW = 5  # seconds between machines. A stored time that is further ahead shows that the clock was set back.
 log = logging.getLogger(__name__)
-_native_ident = gevent.monkey.get_original("_thread", "get_ident")
-_LOOP_THREAD = _native_ident()
-gevent.config.track_greenlet_tree = False  # a debugging aid that copies the stack for each new greenlet
 
 
 def cooperative() -> bool:
-    return bool(gevent.monkey.is_module_patched("socket"))
+    """Whether gevent has patched this process."""
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and monkey.is_module_patched("socket")
+
+
+@cache
+def load_gevent() -> Any:
+    """The library, for a process that is `cooperative`. A command starts sooner without it."""
+    import gevent.event
+    import gevent.lock
+    import gevent.threadpool
+
+    gevent.config.track_greenlet_tree = False  # a debugging aid that copies the stack for each new greenlet
+    return gevent
+
+
+def _unpatched(name: str) -> Any:
+    return load_gevent().monkey.get_original("_thread", name) if cooperative() else getattr(_thread, name)
+
+
+# These tell real threads apart, even where gevent has made `threading` mean greenlets.
+native_ident, native_local = _unpatched("get_ident"), _unpatched("_local")
+_LOOP_THREAD = native_ident()
 
 
 def spawn(work: Callable[[], object]) -> Callable[[], None]:
     """Start work in the background. Returns a function that interrupts it, which only a greenlet obeys."""
     if cooperative():
-        greenlet = gevent.spawn(work)
+        greenlet = load_gevent().spawn(work)
         return lambda: greenlet.kill(block=False)
     threading.Thread(target=work, daemon=True).start()
     return lambda: None
@@ -37,15 +53,15 @@ def spawn(work: Callable[[], object]) -> Callable[[], None]:
 def without_waiting(work: Callable[[], object]) -> None:
     """Do work now. If it comes to wait, a greenlet goes on without it."""
     if cooperative():
-        gevent.spawn(work)
-        gevent.sleep(0)
+        load_gevent().spawn(work)
+        load_gevent().sleep(0)
     else:
         work()
 
 
 def later(seconds: float, work: Callable[[], object]) -> None:
     if cooperative():
-        gevent.spawn_later(seconds, work)
+        load_gevent().spawn_later(seconds, work)
     else:
         timer = threading.Timer(seconds, work)
         timer.daemon = True
@@ -53,7 +69,7 @@ def later(seconds: float, work: Callable[[], object]) -> None:
 
 
 def event() -> threading.Event:
-    return gevent.event.Event() if cooperative() else threading.Event()
+    return load_gevent().event.Event() if cooperative() else threading.Event()
 
 
 class Turns:
@@ -63,7 +79,7 @@ class Turns:
     """
 
     def __init__(self, count: int = 1) -> None:
-        self._free = gevent.lock.BoundedSemaphore(count) if cooperative() else threading.BoundedSemaphore(count)
+        self._free = load_gevent().lock.BoundedSemaphore(count) if cooperative() else threading.BoundedSemaphore(count)
 
     def __enter__(self) -> None:
         if not _offloaded():
@@ -75,7 +91,7 @@ class Turns:
 
 
 def _offloaded() -> bool:
-    return cooperative() and _native_ident() != _LOOP_THREAD
+    return cooperative() and native_ident() != _LOOP_THREAD
 
 
 def once(work: Callable[[], T]) -> Callable[[], T]:
@@ -93,7 +109,7 @@ def offload(work: Callable[[], T]) -> T:
     """Run blocking or heavy work on a real thread, so that it stalls no stream."""
     if not cooperative() or _offloaded():
         return work()
-    done, value = gevent.get_hub().threadpool.apply(outcome_of, (work,))
+    done, value = load_gevent().get_hub().threadpool.apply(outcome_of, (work,))
     if done:
         return value
     raise value
@@ -113,7 +129,7 @@ def deadline(seconds: float) -> Iterator[None]:
     if not cooperative():
         yield
         return
-    with gevent.Timeout(seconds, TimeoutError):
+    with load_gevent().Timeout(seconds, TimeoutError):
         yield
 
 

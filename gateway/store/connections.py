@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import gevent.monkey
 import peewee
 
 from gateway.base import tasks
@@ -27,19 +26,16 @@ _LOOP_BUSY_SECONDS = 0.005
 DB_ERRORS = (peewee.DatabaseError, peewee.InterfaceError, sqlite3.Error)
 REFUSALS = (peewee.OperationalError, sqlite3.OperationalError)  # those that are no fault of the statement's
 
-_native_local = gevent.monkey.get_original("_thread", "_local")
-_native_ident = gevent.monkey.get_original("_thread", "get_ident")
-
 
 class _PerThread:
     def __init__(self, opener: Callable[[bool], peewee.Database], dialect: Callable[[str], str] | None = None) -> None:
         self.dialect = dialect
         self._opener = opener
-        self._local = _native_local()
-        self._loop_thread = _native_ident() if tasks.cooperative() else None
+        self._local = tasks.native_local()
+        self._loop_thread = tasks.native_ident() if tasks.cooperative() else None
 
     def on_loop(self) -> bool:
-        return bool(_native_ident() == self._loop_thread)
+        return bool(tasks.native_ident() == self._loop_thread)
 
     def current(self) -> peewee.Database:
         try:

@@ -4,17 +4,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-import gevent
 import peewee
-from gevent.event import AsyncResult
-from gevent.threadpool import ThreadPool
 
 from gateway.base import tasks
 from gateway.store import connections
 
 T = TypeVar("T")
 
-_waiting: list[tuple[Callable[[], Any], AsyncResult]] = []
+_waiting: list[tuple[Callable[[], Any], Any]] = []  # each job with gevent's AsyncResult for its outcome
 _draining = False
 
 
@@ -50,11 +47,11 @@ def configure(job: Callable[[], T]) -> T:
 
 def _queue(job: Callable[[], T]) -> T:
     global _draining
-    result = AsyncResult()
+    result = tasks.load_gevent().event.AsyncResult()
     _waiting.append((job, result))
     if not _draining:
         _draining = True
-        gevent.spawn(_drain)
+        tasks.spawn(_drain)
     done, value = result.get()
     if done:
         return value
@@ -62,8 +59,8 @@ def _queue(job: Callable[[], T]) -> T:
 
 
 @cache
-def _thread() -> ThreadPool:
-    return ThreadPool(1)
+def _thread() -> Any:
+    return tasks.load_gevent().threadpool.ThreadPool(1)
 
 
 def _drain() -> None:
