@@ -42,3 +42,8 @@ def test_a_worker_on_sqlite_loads_no_other_driver_until_it_is_asked_for(tmp_path
     site = Gateway(tmp_path, GATEWAY_DATABASE_URL="")
     site.run("user", "add", "ann")
     assert loaded_by("import app, pymysql", site) & DRIVERS == {"pymysql"}
+
+
+def test_a_move_has_the_driver_for_the_url_that_it_is_given(tmp_path):
+    program = "from gateway.cli import main; main.commands['database']; import peewee; assert peewee.psycopg"
+    assert loaded_by(program, Gateway(tmp_path, GATEWAY_DATABASE_URL="")) & DRIVERS == {"psycopg"}
