@@ -1,6 +1,5 @@
 """Takes from a reply what the vendor says that it charges. The operator needs the figure, and no client may see it."""
 
-import re
 from decimal import ROUND_CEILING, Decimal, InvalidOperation
 from typing import Any
 
@@ -8,7 +7,6 @@ from gateway.protocol.wire import Json
 
 # The fields of a reply, a chunk or a message in which vendors put a cost.
 PLACES = frozenset(("usage", "usageMetadata", "provider_metadata", "providerMetadata", "cost", "cost_details"))
-_MENTION = re.compile("cost|is_byok", re.IGNORECASE)  # most usages have neither, and need no walk
 _MAX_DOLLARS = 1_000  # no one request costs more, so a larger figure is a mistake or another currency
 _TICKS = 10**10  # xAI's, in a dollar
 _NANO = 10**9
@@ -20,7 +18,7 @@ def take(holder: Json) -> int | None:
     for place in PLACES.intersection(holder):
         if place.startswith("cost"):
             del holder[place]  # its currency is not known
-        elif type(section := holder[place]) is dict and _MENTION.search(repr(section)):
+        elif type(section := holder[place]) is dict:
             figures.append(_charge(section["gateway"] if type(section.get("gateway")) is dict else section))
             _remove_costs(section)
     dollars = max((figure for figure in figures if figure is not None), default=None)
