@@ -85,6 +85,17 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def members(holder: Json, name: str, marks: tuple[str, ...]) -> Any:
+    """The array in a reply's field. A member that a host sent alone, with no array around it, is put into one.
+
+    It is known by having a field in `marks`. Any other object fails in the reader, rather than read as empty.
+    """
+    found = holder.get(name)
+    if type(found) is dict and not found.keys().isdisjoint(marks):
+        found = holder[name] = [found]
+    return found or ()
+
+
 def _utf8(text: str) -> bytes:
     # A lone surrogate comes out as its own JSON escape.
     return text.encode(errors="backslashreplace")

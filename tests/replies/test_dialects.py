@@ -219,3 +219,70 @@ def test_arguments_that_vertex_streams_are_assembled(client):
 def test_content_that_only_one_format_has_is_passed_through_or_named_as_dropped(upstream, chunks, name):
     assert name.encode() in pipe(upstream, upstream, chunks).body
     assert f"reply.{name}" in pipe(upstream, MESSAGES if upstream == CHAT else CHAT, chunks).dropped
+
+
+_TEXT = {"type": "text", "text": "Hi"}
+_OUTPUT_TEXT = {"type": "output_text", "text": "Hi", "annotations": []}
+_COUNTS = {"input_tokens": 5, "output_tokens": 9}
+
+
+def _choice(key, content, **more):
+    return {"index": 0, key: {"role": "assistant", "content": content, **more}, "finish_reason": "stop"}
+
+
+def _replies(upstream, fields):
+    """A reply with these fields, whole and as a stream. For Chat they are made from the name of a choice's message."""
+    if upstream == CHAT:
+        return whole({"id": "c1", **fields("message")}), stream_of({"id": "c1", **fields("delta")}, "[DONE]")
+    if upstream == GEMINI:
+        return whole(fields), stream_of(fields)
+    if upstream == MESSAGES:
+        body = {"id": "msg_1", "stop_reason": "end_turn", "usage": _COUNTS, **fields}
+        return whole(body), None
+    body = {"id": "resp_1", "object": "response", "status": "completed", "usage": _COUNTS, **fields}
+    return whole(body), stream_of({"type": "response.completed", "response": body})
+
+
+@pytest.mark.parametrize(
+    ("upstream", "fields"),
+    [
+        (CHAT, lambda key: {"choices": _choice(key, "Hi")}),
+        (CHAT, lambda key: {"choices": [_choice(key, _TEXT)]}),
+        (CHAT, lambda key: {"choices": [_choice(key, ["H", "i"])]}),
+        (
+            CHAT,
+            lambda key: {"choices": [_choice(key, "Hi", reasoning_details={"type": "reasoning.text", "text": "a"})]},
+        ),
+        (GEMINI, {"candidates": [{"content": {"role": "model", "parts": {"text": "Hi"}}, "finishReason": "STOP"}]}),
+        (GEMINI, {"candidates": {"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finishReason": "STOP"}}),
+        (MESSAGES, {"content": "Hi"}),
+        (MESSAGES, {"content": _TEXT}),
+        (RESPONSES, {"output": said("Hi")}),
+        (RESPONSES, {"output": [said("") | {"content": _OUTPUT_TEXT}]}),
+        (RESPONSES, {"output": [said("") | {"content": "Hi"}]}),
+    ],
+)
+@every_client
+def test_a_lone_member_or_a_string_in_place_of_an_array_is_read(client, upstream, fields):
+    unstreamed, streamed = _replies(upstream, fields)
+    assert pipe(upstream, client, unstreamed, stream=False).by_sdk().text == "Hi"
+    assert pipe(upstream, client, unstreamed).by_sdk().text == "Hi"
+    if streamed:
+        assert pipe(upstream, client, streamed, stream=False).by_sdk().text == "Hi"
+    if streamed and not upstream == client == RESPONSES:  # whose SDK needs the events that come before the last
+        assert pipe(upstream, client, streamed).by_sdk().text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("upstream", "fields"),
+    [
+        (CHAT, lambda key: {"choices": {"0": _choice(key, "Hi")}, "usage": {"prompt_tokens": 5}}),
+        (CHAT, lambda key: {"choices": [_choice(key, {"answer": 4})], "usage": {"prompt_tokens": 5}}),
+        (GEMINI, {"candidates": [{"content": {"parts": {"0": {"text": "Hi"}}}, "finishReason": "STOP"}]}),
+        (MESSAGES, {"content": {"0": _TEXT}}),
+        (RESPONSES, {"output": {"0": said("Hi")}}),
+    ],
+)
+def test_any_other_object_in_place_of_an_array_is_an_error_and_not_an_empty_answer(upstream, fields):
+    for reply in filter(None, _replies(upstream, fields)):
+        assert pipe(upstream, CHAT, reply, stream=False).error.status >= 500

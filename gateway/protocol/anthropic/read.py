@@ -89,7 +89,7 @@ class MessagesReader(Reader):
                 raise failures.error_in(payload)
 
     def whole(self, body: Json) -> None:
-        if body.get("error") or not isinstance(body.get("content"), list):
+        if body.get("error") or not (body.get("content") or isinstance(body.get("content"), list)):
             self.refuse(body)
         body["stop_reason"] = body.get("stop_reason") or "end_turn"
         self._message(body)
@@ -109,8 +109,10 @@ class MessagesReader(Reader):
 
     def _message(self, message: Json) -> None:
         self.take_cost(message)
-        if message.get("content"):
-            message["content"] = [block for block in message["content"] if self._add_whole(block)]
+        if type(text := message.get("content")) is str:
+            message["content"] = [{"type": "text", "text": text}] if text else []
+        if listed := wire.members(message, "content", ("type",)):
+            message["content"] = [block for block in listed if self._add_whole(block)]
         self._finish(message, message.get("usage") or {})
 
     def _add_whole(self, given: Json) -> bool:

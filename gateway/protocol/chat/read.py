@@ -28,6 +28,7 @@ _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _TOP_LEVEL_FIELDS = vendor_cost.PLACES | {"error", "x_groq", "search_results", "citations"}
 _UNTRANSLATED = ("function_call", "executed_tools")
 _EXTRAS = vendor_cost.PLACES | {"audio", "images", "executed_tools", "function_call"}
+_CHOICE_FIELDS = ("delta", "message", "finish_reason")
 _MAX_CHOICES = 128
 
 
@@ -73,7 +74,9 @@ class _Choice:
             self.began, delta["role"] = True, "assistant"
         elif "role" in delta:
             del delta["role"]  # the SDK would join them
-        if type(delta.get("content")) is list:
+        if type(content := delta.get("content")) is dict and content.get("type") in ("text", "thinking"):
+            content = delta["content"] = [content]
+        if type(content) is list:
             self._flatten(delta)
         else:
             self._read_reasoning(delta)
@@ -84,7 +87,8 @@ class _Choice:
         if delta.get("refusal"):
             self._write("refusal", delta["refusal"])
         if delta.get("annotations"):
-            cited = [note["url_citation"] for note in delta["annotations"] if note.get("url_citation")]
+            notes = wire.members(delta, "annotations", ("type",))
+            cited = [note["url_citation"] for note in notes if note.get("url_citation")]
             self.citations += map(openai_shapes.read_citation, cited)
         if (old := delta.get("function_call")) and not delta.get("tool_calls") and self._answers_tools(old):
             delta["tool_calls"] = [{"function": delta.pop("function_call")}]
@@ -139,7 +143,7 @@ class _Choice:
         return self._calls.is_declared(name) if name else self._latest is not None
 
     def _read_reasoning(self, delta: Json) -> None:
-        pieces = [self._detail(piece) for piece in delta["reasoning_details"]] if delta.get("reasoning_details") else ()
+        pieces = [self._detail(piece) for piece in wire.members(delta, "reasoning_details", ("type",))]
         for field in _REASONING:
             if (thought := delta.get(field)) and type(thought) is str:
                 return self._write(field, thought)
@@ -149,7 +153,7 @@ class _Choice:
 
     def _flatten(self, delta: Json) -> None:
         """Convert Mistral's array of thinking and text chunks to the standard string fields."""
-        chunks = delta["content"]
+        chunks = [{"type": "text", "text": chunk} if type(chunk) is str else chunk for chunk in delta["content"]]
         thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
         delta["content"] = "".join(chunk.get("text") or "" for chunk in chunks if chunk.get("type") == "text")
         pieces = (t if isinstance(t, str) else "".join(piece.get("text") or "" for piece in t) for t in thoughts)
@@ -325,7 +329,7 @@ class ChatReader(Reader):
     def feed(self, payload: Json, key: str = "delta") -> None:
         if not _TOP_LEVEL_FIELDS.isdisjoint(payload) or "choices" not in payload:
             self._read_top_level(payload)
-        for entry in payload.get("choices") or ():
+        for entry in wire.members(payload, "choices", _CHOICE_FIELDS):
             index = entry["index"] = self.renumbered(entry, payload["choices"]) if entry.get("index") else 0
             choice = self._choices.get(index) or self._add_choice(index)
             # Hosts that fake a stream, or a whole reply, may keep the other form's field.
@@ -355,7 +359,7 @@ class ChatReader(Reader):
                 delta["tool_calls"], choice.released = [*(delta.get("tool_calls") or ()), *choice.released], []
 
     def whole(self, body: Json) -> None:
-        if not body.get("choices"):
+        if not wire.members(body, "choices", _CHOICE_FIELDS):
             self.refuse(body)
         if self.has_one_answer and len(body["choices"]) > 1:
             _join_calls(body["choices"])

@@ -21,6 +21,7 @@ _PLAIN_USAGE = {
     *("promptTokensDetails", "candidatesTokensDetails", "cacheTokensDetails", "toolUsePromptTokensDetails"),
 }
 _TEXT_FIELDS = ("text", "thought", "thoughtSignature")
+_PART_FIELDS = (*_TEXT_FIELDS, "functionCall", "inlineData")
 _TRAILING = bytes(range(0x80, 0xC0))  # in UTF-8, the bytes that do not begin a character
 _STEP = re.compile(r"\.([^.\[]+)|\[(\d+)\]|\[['\"]([^'\"]*)['\"]\]")  # of a JSON path
 _FAULTY = re.compile("MALFORMED|CALL|SIGNATURE")
@@ -50,14 +51,15 @@ class GeminiReader(Reader):
             self.counts |= wire.present(**counts) if None in counts.values() else counts
         if "promptFeedback" in payload and (blocked := (payload["promptFeedback"] or {}).get("blockReason")):
             self.stop, self.detail = "refusal", str(blocked)
-        for candidate in payload.get("candidates") or ():
+        for candidate in wire.members(payload, "candidates", ("content", "finishReason")):
+            parts = wire.members(candidate.get("content") or {}, "parts", _PART_FIELDS)
             if candidate.get("index") and self._is_further(candidate, payload["candidates"]):
-                for part in (candidate.get("content") or {}).get("parts") or ():
+                for part in parts:
                     self._count(part)
                     self._set_aside(part)
                 self.blocks.skip("candidates")
                 continue
-            for part in (candidate.get("content") or {}).get("parts") or ():
+            for part in parts:
                 if len(part) == 1 and self._text_key == "text" and part.get("text"):
                     self.blocks.feed("text", part["text"])  # fast path: nearly every chunk
                 else:

@@ -119,6 +119,7 @@ class ResponsesReader(Reader):
         return None
 
     def whole(self, body: Json) -> None:
+        wire.members(body, "output", ("type",))
         if not isinstance(body.get("output"), list) and body.get("status") != "incomplete":
             self.refuse(body)
         self._final(body)
@@ -136,7 +137,7 @@ class ResponsesReader(Reader):
             raise failures.error_in(response if response.get("error") else f"the response's status is {status}")
         reason = (response.get("incomplete_details") or {}).get("reason")
         stop: Stop = "stop" if status != "incomplete" else "refusal" if reason == "content_filter" else "length"
-        output = response.get("output") or []
+        output = wire.members(response, "output", ("type",)) or []
         # Hosts number the final list differently from their events, and some change the ids as well.
         listed = {(given.get("type"), given.get("id")) for given in output}
         waiting: dict[Any, list[_Item]] = {}
@@ -250,6 +251,10 @@ class ResponsesReader(Reader):
             if not stated.strip() or (wire.to_object(stated) is None and wire.to_object(item.arguments) is not None):
                 stated = item.arguments or ("" if cut else "{}")
             given["arguments"] = stated
+        if item.kind == "message":
+            if type(text := given.get("content")) is str:
+                given["content"] = [{"type": "output_text", "text": text, "annotations": []}]
+            wire.members(given, "content", ("text", "refusal"))
         if given.get("encrypted_content"):
             self.signatures.append(str(given["encrypted_content"]))  # the final list's copy may differ
         given_id = given.get("id")
@@ -274,7 +279,7 @@ class ResponsesReader(Reader):
                 self.blocks.close(item, cut=cut)
             case "reasoning":
                 if not self.blocks.has_text(item):
-                    parts = given.get("summary") or given.get("content") or ()
+                    parts = wire.members(given, "summary", ("text",)) or wire.members(given, "content", ("text",))
                     self._reasoning(item, (), "\n\n".join(part.get("text") or "" for part in parts))
                 replayable = given.get("encrypted_content") or given.get("content")
                 self.blocks.close(item, seal=self.seal({"item": dict(given)}) if replayable else None)
@@ -287,7 +292,6 @@ class ResponsesReader(Reader):
 
     def _message(self, item: _Item, given: Json) -> None:
         parts = given.get("content") or []
-        parts = [{"text": parts}] if isinstance(parts, str) else parts
         # A host may stream other parts than it lists, so what is missing is the text beyond all that was sent.
         sent, offset, citations = item.sent, item.start if item.sent else self.blocks.visible, []
         for section, part in enumerate(parts):
