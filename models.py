@@ -1,6 +1,7 @@
-"""The tables, and no behaviour. Money is in nano-dollars; times are seconds since the epoch."""
+"""The tables. Money is in nano-dollars; times are seconds since the epoch."""
 
 import time
+from typing import Self
 
 from peewee import (
     AutoField,
@@ -16,6 +17,8 @@ from peewee import (
     TextField,
 )
 
+from gateway.base import inputs
+
 database = DatabaseProxy()
 
 
@@ -23,6 +26,15 @@ class Table(Model):
     class Meta:
         database = database
         only_save_dirty = True
+
+
+class Named(Table):
+    """A table whose unique column `folded` holds each row's name without letter case."""
+
+    @classmethod
+    def named(cls, name: str) -> Self | None:
+        """The row of this name, in any letter case."""
+        return cls.get_or_none(folded=inputs.fold(name))
 
 
 class Version(Table):
@@ -44,7 +56,7 @@ class Setting(Table):
         table_name = "settings"
 
 
-class Group(Table):
+class Group(Named):
     id = AutoField()
     name = TextField()
     folded = TextField(unique=True)
@@ -70,7 +82,7 @@ class Spender(Table):
     charged_at = DoubleField(default=0)
 
 
-class User(Spender):
+class User(Spender, Named):
     id = AutoField()
     name = TextField()
     folded = TextField(unique=True)  # the name without letter case
@@ -125,7 +137,7 @@ class ApiKey(Spender):
         table_name = "api_keys"
 
 
-class Provider(Table):
+class Provider(Named):
     id = AutoField()
     name = TextField()
     folded = TextField(unique=True)
@@ -524,7 +536,7 @@ class Code(Table):
         table_name = "codes"
 
 
-class Plan(Table):
+class Plan(Named):
     """What is on offer. A change to it leaves the subscriptions that were already sold as they are."""
 
     id = AutoField()

@@ -7,8 +7,7 @@ from models import User
 
 
 def find(name: str) -> User:
-    user = User.get_or_none(User.folded == inputs.fold(name))
-    if user is None:
+    if (user := User.named(name)) is None:
         raise NotFoundError(
             "There is no user named {name!r}.",
             code="user_not_found",
@@ -29,5 +28,5 @@ def add(name: str, *, unlimited: bool = False) -> User:
 
 
 def check_name_is_free(name: str) -> None:
-    if User.select().where(User.folded == inputs.fold(name)).exists():
+    if User.named(name):
         raise InputError("A user named {name!r} already exists.", code="user_exists", name=name.strip())

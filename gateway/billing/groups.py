@@ -6,7 +6,6 @@ from typing import TypedDict
 from peewee import fn
 
 from gateway import store
-from gateway.base import inputs
 from gateway.base.errors import NotFoundError
 from gateway.billing import money
 from models import ApiKey, Group, Provider, User
@@ -29,8 +28,7 @@ class GroupRow(GroupSettings):
 
 
 def find(name: str) -> Group:
-    group = Group.get_or_none(Group.folded == inputs.fold(name))
-    if group is None:
+    if (group := Group.named(name)) is None:
         raise NotFoundError(
             "There is no group named {name!r}.",
             code="group_not_found",

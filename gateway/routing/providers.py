@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
 from gateway import store
-from gateway.base import inputs
 from gateway.base.errors import NotFoundError
 from gateway.routing import presets, refused_hints, targets
 from gateway.routing.catalog import makers
@@ -27,8 +26,7 @@ class PrivateSettings(TypedDict):
 
 
 def find(name: str) -> Provider:
-    provider = Provider.get_or_none(Provider.folded == inputs.fold(name))
-    if provider is None:
+    if (provider := Provider.named(name)) is None:
         raise NotFoundError(
             "There is no provider named {name!r}.",
             code="no_such_provider",

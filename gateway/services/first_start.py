@@ -8,7 +8,6 @@ from msgspec import UNSET
 
 from gateway import store
 from gateway.accounts import keys, login, users
-from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.base.messages import Message
 from gateway.clients import client_settings
@@ -52,7 +51,7 @@ def make_owner() -> str | None:
         if options.get(_DONE):
             return None
         options.put(_DONE, True)
-        taken = User.select().where(User.folded == OWNER).exists()
+        taken = User.named(OWNER)
         return None if taken else keys.add(users.add(OWNER, unlimited=True), "first start"), login.new_admin_link()
 
     made = None if options.get(_DONE) else store.write(job)
@@ -111,7 +110,7 @@ def set_up(actor: Actor, provider: str, settings: ProviderChange, model: str | N
         )
 
     def job() -> None:
-        if Provider.select().where(Provider.folded == inputs.fold(provider)).exists():
+        if Provider.named(provider):
             row = providers.update(actor, provider, replace(settings, keys=UNSET))
             if settings.keys is not UNSET:
                 providers.add_keys(actor, provider, settings.keys)

@@ -182,7 +182,7 @@ def _rename(group: Group, name: str) -> None:
     name = inputs.name(name)
     if parsing.is_blank(name):
         raise InputError("A group cannot be named `none`, which means no group.", code="group_named_none")
-    if inputs.fold(name) != group.folded and Group.select().where(Group.folded == inputs.fold(name)).exists():
+    if inputs.fold(name) != group.folded and Group.named(name):
         raise InputError("A group named {name!r} already exists.", code="group_exists", name=name)
     group.name, group.folded = name, inputs.fold(name)
 

@@ -202,7 +202,7 @@ def _save(plan: Plan, change: PlanChange) -> None:
     given = {name: value for name, value in asdict(change).items() if value is not UNSET}
     if "rename" in given:
         name = given["name"] = inputs.name(given.pop("rename"))
-        if inputs.fold(name) != plan.folded and Plan.select().where(Plan.folded == inputs.fold(name)).exists():
+        if inputs.fold(name) != plan.folded and Plan.named(name):
             raise InputError("A plan named {name!r} already exists.", code="plan_exists", name=name)
         plan.folded = inputs.fold(name)
     if "group" in given:

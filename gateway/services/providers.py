@@ -419,7 +419,7 @@ def _find_key(provider: Provider, key_id: int) -> ProviderKey:
 
 
 def _refuse_taken(name: str) -> None:
-    if Provider.select().where(Provider.folded == inputs.fold(name)).exists():
+    if Provider.named(name):
         raise InputError(
             "A provider named {name!r} already exists.",
             code="provider_exists",

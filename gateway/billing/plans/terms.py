@@ -42,8 +42,7 @@ def load(stored: str) -> Terms:
 
 
 def find(name: str) -> Plan:
-    plan = Plan.get_or_none(Plan.folded == inputs.fold(name))
-    if plan is None:
+    if (plan := Plan.named(name)) is None:
         raise NotFoundError(
             "There is no plan named {name!r}.",
             code="plan_not_found",
