@@ -89,16 +89,16 @@ def build(upstream: Upstream, row: TargetRow, name: str, kind: str, markup: Frac
             {**reasons, **why},
             known.details,
             kind,
-            format_is_guess=reasons["format"] is targets.GUESSED,
+            format_is_guess=reasons["format"].code == targets.GUESSED.code,
+            format_is_unconfirmed=targets.is_unconfirmed(wire_format, reasons["format"]),
             named_by_client=named_by_client,
             catalog_entry=known.entry,
             price_entry=known.price_entry if price else None,
-            price_is_kept=known.price_source is facts.KEPT,
             body_patches=patches,
         )
 
     target = in_format(row.get("format"))
-    if targets.is_guess(target.format, target.why["format"]) and (as_chat := in_format(CHAT)).root:
+    if target.format_is_unconfirmed and (as_chat := in_format(CHAT)).root:
         as_chat = replace(as_chat, why={**as_chat.why, "format": _why_chat(upstream, model, target.format)})
         target = as_chat if model.casefold() in upstream.chat_fallbacks else replace(target, fallback=as_chat)
     if kind != "chat" or row.get("format") or upstream.format != "auto" or patches:  # a patch is written for one format

@@ -5,7 +5,6 @@ import logging
 from gateway import store
 from gateway.protocol.failure_rules import WEB_PAGE
 from gateway.protocol.failures import UpstreamError
-from gateway.routing import targets
 from gateway.routing.targets import Target
 
 _INSERT = """INSERT INTO chat_fallbacks (provider_id, model, guessed) SELECT id, ?, ? FROM providers WHERE id = ?
@@ -34,7 +33,7 @@ def remember(refused: Target) -> None:
     """Note that Chat has worked where this target's format had no route, if that format was a guess."""
     upstream = refused.upstream
     is_full = refused.named_by_client and len(upstream.chat_fallbacks) >= _MAX_NAMED_BY_CLIENTS
-    if is_full or not targets.is_guess(refused.format, refused.why["format"]):
+    if is_full or not refused.format_is_unconfirmed:
         return
     log.warning("%r has no %s route for %r, which is sent as Chat now.", upstream.name, refused.format, refused.model)
     try:

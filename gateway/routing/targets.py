@@ -150,11 +150,11 @@ class Target:
     why: Reasons
     facts: ModelDetails  # from the catalog
     kind: str
-    format_is_guess: bool = False  # no rule named the format
+    format_is_guess: bool = False  # no rule named the format, so it is Chat
+    format_is_unconfirmed: bool = False  # see `is_unconfirmed`
     named_by_client: bool = False  # a prefix rule or a pattern sends the name on as the client typed it
     catalog_entry: str | None = None  # that describes the model
     price_entry: str | None = None  # that its catalog price comes from
-    price_is_kept: bool = False  # from before an upgrade
     body_patches: tuple[Json, ...] = field(default=(), repr=False)
     fallback: "Target | None" = None  # the same model in another format, for when the host has no route for this one
     other_formats: Mapping[str, "Target"] = field(default_factory=dict)  # that the host is known to speak for it
@@ -225,14 +225,14 @@ def choose_endpoint(
     """The format, the root of its URLs, and the rule that decided each. A deployment stands for the model `like`."""
     wire_format, format_why = choose_format(upstream, model, own_format, listing, like)
     # Besides OpenAI's routes, only Gemini's format has a place for other kinds. A Chat URL that is set wins.
-    as_gemini = wire_format == GEMINI and kind in kinds.AT_GEMINI and not is_guess(wire_format, format_why)
+    as_gemini = wire_format == GEMINI and kind in kinds.AT_GEMINI and not is_unconfirmed(wire_format, format_why)
     if kind != "chat" and (not as_gemini or (kind == "embedding" and CHAT in upstream.urls and not own_format)):
         wire_format = CHAT
         format_why = Message("{kind} models use the Chat endpoint", code="format_from_kind", kind=kind)
     # A model too new for the catalog is served where the others of its format are, unless the base URL leads elsewhere.
     if listing is None and (sibling := upstream.listed_formats.get(wire_format)):
         is_on_the_way = urlsplit(upstream.base_url).path in ("", urlsplit(sibling.endpoint or "").path)
-        listing = sibling if is_on_the_way or format_why is _BY_FAMILY else None
+        listing = sibling if is_on_the_way or format_why.code == _BY_FAMILY.code else None
     root, root_why = choose_root(upstream, wire_format, listing, model)
     return wire_format, root, {"format": format_why, "url": root_why}
 
@@ -267,9 +267,9 @@ def choose_format(
     return CHAT, GUESSED
 
 
-def is_guess(wire_format: str, why: Message) -> bool:
-    """Whether a format was chosen with no knowledge that this host speaks it for this model."""
-    return wire_format != CHAT and (why is _SUGGESTED or why is _BY_FAMILY)
+def is_unconfirmed(wire_format: str, why: Message) -> bool:
+    """Whether a format other than Chat was chosen with no knowledge that this host speaks it for this model."""
+    return wire_format != CHAT and why.code in (_SUGGESTED.code, _BY_FAMILY.code)
 
 
 def formats_of_vendor(upstream: Upstream, model: str) -> list[str]:

@@ -35,8 +35,9 @@ def keep_in_force(before: Upstream, after: Upstream) -> None:
         if had_price and has_moved and differs and is_on_sale(model):
             kept = {"prices": old_prices, "modes": old_details.get("modes", {})}
             KeptPrice.create(provider=before.id, model=model, prices=json.dumps(kept))
-        was_default = targets.choose_format(before, model, None, old)[1] is targets.GUESSED
-        if model in mapped and was_default and targets.is_guess(*targets.choose_format(after, model, None, None)):
+        was_default = targets.choose_format(before, model, None, old)[1].code == targets.GUESSED.code
+        is_unconfirmed = targets.is_unconfirmed(*targets.choose_format(after, model, None, None))
+        if model in mapped and was_default and is_unconfirmed:
             ChatFallback.insert(provider=before.id, model=model.casefold()).on_conflict_ignore().execute()
 
 
