@@ -170,6 +170,7 @@ MOVED = {
     "gateway.billing.sheets:edit": "gateway.compat.routing:edit_prices",
     "gateway.first_start:add_default_model": "gateway.compat.routing:add_default_model",
     "gateway.routing.catalog:Listing": "gateway.routing.catalog.models_dev:CatalogModel",
+    "gateway.routing.describe:url_of": "gateway.compat.routing:url_of",
     "gateway.routing.flags:edit": "gateway.compat.routing:edit_flags",
     "gateway.routing.mappings:KINDS": "gateway.routing.kinds:KINDS",
     "gateway.routing.mappings:Options": "gateway.compat.routing:ModelOptions",

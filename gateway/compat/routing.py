@@ -9,6 +9,7 @@ from typing import Any
 
 from gateway.billing.pricing import price_config
 from gateway.routing import flags
+from gateway.routing.targets import Target
 from gateway.services import first_start, model_import, models, option_parsing, providers, routing_rules
 from gateway.services.actors import SCRIPT
 from models import Mapping, Provider
@@ -137,3 +138,7 @@ PRICE_RULES = {name: partial(_stored_rule, name) for name in price_config.RULES}
 
 def remove_model(name: str) -> None:
     models.remove(SCRIPT, name)
+
+
+def url_of(target: Target, *, stream: bool = False) -> str:
+    return target.url(stream=stream)

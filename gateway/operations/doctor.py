@@ -13,7 +13,7 @@ from gateway.base import inputs
 from gateway.base.errors import InputError
 from gateway.operations import backups, network_checks
 from gateway.operations.check_results import CheckResult, fail, ok, warn
-from gateway.routing import describe
+from gateway.routing import config_warnings
 from gateway.routing.catalog import refresh
 from gateway.routing.table import RoutingTable
 from gateway.settings import Settings
@@ -147,20 +147,20 @@ def _models(table: RoutingTable) -> Iterator[CheckResult]:
         warn("models", note, "Change it with `gateway model set`.")
         for name, mapping in table.mappings.items()
         if mapping["enabled"]
-        for note in describe.warnings(name, table)
+        for note in config_warnings.for_model(name, table)
     ]
     by_prefix = {rule.provider for rule in PrefixRule.select()} if table.tiers["prefix"] else set()
     notes += [
         warn("models", note, "Run `gateway catalog refresh`, or give it prices with `gateway provider set`.")
         for upstream in table.upstreams.values()
         if upstream.active and inputs.fold(upstream.name) in by_prefix
-        for note in describe.provider_warnings(upstream)
+        for note in config_warnings.for_provider(upstream)
     ]
     notes += [
         warn(
             "models", note, "Set their prices with `gateway model set`, or run `gateway provider set --forget-prices`."
         )
         for upstream in table.upstreams.values()
-        for note in describe.kept_price_warnings(upstream)
+        for note in config_warnings.for_kept_prices(upstream)
     ]
     yield from notes or [ok("models", "None lacks a price.")]

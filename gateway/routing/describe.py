@@ -1,30 +1,34 @@
-"""The routing configuration as plain data, and warnings about it, for commands, the admin API and pages.
+"""The routing configuration as plain data, for commands, the admin API and pages.
 
 Nothing here holds a secret.
 """
 
 import json
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, TypedDict
 
 from msgspec.structs import asdict
 from peewee import Expression
 
 from gateway import store
-from gateway.base.messages import Message
 from gateway.base.parsing import timestamp
-from gateway.billing.pricing import prices, units
+from gateway.billing.pricing import prices
 from gateway.billing.pricing.price_config import PriceConfig
-from gateway.protocol.errors import GatewayError
 from gateway.protocol.wire import Json
-from gateway.routing import breakers, price_warnings, providers, readiness, refused_hints, targets
+from gateway.routing import breakers, config_warnings, providers, readiness, refused_hints, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
-from gateway.routing.table import Route, RoutingTable, latest
-from gateway.routing.targets import Target, Upstream
-from gateway.upstreams import urls
+from gateway.routing.table import RoutingTable, latest
+from gateway.routing.targets import Target
 from models import ChatFallback, KeptPrice, KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
+
+# The commands still reach these warnings through this module.
+warnings = config_warnings.for_model
+alias_warnings = config_warnings.for_alias
+format_warnings = config_warnings.for_format
+namesake_warnings = config_warnings.for_namesake
+provider_warnings = config_warnings.for_provider
 
 
 class ResolvedTarget(TypedDict):
@@ -143,10 +147,6 @@ class RuleRecord(TypedDict):
     shadowed_by: str | None  # a model's pattern, or the provider of an older rule
 
 
-def url_of(target: Target, *, stream: bool = False) -> str:
-    return target.url(stream=stream)
-
-
 def route(name: str, table: RoutingTable) -> RouteRecord:
     """Where a name leads: its first usable target, and the others as fallbacks. Raises GatewayError if nowhere."""
     found = table.route(name.strip(), table.kind_of(name.strip()))
@@ -161,119 +161,6 @@ def route(name: str, table: RoutingTable) -> RouteRecord:
         **first,
         "fallbacks": fallbacks,
     }
-
-
-def warnings(name: str, table: RoutingTable) -> list[Message]:
-    """What would stop a model from serving, or lose money."""
-    try:
-        found = table.route(name, table.kind_of(name))
-    except GatewayError:
-        return []
-    notes = [note for target in found.targets for note in _target_warnings(name, found, target)]
-    if not any(target.upstream.active for target in found.targets):
-        notes.append(
-            Message(
-                "{name} has no provider that is enabled and has an enabled key.",
-                code="model_has_no_active_provider",
-                name=name,
-            )
-        )
-    return notes + setup_warnings(name, found, table)
-
-
-def setup_warnings(name: str, found: Route, table: RoutingTable) -> list[Message]:
-    """What was accepted, but is seldom meant."""
-    notes = price_warnings.for_route(name, found) + namesake_warnings(name, table)
-    places = Counter((target.upstream.name, target.model, target.format) for target in found.targets)
-    return notes + [
-        Message(
-            "{name} has the target {model} at {provider} more than once. A copy is no fallback, as it fails too.",
-            code="target_repeated",
-            name=name,
-            model=model,
-            provider=provider,
-        )
-        for (provider, model, _), count in places.items()
-        if count > 1
-    ]
-
-
-def namesake_warnings(name: str, table: RoutingTable) -> list[Message]:
-    if not (namesake := table.older_namesake(name)):
-        return []
-    return [
-        Message(
-            "{name} differs from {other} only in letter case. Any other spelling goes to {other}.",
-            code="model_has_namesake",
-            name=name,
-            other=namesake,
-        )
-    ]
-
-
-def alias_warnings(before: Mapping | None, after: Mapping) -> list[Message]:
-    """Warn when the alias that was set existed already."""
-    if before is None:
-        return []
-    return [
-        Message(
-            "{name} was already an alias of {old}. It now leads to {new}.",
-            code="alias_moved",
-            name=after.name,
-            old=before.alias_of,
-            new=after.alias_of,
-        )
-    ]
-
-
-def format_warnings(upstream: Upstream) -> list[Message]:
-    """Warn when a preset or the catalog overrules the format that the base URL's path names."""
-    if upstream.cloud_adapter:
-        return upstream.cloud_adapter.warnings(upstream)
-    named = urls.format_named_by(upstream.base_url)
-    chosen = set(upstream.listed_formats) or {targets.choose_format(upstream, "", None, None)[0]}
-    if upstream.format != "auto" or named in (None, *chosen):
-        return []
-    return [
-        Message(
-            "The base URL of {provider} is for {named}, but its vendor is known for {chosen}, which comes first.",
-            code="url_format_overruled",
-            hint=f"To use that URL, set --format {named}.",
-            provider=upstream.name,
-            named=named,
-            chosen=", ".join(sorted(chosen)),
-        )
-    ]
-
-
-def provider_warnings(upstream: Upstream) -> list[Message]:
-    """Warn when neither the provider nor the catalog has a price for models without their own."""
-    has_fallback = {"input", "output"} <= upstream.prices.keys()
-    if has_fallback or upstream.has_catalog_prices:
-        return []
-    return [
-        Message(
-            "{provider} has no fallback price and none from the catalog, so only unlimited accounts can use a "
-            "model of it that has no price of its own.",
-            code="provider_has_no_prices",
-            provider=upstream.name,
-        )
-    ]
-
-
-def kept_price_warnings(upstream: Upstream) -> list[Message]:
-    """Name the models whose price an upgrade kept, since the catalog no longer brings it up to date."""
-    if not upstream.kept_prices:
-        return []
-    return [
-        Message(
-            "At {provider}, these keep the price that they had before the upgrade, which is neither the provider's "
-            "own in the catalog nor their maker's: {models}.",
-            code="prices_kept",
-            provider=upstream.name,
-            models=", ".join(sorted(upstream.kept_prices)),
-        )
-    ]
 
 
 def model(mapping: Mapping) -> ModelRecord:
@@ -335,42 +222,6 @@ def rules() -> list[RuleRecord]:
         for rule in list(PrefixRule.select().order_by(PrefixRule.id))
         for state, other in [readiness.of_rule(rule.prefix, rule.provider, table)]
     ]
-
-
-def _target_warnings(name: str, found: Route, target: Target) -> list[Message]:
-    upstream, notes = target.upstream, []
-    if not target.root:
-        notes.append(
-            Message("{name} cannot be served: {reason}.", code="target_has_no_url", name=name, reason=target.why["url"])
-        )
-    if "*" in target.model:
-        return notes + provider_warnings(upstream)
-    if target.prices is None:
-        notes.append(
-            Message(
-                "{name} has no price at {provider}, so only unlimited accounts can use it there.",
-                code="target_has_no_price",
-                hint=f"Set {' and '.join(map(_price_option, units.needed_for(found.kind)))}.",
-                name=name,
-                provider=upstream.name,
-            )
-        )
-    listed = targets.find_listing(upstream, target.model, loosely=True)
-    if listed and listed.model != target.model:
-        notes.append(
-            Message(
-                "The catalog calls it {model} at {provider}.",
-                code="catalog_spells_differently",
-                hint="Give that as --upstream-model.",
-                model=listed.model,
-                provider=upstream.name,
-            )
-        )
-    return notes
-
-
-def _price_option(unit: str) -> str:
-    return f"--{unit}-price" if unit in units.BASIC else f"--price {unit}=DOLLARS"
 
 
 def _models(which: Expression) -> list[ModelRecord]:

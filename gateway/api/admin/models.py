@@ -10,7 +10,7 @@ from gateway.api.admin.common import ID
 from gateway.api.admin.routing_fields import MODEL, TARGET
 from gateway.api.arguments import switch, text
 from gateway.protocol.wire import Json
-from gateway.routing import describe, mappings, price_list, table
+from gateway.routing import config_warnings, describe, mappings, price_list, table
 from gateway.services import models, routing_rules
 from gateway.services.actors import ADMIN_API
 from gateway.services.models import ModelChange, TargetChange
@@ -49,7 +49,7 @@ def remove_model(name: str) -> Response:
 def set_alias() -> Response:
     given = arguments.body({"name": text, "alias_of": text}, "name", "alias_of")
     before, after = mappings.alias_named(given["name"]), models.set_alias(ADMIN_API, given["name"], given["alias_of"])
-    return _model(after.name, notes=describe.alias_warnings(before, after))
+    return _model(after.name, notes=config_warnings.for_alias(before, after))
 
 
 @routes.post("/models/<path:name>/targets")
@@ -79,7 +79,9 @@ def list_prices() -> Response:
 @routes.get("/routes/<path:name>")
 def explain_route(name: str) -> Response:
     routing = table.latest()
-    return common.shown(lambda: {**describe.route(name, routing), "warnings": describe.warnings(name.strip(), routing)})
+    return common.shown(
+        lambda: {**describe.route(name, routing), "warnings": config_warnings.for_model(name.strip(), routing)}
+    )
 
 
 @routes.get("/rules")
@@ -120,6 +122,6 @@ def _model(name: str, status: int = 200, notes: Sequence[str] = ()) -> Response:
 
     def read() -> Json:
         row = mappings.find(name)
-        return {**describe.model(row), "warnings": [*notes, *describe.warnings(row.name, routing)]}
+        return {**describe.model(row), "warnings": [*notes, *config_warnings.for_model(row.name, routing)]}
 
     return common.shown(read, status)

@@ -11,7 +11,7 @@ from gateway.base import inputs
 from gateway.protocol import fields
 from gateway.protocol.wire import Json
 from gateway.relay import probe
-from gateway.routing import describe, price_warnings, table, wildcards
+from gateway.routing import config_warnings, describe, price_warnings, table, wildcards
 from gateway.routing.catalog import refresh
 from gateway.routing.providers import as_upstream, find
 from gateway.services import catalog, model_import, providers
@@ -121,7 +121,7 @@ def _provider(name: str, status: int = 200) -> Response:
     def read() -> Json:
         row = find(name)
         upstream = as_upstream(row)
-        warnings = describe.provider_warnings(upstream) + describe.kept_price_warnings(upstream)
+        warnings = config_warnings.for_provider(upstream) + config_warnings.for_kept_prices(upstream)
         warnings += price_warnings.for_provider(row.id, routing)
         return {**describe.provider(row), "warnings": warnings}
 

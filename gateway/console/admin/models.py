@@ -17,7 +17,7 @@ from gateway.console.admin import forms
 from gateway.console.pages import action, field
 from gateway.protocol.errors import GatewayError
 from gateway.protocol.types import UPSTREAM_FORMATS
-from gateway.routing import describe, flags, kinds, readiness
+from gateway.routing import config_warnings, describe, flags, kinds, readiness
 from gateway.routing.table import ModelRow, RoutingTable
 from gateway.services import models, option_parsing
 from gateway.services.models import TargetChange
@@ -148,7 +148,9 @@ def explain(name: str, table: RoutingTable) -> dict[str, Any]:
         route = describe.route(name, table)
     except GatewayError as error:
         return {"problem": error.message}
-    warnings = describe.setup_warnings(name.strip(), table.route(name.strip(), table.kind_of(name.strip())), table)
+    warnings = config_warnings.likely_mistakes(
+        name.strip(), table.route(name.strip(), table.kind_of(name.strip())), table
+    )
     return {**route, "targets": [route, *route["fallbacks"]], "warnings": warnings}
 
 

@@ -21,7 +21,7 @@ from gateway.console.pages import action, field, ticked
 from gateway.protocol import profiles
 from gateway.protocol.types import ANTHROPIC, UPSTREAM_FORMATS
 from gateway.relay import probe
-from gateway.routing import describe, presets, price_warnings, targets
+from gateway.routing import config_warnings, describe, presets, price_warnings, targets
 from gateway.routing.catalog import models_dev
 from gateway.services import cloud_settings, model_import, option_parsing, providers
 from models import Provider
@@ -91,7 +91,7 @@ def show(provider_id: int, tested: Any = None, listed: list[str] | None = None) 
         body=forms.body_text(json.loads(row.body or "{}")),
         models=[table.mappings[name] for name in served],
         prices=price_config.as_typed(json.loads(row.prices)),
-        warnings=describe.kept_price_warnings(upstream) + price_warnings.for_provider(row.id, table),
+        warnings=config_warnings.for_kept_prices(upstream) + price_warnings.for_provider(row.id, table),
         tested=tested,
         offered=None if listed is None else offered,
         formats=UPSTREAM_FORMATS,
