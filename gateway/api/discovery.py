@@ -8,13 +8,13 @@ from functools import lru_cache, partial
 from flask import Blueprint, Response, request
 
 from gateway.accounts.group_access import Access
-from gateway.accounts.keys import Caller
 from gateway.api import replies, request_parsing
 from gateway.base import tasks
 from gateway.billing import limits
 from gateway.protocol import fields, wire
 from gateway.protocol.translate import CODECS
 from gateway.protocol.types import ModelCard
+from gateway.relay.admission import scopes_of
 from gateway.routing import by_group, price_list, table
 from gateway.routing.table import RoutingTable
 
@@ -30,7 +30,7 @@ def health() -> Response:
 @routes.get("/v1beta/models")
 def models() -> Response:
     caller = request_parsing.caller(request)
-    allowed = tuple(scope.limits.models for scope in _scopes(caller) if scope.limits.models is not None)
+    allowed = tuple(scope.limits.models for scope in scopes_of(caller) if scope.limits.models is not None)
     lists = table.current(caller.config_version).derived(_lists_of)
     return Response(lists(request_parsing.format_of(request), allowed, caller.groups), content_type="application/json")
 
@@ -42,7 +42,7 @@ def model(name: str) -> Response:
     caller = request_parsing.caller(request)
     routing, name = table.current(caller.config_version), fields.model_name(name)
     group, route = by_group.route(routing, caller.groups, name, None)
-    limits.check_model(_scopes(caller), name, route.name, route.aliases)
+    limits.check_model(scopes_of(caller), name, route.name, route.aliases)
     card = price_list.card_of(routing.within(group.providers), name)
     if card is None:
         profile, now = route.targets[0].profile, datetime.fromtimestamp(int(time.time()), UTC)
@@ -60,7 +60,3 @@ def _lists_of(routing: RoutingTable) -> Callable[..., bytes]:
         return tasks.offload(lambda: wire.dumps(CODECS[wire_format].model_list(cards())))
 
     return encoded
-
-
-def _scopes(caller: Caller) -> tuple[limits.Scope, ...]:
-    return limits.scopes(caller.user_id, caller.user_limits, caller.key_id, caller.key_limits)

@@ -135,6 +135,7 @@ MOVED = {
     "gateway.billing.rollups:forget": "gateway.usage.rollups:remove_user",
     "gateway.billing.payments:poll": "gateway.billing.payments.checkout:poll",
     "gateway.cli.common:warn_of_models": "gateway.cli.model_warnings:warn_of_models",
+    "gateway.billing.payments.checkout:check_for_customer": "gateway.compat.payments:check_for_customer",
     "gateway.billing.payments.checkout:start": "gateway.compat.payments:start_order",
     "gateway.billing.payments.codes:add": "gateway.compat.payments:add_codes",
     "gateway.billing.payments.codes:revoke": "gateway.compat.payments:revoke_code",

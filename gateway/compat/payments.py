@@ -5,7 +5,8 @@ from typing import Any
 
 from gateway.base import parsing
 from gateway.billing import money
-from gateway.billing.payments import codes, processors
+from gateway.billing.payments import checkout, codes, processors
+from gateway.billing.payments.orders import find as find_order
 from gateway.billing.payments.processors import Processor
 from gateway.services import alerts, orders, payment_settings
 from gateway.services import codes as code_service
@@ -68,3 +69,8 @@ def spend_invitation(typed: str, user_id: int) -> None:
 def configure_webhook(url: str | None = None, low_balance: str | None = None, format: str | None = None) -> None:
     given = parsing.given({"url": url, "low_balance": low_balance, "format": format}, alerts.PARSERS)
     alerts.configure(SCRIPT, alerts.WebhookChange(**given))
+
+
+def check_for_customer(order: Order) -> Order:
+    checkout.ask_for_customer(order)
+    return find_order(order.id)

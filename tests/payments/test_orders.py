@@ -121,7 +121,7 @@ def test_a_customer_has_few_unpaid_orders_and_few_checks(shop, epay, monkeypatch
     assert order_service.start(SCRIPT, shop.user, money.parse("1"), "stripe").link
     assert order_service.start(SCRIPT, users.add("bob").id, money.parse("1"), "epay").link
     for order in made:
-        checkout.check_for_customer(order)
+        checkout.ask_for_customer(order)
     assert len(epay.requests) == 6
     later(monkeypatch, 3601)
     assert order_service.start(SCRIPT, shop.user, money.parse("1"), "epay").link

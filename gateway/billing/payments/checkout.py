@@ -70,12 +70,6 @@ def ask_for_customer(order: Order) -> bool:
     return False
 
 
-def check_for_customer(order: Order) -> Order:
-    """The order as it is after `ask_for_customer`."""
-    ask_for_customer(order)
-    return orders.find(order.id)
-
-
 def poll() -> None:
     """Check the orders that are due. Each worker runs this on a timer."""
     for order_id, due in store.rows(_DUE, (time.time(),)):
