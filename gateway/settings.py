@@ -101,7 +101,7 @@ def load(environ: Mapping[str, str] = os.environ) -> Settings:
 
 
 def database_url(text: str) -> str:
-    """Empty for SQLite. Hosting panels and SQLAlchemy each spell PostgreSQL's scheme their own way."""
+    """The checked URL of a PostgreSQL database, or "" for SQLite. Hosting panels spell its scheme in several ways."""
     if not text.strip():
         return ""
     scheme, found, rest = text.strip().partition("://")
@@ -132,7 +132,7 @@ def _is_address(bind: str) -> bool:
 
 
 def _listeners(binds: Mapping[str, str], main_port: str) -> dict[int, str]:
-    """A request's listener is known by its port, so no two may share one."""
+    """Each listener's role by its port. A request's listener is known by its port, so no two may share one."""
     roles: dict[int, str] = {}
     for role, bind in binds.items():
         if not bind:

@@ -120,7 +120,10 @@ def _middleware(inner: Wsgi, chosen: Settings) -> Wsgi:
 
 
 def _trust_proxy(environ: dict[str, Any]) -> None:
-    """Only on the listener that cloudflared or nginx alone can reach. Elsewhere anyone could send this header."""
+    """Take the client's address from the proxy's header.
+
+    Call it only on the listener that cloudflared or nginx alone can reach. Elsewhere anyone could send the header.
+    """
     try:
         environ["REMOTE_ADDR"] = str(ipaddress.ip_address(environ.get("HTTP_CF_CONNECTING_IP", "").strip()))
     except ValueError:

@@ -61,7 +61,10 @@ class Groups:
         return tuple(self._access(member, own.allows.get(member)) for member in members if member in allowed)
 
     def of_key(self, user_id: int, own: int | None, plans_until: float, key_group: int | None) -> tuple[Access, ...]:
-        """As `access`, in the first of the user's groups that allows the key's. So a new plan stops no key."""
+        """The groups that serve a key, taking the user's plans into account.
+
+        It uses the first of the user's groups that allows the key's, so that a new plan stops no key.
+        """
         for user_group in _groups_now(user_id, own, plans_until):
             if found := self.access(user_group, key_group):
                 return found

@@ -171,7 +171,7 @@ def _check_use(found: _Found, address: str | None, had_suffix: bool) -> None:
 
 
 def add(user: User, name: str = "", *, adopted: str | None = None) -> str:
-    """The new key, or the one that is adopted. It cannot be shown again."""
+    """Store a new or an adopted key, and return it. It cannot be shown again."""
     key = adopted or PREFIX + secrets.token_hex(24)
     label = check_label(name)
 
@@ -190,7 +190,7 @@ def check_label(name: str) -> str:
 
 
 def find(reference: str) -> ApiKey:
-    """By its id, or by the key itself."""
+    """Find a key by its id, or by the key itself."""
     reference = inputs.half_width(reference)
     if reference.lower().startswith(PREFIX) and not _stored_as(reference):  # letter case matters only in adopted keys
         reference = reference.lower()

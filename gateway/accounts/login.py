@@ -159,7 +159,7 @@ def expire_tickets(user: User, **changes: str | None) -> User:
 
 
 def _normalize(password: str) -> str:
-    """A paste brings spaces and line ends with it, and a Chinese keyboard may give full-width letters."""
+    """A password as it is hashed: without the spaces that a paste brings, or a Chinese keyboard's wide letters."""
     return unicodedata.normalize("NFKC", password).strip().encode(errors="replace").decode()
 
 
@@ -185,7 +185,7 @@ def _hash(password: str) -> str:
 
 
 def _matches(user: User | None, password: str) -> bool:
-    """An unknown name costs a hash too, so that the time taken does not tell which names exist."""
+    """Whether this is the user's password. An unknown name costs a hash too, so that timing reveals no names."""
     from werkzeug.security import check_password_hash
 
     hashed = (user and user.password_hash) or "scrypt:32768:8:1$none$none"

@@ -17,7 +17,10 @@ def is_one(hashed: str) -> bool:
 
 
 def matches(hashed: str, password: str) -> bool:
-    """It is slow, so call it on a thread. The libraries are loaded only by a gateway that has such hashes."""
+    """Whether a password matches an imported hash.
+
+    It is slow, so call it on a thread. The libraries are loaded only by a gateway that has such hashes.
+    """
     import bcrypt
     from cryptography.exceptions import InvalidKey
     from cryptography.hazmat.primitives.kdf.argon2 import Argon2id

@@ -187,7 +187,7 @@ def _unpriced(now: float) -> Iterator[Condition]:
 
 
 def _balances(now: float, low_balance: int) -> Iterator[Condition]:
-    """Those who have a plan need no balance."""
+    """The active accounts whose balance is low. Those that have a plan need no balance, and are left out."""
     if low_balance:
         for user_id, name, balance in store.rows(_LOW, (low_balance, now, now - _ACTIVE_SECONDS)):
             message = Message(

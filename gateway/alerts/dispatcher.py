@@ -99,7 +99,7 @@ def note_test(error: str | None) -> None:
 
 
 def forget_deliveries() -> None:
-    """For a new URL, of which the old one's failure or success says nothing. Call inside a write."""
+    """Forget the last delivery's outcome, which says nothing about a new URL. Call inside a write."""
     _update_outcome(delivered_at=None, error=None, stored_error=None, failures=0, retry_at=0)
 
 
@@ -222,7 +222,10 @@ def _save(state: State) -> None:
 
 
 def _put(state: State) -> None:
-    """Call inside a write. Not through `options`, whose writes make every worker rebuild its routing table."""
+    """Store the dispatcher's state. Call inside a write.
+
+    It bypasses `options`, whose writes make every worker rebuild its routing table.
+    """
     Setting.update(value=_text(state)).where(Setting.name == _STATE).execute()
 
 

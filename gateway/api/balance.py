@@ -25,7 +25,10 @@ def _subscription(key: KeyBalance) -> Json:
 
 
 def _usage(key: KeyBalance) -> Json:
-    """In cents and for all time, whatever dates are asked for, since apps subtract it from the subscription's limit."""
+    """A key's spending in OpenAI's shape, in cents.
+
+    It is for all time, whatever dates are asked for, since apps subtract it from the subscription's limit.
+    """
     return {"object": "list", "total_usage": key.spent * 100 / NANO}
 
 

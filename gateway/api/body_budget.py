@@ -91,7 +91,7 @@ class Budget:
 
 
 def _return_free_memory() -> None:
-    """glibc keeps freed blocks for reuse, which after large requests are tens of megabytes."""
+    """Give freed memory back to the system. After large requests, glibc would keep tens of megabytes for reuse."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
@@ -108,7 +108,7 @@ class Reservation:
         self._budget = budget or local.instance(Budget)
 
     def grow_to(self, size: int, seconds: float = WAIT_SECONDS) -> None:
-        """Call before taking the memory. It waits for room, or raises a 429 or 503."""
+        """Reserve this much before taking the memory. It waits for room, or raises a 429 or 503."""
         if size > max(self.size, SMALL_BYTES):
             self.due = math.inf
             self._budget.take(self, size, seconds)

@@ -21,7 +21,7 @@ def begin(request_id: str, caller: Caller, http: Request) -> Capture | None:
 
 
 def add_body(to: Capture, given: ClientRequest) -> None:
-    """Of a form, only the fields are kept."""
+    """Add the client's body to a capture. Of a form, only the fields are kept."""
     if form := given.form:
         to.request.add(urlencode(form.fields).encode(), sum(map(len, form.files)))
     else:

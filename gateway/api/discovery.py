@@ -38,7 +38,7 @@ def models() -> Response:
 @routes.get("/v1/models/<path:name>")
 @routes.get("/v1beta/models/<path:name>")
 def model(name: str) -> Response:
-    """Any name that would be served has an entry, with the limits of the model that would serve it."""
+    """One model's entry. Any name that would be served has one, with the limits of the model that would serve it."""
     caller = request_parsing.caller(request)
     routing, name = table.current(caller.config_version), fields.model_name(name)
     group, route = by_group.route(routing, caller.groups, name, None)

@@ -43,7 +43,10 @@ class _Call:
     """One request to these routes: its account, the site's settings, and the memory that it has reserved."""
 
     def __init__(self, adds: bool) -> None:
-        """Only a caller who could also use a model `adds` anything, or free accounts could fill the disk."""
+        """Authenticate the request.
+
+        One that `adds` anything must come from a caller who could use a model, or free accounts could fill the disk.
+        """
         columns = early_refusal.COLUMNS if adds else ()
         caller, figures = request_parsing.authenticate(request, columns)
         if adds:
@@ -213,14 +216,14 @@ def delete_item(call: _Call, conversation_id: str, item_id: str) -> bytes:
 
 
 def _fitting(rows: list[Row]) -> list[Row]:
-    """As many of a page's rows as are no larger together than a request may be."""
+    """Shorten a page of rows until together they are no larger than a request may be."""
     while len(rows) > 1 and items.size_of(rows) > references.MAX_HISTORY_BYTES:
         rows = rows[:-1]
     return rows
 
 
 def _checked(new: list[Item]) -> list[Item]:
-    """An item that no request could hold would make the conversation useless, so it is refused now."""
+    """Refuse items that no request could hold, since they would make the conversation useless."""
     try:
         body = {"model": "any", "input": items.parsed(new)}
     except ValueError:
@@ -234,7 +237,7 @@ def _checked(new: list[Item]) -> list[Item]:
 
 @contextmanager
 def _named_items() -> Iterator[None]:
-    """Errors about a request's `input` name these routes' field instead."""
+    """Reword errors about a request's `input` so that they name `items`, which is these routes' field."""
     try:
         yield
     except GatewayError as error:

@@ -207,7 +207,7 @@ def _spent(day: int, month: int, total: int, charged_at: float, *, now: float) -
 
 
 def is_listed(models: Sequence[str] | None, model: str) -> bool:
-    """Whether a list of names and patterns has a model. No list has them all."""
+    """Whether a list of names and patterns has a model. None stands for all models."""
     # Only the star is special: brackets and question marks are ordinary characters in a model's name.
     return models is None or any(
         fnmatchcase(model.casefold(), name.casefold().replace("[", "[[]").replace("?", "[?]")) for name in models

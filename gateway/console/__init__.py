@@ -28,7 +28,10 @@ def install(app: Flask, settings: Settings) -> None:
 
 
 def _is_page(environ: dict[str, Any]) -> bool:
-    """A client that asks the root for JSON, or posts to it, has a wrong base URL and needs the API's error."""
+    """Whether a request is for the console, and not for the API.
+
+    A client that asks the root for JSON, or posts to it, has a wrong base URL and needs the API's error.
+    """
     path = environ["PATH_INFO"]
     if path in FRONT_PATHS:
         wants_json = environ.get("HTTP_ACCEPT", "").startswith("application/json")

@@ -6,7 +6,7 @@ from gateway.console import language
 
 
 def action(text: str) -> str:
-    """Word by word, so that `provider key add` needs no entry of its own."""
+    """An action in the visitor's language. It goes word by word, so `provider key add` needs no entry of its own."""
     if language.chosen() != "zh":
         return text
     return _chinese().get(text) or " · ".join(map(name, text.split()))

@@ -16,14 +16,14 @@ Fetch = Callable[..., Sequence[Mapping[str, Any]]]
 
 
 def csv_file(name: str, columns: tuple[str, ...], fetch: Fetch) -> Response:
-    """`fetch` takes a `limit`, and as `before` the id of the last row that it gave."""
+    """A list as a CSV download. `fetch` takes a `limit`, and as `before` the id of the last row that it gave."""
     fetch(limit=1, before=None)  # a bad filter is refused before the download begins
     headers = {"Content-Disposition": f"attachment; filename={name}.csv"}
     return Response(_batches(columns, fetch), mimetype="text/csv", headers=headers)
 
 
 def _batches(columns: tuple[str, ...], fetch: Fetch) -> Iterator[str]:
-    """In batches, so that an export of any size holds little memory and no long read."""
+    """The file's text in batches, so that an export of any size holds little memory and no long read."""
 
     def batch(before: Any) -> tuple[str, Any]:
         rows = fetch(limit=BATCH, before=before)

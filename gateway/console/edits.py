@@ -27,7 +27,10 @@ def typed(name: str, stored: Any) -> Any:
 
 
 def end_form() -> str:
-    """The value of the form's field `seen`. What was typed into a refused form still answers the values of before."""
+    """Finish drawing a form, and return the value of its field `seen`.
+
+    A refused form keeps the one that it was sent with, since what was typed is a change to those values.
+    """
     refused, g.refused = g.refused, False
     return request.form.get("seen", "") if refused else msgspec.json.encode(g.drawn).decode()
 

@@ -55,7 +55,7 @@ class Page:
 
 
 def paged(fetch: Callable[[int, int], list[Any]]) -> Page:
-    """`fetch` takes a limit and an offset. One row more than a page tells whether another follows."""
+    """The numbered page of a list that the address asks for. `fetch` takes a limit and an offset."""
     number = number_argument("page") or 1
     rows = _fetched(fetch, PAGE_SIZE + 1, (number - 1) * PAGE_SIZE)
     newer = this_page(page=number - 1) if number > 1 else None
@@ -67,19 +67,19 @@ def numbered(rows: list[Any]) -> Page:
 
 
 def by_id(fetch: Callable[[int], list[Any]], cursor: str = "before") -> Page:
-    """For a long list, which goes on from its last row's id. `fetch` takes a limit."""
+    """A page of a long list, which goes on from the id of the last row shown. `fetch` takes a limit."""
     rows = _fetched(fetch, PAGE_SIZE + 1)
     older = this_page(**{cursor: rows[PAGE_SIZE - 1]["id"]}) if len(rows) > PAGE_SIZE else None
     return Page(rows[:PAGE_SIZE], None, older, this_page(**{cursor: None}) if argument(cursor) else None)
 
 
 def refuse(error: Exception) -> None:
-    """The page being made shows this reason."""
+    """Show an error on the page that is being made."""
     g.problem = language.explain(getattr(error, "message", str(error)))
 
 
 def _fetched(fetch: Callable[..., list[T]], *bounds: int) -> list[T]:
-    """A filter that cannot be read gives an empty list with the reason, so that it can be put right in place."""
+    """Fetch a list's rows. A bad filter gives none, and shows its error so that it can be put right in place."""
     try:
         return fetch(*bounds)
     except InputError as error:

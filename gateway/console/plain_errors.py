@@ -30,7 +30,10 @@ class PlainErrors:
 
 
 def _pattern(english: str) -> re.Pattern[str]:
-    """A part ends where the next words first appear. Never going back keeps a customer's text from making it slow."""
+    """A pattern that matches an English template and captures its parameters.
+
+    Each ends where the next words first appear. With no backtracking, a customer's text cannot make it slow.
+    """
     pieces, pattern, name = list(Formatter().parse(english)), "", None
     for words, next_name, _, _ in pieces:
         end = "" if next_name else r"\Z"

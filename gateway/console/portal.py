@@ -44,7 +44,9 @@ def prices() -> str:
 
 @routes.get("/connect")
 def connect(key: str = "") -> str:
-    """The models on offer are those of one key: the one that is given or picked, or else the newest.
+    """The page of client settings.
+
+    The models on offer are those of one key: the one that is given or picked, or else the newest.
 
     A link from Prices names a group. Only its keys count then, and with none the models are the group's.
     """
@@ -86,13 +88,13 @@ def connect(key: str = "") -> str:
 
 @action(routes, "/connect/key", connect)
 def connect_with_key() -> str:
-    """From the page of a new key. It is a form, so that the key is in no URL."""
+    """The page of client settings, with a new key filled in. It is a form's target, so that the key is in no URL."""
     return pages.off_the_loop(lambda: connect(field("key")))
 
 
 @routes.get("/account")
 def account() -> str:
-    """The group shown is the one in force, which may be a plan's or the default one."""
+    """The account's page. The group shown is the one in force, which may be a plan's or the default one."""
     groups = group_choices.options(group_access.choices_of(g.user.id))
     return pages.render("account.html", account=reports.accounts(g.user.id)[0], group=groups[0][1] if groups else None)
 

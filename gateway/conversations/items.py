@@ -118,7 +118,7 @@ class Extension:
         self._link(base)
 
     def encrypt(self) -> None:
-        """Do beforehand what would otherwise keep the write lock for long."""
+        """Encrypt the new items before the write, which would otherwise keep its lock for long."""
         self._encrypted = {at: _encrypt(self._items[at]) for at in range(self._first_new(), len(self._items))}
 
     def save(self) -> int:
@@ -138,7 +138,10 @@ class Extension:
             self.digests.append(hmac.digest(key, signed, "sha256")[:16].hex())
 
     def _first_new(self) -> int:
-        """Chains are deleted from their ends, so the stored items all come before the new ones."""
+        """The position of the first item that is not stored.
+
+        Chains are deleted from their ends, so none after it is.
+        """
         return bisect_left(self.digests[1:], True, key=lambda digest: not _exists(digest))
 
 

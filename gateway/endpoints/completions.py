@@ -97,7 +97,7 @@ class _Reader(JsonReader):
         return self.has_answer and (self.has_content or self.reported().prompt_known)
 
     def measure(self) -> Measured:
-        """Without a count from the host, each candidate that `best_of` hides is taken to be like those shown."""
+        """The usage. With no count from the host, each candidate that `best_of` hides counts as much as one shown."""
         received = [Text("".join(self._texts))] * self._made_per_shown
         used, estimated = usage.settle_counts(self.reported(), self._estimate, received, self.has_answer)
         return Measured(used, self._options.added_to(used, {}, final=True), estimated, vendor_cost=self.cost)

@@ -75,7 +75,7 @@ class _GeminiRequest(ProxyRequest):
 
 
 def _batch(entries: list[Json], to: Destination) -> Json:
-    """Each entry names its model again, and must not name another."""
+    """The body of a batch request. Each entry names the upstream's model, whatever the client put there."""
     return {"requests": [{**entry, "model": f"models/{to.model.removeprefix('models/')}"} for entry in entries]}
 
 

@@ -60,11 +60,11 @@ class ImageReader(JsonReader):
         self.has_content |= bool(self.partials or self.images)
 
     def close(self, cut: bool) -> bool:
-        """A vendor may make fewer images than were ordered."""
+        """End the reply. It counts as whole if any image came, since a vendor may make fewer than were ordered."""
         return super().close(cut) or (bool(self.images) and self.has_content)
 
     def can_estimate(self) -> bool:
-        """The vendor draws on, and only its last events say how many images it made, and at what cost."""
+        """Never: the vendor goes on drawing, and only its last events say how many images it made and at what cost."""
         return False
 
     def measure(self) -> Measured:
@@ -78,7 +78,7 @@ class ImageReader(JsonReader):
         return Measured(used, used, estimated, vendor_cost=self.cost)
 
     def _unit(self) -> str:
-        """As the vendor says that it drew them, unless that has no price."""
+        """The unit to charge: the size and quality that the vendor reports if they have a price, else those ordered."""
         ordered = self._ordered
         made = unit_of(self.about.get("size") or ordered.size, self.about.get("quality") or ordered.quality)
         is_priced = any(unit in ordered.prices for unit in units.image_fallbacks(made))

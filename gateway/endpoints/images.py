@@ -74,7 +74,7 @@ class _ImageRequest(ProxyRequest):
         return min(int(tokens) + self._partials * _PARTIAL_TOKENS, target.profile.output_limit or fields.MAX_TOKENS)
 
     def units_ordered(self, to: Destination) -> Mapping[str, int | None]:
-        """Where the vendor is left to choose the size or the quality, it may choose the dearest."""
+        """The unit to hold for. Where the vendor chooses the size or the quality, that is the highest priced."""
         fitting = [unit for unit in to.prices if unit.startswith("image") and self._may_be(unit)]
         is_known = to.format == GEMINI or "auto" not in (self._size, self._quality)
         exact = self._priced_unit(to) if is_known else None

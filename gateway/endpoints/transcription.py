@@ -64,7 +64,10 @@ class _Transcription(ProxyRequest):
         return Usage(input=audio, input_audio=audio, output=text, units=seconds)
 
     def build(self, to: Destination, request_id: str) -> Built:
-        """The plain formats report no usage, so JSON is asked for, and the gateway writes them from that."""
+        """Make the upstream's form.
+
+        It asks for JSON, which reports usage, and the plain formats are written from that.
+        """
         dropped: Dropped = {}
         values, screened = forwarded(self._values, to, dropped, ("response_format", *_STORED))
         needs_times = self._format in ("srt", "vtt") or self._operation == "audio/translations"
@@ -100,7 +103,7 @@ class _Reader(JsonReader):
             self.has_content = True
 
     def can_estimate(self) -> bool:
-        """The vendor charges for the whole recording, and only its last event says how long that was."""
+        """Never: the vendor charges for the whole recording, and only its last event says how long that was."""
         return False
 
     def measure(self) -> Measured:

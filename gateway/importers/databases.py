@@ -72,7 +72,7 @@ def damaged(reason: str) -> InputError:
 
 
 def connect(where: str) -> AbstractContextManager[Database]:
-    """`where` is a file's path or a database's URL."""
+    """Open a database for reading. `where` is a file's path or a database's URL."""
     where = where.strip().strip("'\"")
     scheme, is_url, rest = where.partition("://")
     scheme = scheme.lower() if is_url else ""
@@ -178,7 +178,7 @@ def _mysql(parameters: dict[str, Any]) -> Iterator[Database]:
 
 
 def _mysql_parameters(text: str) -> dict[str, Any]:
-    """`text` is a Go DSN, or a URL without its scheme."""
+    """The connection parameters in a Go DSN, or in a URL without its scheme."""
     try:
         if dsn := _GO_DSN.fullmatch(text):
             user, password, name, query = dsn["user"], dsn["password"] or "", dsn["name"], dsn["query"] or ""

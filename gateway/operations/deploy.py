@@ -67,7 +67,7 @@ def is_in_a_home() -> bool:
 
 
 def _values(plan: Plan) -> dict[str, object]:
-    """Each goes unquoted into units, shell and configuration, so each is held to plain characters."""
+    """The checked values for the templates. Each goes into them unquoted, so each is held to plain characters."""
     tunnelled = inputs.choice(plan.front, FRONTS, "front") == "cloudflared"
     values: dict[str, object] = asdict(plan) | {
         "domain": _host(plan.domain, "--domain"),

@@ -31,7 +31,7 @@ _TUNNEL = (
 
 
 def checks(chosen: Settings, table: RoutingTable) -> list[Callable[[], CheckResult]]:
-    """All that they need from the database is read here, so that they can run on threads."""
+    """The checks to run. All that they need from the database is read here, so that they can run on threads."""
     found: list[Callable[[], CheckResult]] = [
         partial(provider, upstream) for upstream in table.upstreams.values() if upstream.enabled
     ]

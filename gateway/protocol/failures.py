@@ -114,7 +114,7 @@ def _verdict(rule: Rule, report: Report, vendor: str | None, model: str) -> tupl
 
 
 def _quotes_link(report: Report) -> bool:
-    """A request that cannot be searched may hold any link."""
+    """Whether an error quotes a link from the request. A request that cannot be searched may hold any link."""
     links = _LINK.findall(report.message)[:_MAX_QUOTATIONS]
     return any(report.sent is None or report.request_has(link) for link in links)
 

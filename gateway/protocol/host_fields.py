@@ -79,7 +79,7 @@ def _fit_betas(body: Json, asked: Iterable[str], listed: tuple[str, ...], droppe
 
 
 def _is_listed(beta: str, listed: Iterable[str]) -> bool:
-    """A name without a date stands for each of its dates."""
+    """Whether a beta is on a list, where a name without a date stands for each of its dates."""
     return not {beta, _DATE.sub("", beta)}.isdisjoint(listed)
 
 

@@ -19,7 +19,7 @@ _FREE = {f"tool.{name}" for names in paid_tables.FREE_TOOLS.values() for name in
 
 
 class ToolCalls:
-    """A tool's count is the vendor's own counter, or else the calls that the reply shows.
+    """Counts one reply's tool calls: by the vendor's own counter, or else by the calls that the reply shows.
 
     A tool or option that leaves no trace in a reply counts once if it was sent.
     """

@@ -143,7 +143,7 @@ def prepare(
 
 
 def _rewriters(asked: Request, fitted: Request, to: Destination, passthrough: bool) -> tuple[Rewriter, ...]:
-    """What does to the reply all that the upstream could not be asked to do."""
+    """The rewriters that do to the reply what the upstream could not be asked to do."""
     needed: list[Rewriter] = []
     if asked.output != fitted.output and asked.choices == 1:
         needed.append(JsonAnswer(fitted.answer_tool))

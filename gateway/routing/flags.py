@@ -59,7 +59,7 @@ def parse(pairs: Iterable[str]) -> FlagChange:
 
 
 def parse_value(name: str, text: str) -> FlagValue | None:
-    """A list is written with commas, or as `[]`."""
+    """Read one flag's value, or None for a blank. A list is written with commas, or as `[]`."""
     text = text.strip() if name.endswith("_fields") else text.strip().lower()  # a field's case marks its words
     if not text:
         return None

@@ -56,7 +56,7 @@ class ClockWatch:
         self._offset = time.time() - time.monotonic()
 
     def check(self) -> None:
-        """For a worker's timer."""
+        """Look whether the clock has been set back. Each worker runs this on a timer."""
         before, self._offset = self._offset, time.time() - time.monotonic()
         if self._offset < before - tasks.CLOCK_SKEW:
             log.warning(

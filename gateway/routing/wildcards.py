@@ -11,7 +11,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def is_one_model(name: str, upstream_model: str | None) -> bool:
-    """False for a name with a star that sends each matching name upstream, as it is or in place of another star."""
+    """Whether a name always leads to the same upstream model. A pattern that passes names on does not."""
     return "*" not in name or "*" not in (upstream_model or name)
 
 

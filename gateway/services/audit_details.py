@@ -10,7 +10,7 @@ Settings = dict[str, object]
 
 
 def prices_and_flags(row: Provider | MappingTarget) -> Settings:
-    """Under the names of the command's options."""
+    """A row's prices and flags, under the names of the command's options."""
     prices = price_config.as_typed(json.loads(row.prices))
     other_flags = json.loads(row.flags)
     limits = {name: other_flags.pop(name, None) for name in flags.LIMITS}

@@ -156,7 +156,7 @@ def _apply(group: Group, change: GroupChange) -> None:
 
 
 def _check_first_of() -> None:
-    """A group that tries others has nothing of its own: a setting that did nothing would mislead."""
+    """Refuse a group that tries others and is itself tried, or has settings of its own, which would do nothing."""
     found = list(Group.select())
     tried = {member for group in found for member in json.loads(group.first_of)}
     special = {int(one) for group in found for one, times in json.loads(group.allows).items() if times is not None}

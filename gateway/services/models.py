@@ -259,7 +259,10 @@ def _is_one_model(model: Mapping) -> bool:
 
 
 def _guess_kind(model: Mapping, upstream_of: Callable[[Provider], Upstream]) -> str:
-    """Only the provider's own entry can refuse a model. Elsewhere, one of another kind may well answer as chat."""
+    """A model's kind, from the catalog or its name.
+
+    Only the provider's own entry can refuse a model. Elsewhere, one of another kind may well answer as chat.
+    """
     target = mappings.targets_of(model)[0]
     upstream, upstream_model = upstream_of(target.provider), target.like_model or target.upstream_model or model.name
     listed = facts.known(upstream, upstream_model)
@@ -371,7 +374,10 @@ def _change_target(row: MappingTarget, change: TargetChange) -> Settings:
 
 
 def _checked_like(provider: Provider, typed: str) -> str:
-    """With no catalog yet, any name is taken: it brings the built-in profile now, and the rest later."""
+    """Check the name of the catalog model that a deployment stands for.
+
+    With no catalog yet, any name is taken: it brings the built-in profile now, and the rest later.
+    """
     name, upstream = inputs.name(typed, term("catalog model")), providers.as_upstream(provider)
     made = makers.find(upstream.makers, name)
     if matching.has_catalog() and not (targets.find_like(upstream, name) or (made and made.entry)):

@@ -56,7 +56,7 @@ def add(actor: Actor, name: str, change: PlanChange) -> Plan:
 
 
 def update(actor: Actor, name: str, change: PlanChange) -> Plan:
-    """Subscriptions and open orders keep the terms on which they were made."""
+    """Change a plan. Subscriptions and open orders keep the terms on which they were made."""
 
     def job() -> Plan:
         plan = terms.find(name)
@@ -69,7 +69,7 @@ def update(actor: Actor, name: str, change: PlanChange) -> Plan:
 
 
 def remove(actor: Actor, name: str) -> None:
-    """Its subscriptions run to their end."""
+    """Remove a plan. Its subscriptions run to their end."""
 
     def job() -> None:
         plan = terms.find(name)

@@ -164,7 +164,10 @@ def remove_key(actor: Actor, name: str, key_id: int) -> None:
 
 
 def forget_hints(actor: Actor, name: str, model: str | None = None, hint: str | None = None) -> int:
-    """Send again the hints that a provider has refused: all, or those of one model or name. Returns how many."""
+    """Forget the hints that a provider has refused, or those of one model or name, so that they are sent again.
+
+    Returns how many there were.
+    """
     given = {"model": (model or "").strip(), "hint": (hint or "").strip()}
     chosen = {column: value for column, value in given.items() if value}
 

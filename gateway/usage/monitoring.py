@@ -113,7 +113,7 @@ def start(data_dir: Path) -> None:
 
 
 def reset(data_dir: Path) -> None:
-    """For the first worker after a stop. A reload keeps the counts."""
+    """Delete the metrics of the last run. The first worker after a stop does so; a reload keeps them."""
     shutil.rmtree(_folder(data_dir), ignore_errors=True)
 
 
@@ -156,7 +156,7 @@ def http_error(status: str) -> None:
 
 @contextmanager
 def _harmless() -> Iterator[None]:
-    """A count is never worth a reply, which may be charged for already."""
+    """Log an error in counting and go on, since the reply may be charged for already."""
     try:
         yield
     except Exception as error:

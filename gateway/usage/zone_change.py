@@ -26,7 +26,7 @@ _LOGGED = f"""
 
 
 def apply(zone: tzinfo) -> None:
-    """Call inside the write that has stored the new zone."""
+    """Cut the totals into the days of a new time zone. Call inside the write that has stored it."""
     if not (span := rollups.span()):
         return
     first, last = (time_zones.day_of(edge, zone) for edge in span)

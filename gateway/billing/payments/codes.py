@@ -59,7 +59,7 @@ def note_as_message(note: str) -> Message:
 
 
 def find(reference: str) -> Code:
-    """By its id, or by the code itself. For the operator only."""
+    """Find a code by its id, or by the code itself. For the operator only."""
     reference = reference.strip()
     by_id = reference.isascii() and reference.isdecimal() and len(reference) < 10
     code = Code.get_or_none(Code.id == int(reference) if by_id else Code.digest == _digest(reference))
@@ -141,5 +141,5 @@ def _digest(typed: str) -> str:
 
 
 def _plain(typed: str) -> str:
-    """Letter case, spaces, dashes, full-width characters and O for 0 make no difference."""
+    """A code in its normal form. Letter case, spaces, dashes, wide characters and O for 0 make no difference."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", typed[:200])).upper().translate(_LOOKALIKES)

@@ -111,7 +111,10 @@ def create(
 
 
 def _check_not_too_many(user_id: int, via: str, now: float) -> None:
-    """An order that failed cannot be paid, and is seldom the customer's fault, so those are counted apart."""
+    """Refuse a customer who has made too many unpaid orders lately.
+
+    An order that failed cannot be paid, and is seldom the customer's fault, so those are counted apart.
+    """
     recent = Order.select().where(Order.user == user_id, Order.via == via, Order.created_at > now - CUSTOMER_SECONDS)
     if recent.where(Order.state.not_in((PAID, FAILED))).count() >= MAX_UNPAID:
         raise InputError(
@@ -132,7 +135,7 @@ def get(order_id: object) -> Order | None:
 
 
 def find(reference: str, user_id: int | None = None) -> Order:
-    """By its id, or by a number on the processor's receipt. With a user, another's order does not exist."""
+    """Find an order by its id, or by a number on the processor's receipt. With a user, only among that user's."""
     typed = wire.storable(reference.strip().lstrip("#"))
     order = get(typed.lower()) or Order.get_or_none((Order.processor_id == typed) | (Order.payment_id == typed))
     order = order or _with_receipt(typed)
@@ -174,7 +177,7 @@ def subscription_of(order: Order) -> Subscription | None:
 
 
 def show(order: Order) -> OrderRow:
-    """Times are seconds since the epoch. The history's `detail` is for the operator."""
+    """An order as plain data. Times are seconds since the epoch. The history's `detail` is for the operator."""
     details = json.loads(order.details)
     return {
         "id": order.id,
@@ -245,7 +248,7 @@ def pay(order_id: str, how: str, *, processor_id: str | None = None, payment_id:
 
 
 def move(order_id: str, state: str, why: str, *, final: bool = False) -> None:
-    """To another unpaid state. `final` means that the processor need not be asked again."""
+    """Move an order to another unpaid state. `final` means that the processor need not be asked again."""
 
     def job() -> None:
         with _changing(order_id) as (order, details):
@@ -311,7 +314,7 @@ def _label(order: Order) -> str:
 
 @contextmanager
 def _changing(order_id: str) -> Iterator[tuple[Order, Details]]:
-    """Call inside a write, where no other worker can change the order."""
+    """Give an order and its details to be changed, and then save them. Call inside a write."""
     order = Order.get_by_id(order_id)
     details = json.loads(order.details)
     yield order, details

@@ -49,7 +49,7 @@ def learn(kind: str, subject: dict[str, Any], when: object) -> None:
 
 
 def apply(payment_id: str | None, why: str) -> None:
-    """Call inside a write. Moves the waiting facts to the payment's order, if it has one."""
+    """Apply a payment's waiting refunds and disputes to its order, if it has one. Call inside a write."""
     if not payment_id or not (order := Order.get_or_none(Order.payment_id == payment_id)):
         return
 

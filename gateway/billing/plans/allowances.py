@@ -53,7 +53,7 @@ Shares = list[tuple[Allowance, int]]  # what each pays of one charge
 
 
 def running(user_id: int, now: float, since: float | None = None) -> list[Allowance]:
-    """An account's subscriptions, the one that ends first first. `since` adds those that have ended after it."""
+    """An account's running subscriptions, by their ends. `since` adds those that have ended after that time."""
     found = store.rows(_RUNNING, (user_id, now if since is None else since, now))
     return [_allowance(list(rows), now) for _, rows in groupby(found, key=lambda row: row[0])]
 
@@ -184,7 +184,9 @@ def refusal(window: Window, needed: int, uses_balance: bool) -> tuple[Message, f
 
 
 def mismatches() -> list[tuple[str, str, int, int]]:
-    """Each account, plan total and its value that differs from the sum of the uses, with that sum. One statement.
+    """The plans' totals that differ from the sum of their uses, each as account, total's name, value and sum.
+
+    One statement reads them all, so that they are right under load.
 
     The use with which a subscription was imported is no request's, and so has no charge.
     """

@@ -60,7 +60,7 @@ class SalesRow(TypedDict):
 
 
 def plans(plan_id: int | None = None, *, for_customer: bool = False) -> list[PlanRow]:
-    """Cheapest first. Customers see only those that are on sale."""
+    """The plans, cheapest first. Customers see only those that are on sale."""
     query = Plan.select(Plan, Group).join(Group, JOIN.LEFT_OUTER)
     found = [(plan, terms.load(plan.terms)) for plan in query if plan_id in (None, plan.id)]
     return [
@@ -82,7 +82,7 @@ def plans(plan_id: int | None = None, *, for_customer: bool = False) -> list[Pla
 
 
 def is_on_sale(plan: Plan) -> bool:
-    """A free plan can only be granted, since its allowances would otherwise stack without end."""
+    """Whether customers can buy a plan. A free one can only be granted, or its allowances would stack without end."""
     return bool(plan.enabled and terms.load(plan.terms).price)
 
 

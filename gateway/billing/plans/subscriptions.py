@@ -107,7 +107,7 @@ def revoke(subscription: Subscription) -> None:
 
 
 def _move_end(subscription: Subscription, ends_at: float) -> None:
-    """Time that has passed is not taken back, so that a request that is under way is still paid for."""
+    """Change when a subscription ends. Time that has passed stays, so that a running request is still paid for."""
     now, old_end = time.time(), subscription.ends_at
     subscription.ends_at = max(ends_at, min(now, old_end))
     subscription.save()
@@ -139,7 +139,7 @@ def _unended(user_id: int, now: float) -> "ModelSelect[Subscription]":
 
 
 def _note_last_end(user_id: int) -> None:
-    """Kept on the account, so that a request by one with no plan makes no query about plans."""
+    """Store on the account when its last subscription ends, so that a request with no plan looks for none."""
     last = Subscription.select(fn.MAX(Subscription.ends_at)).where(
         Subscription.user == user_id, Subscription.ends_at > Subscription.starts_at
     )

@@ -53,7 +53,7 @@ def find(name: str) -> Plan:
 
 
 def fingerprint(plan: Plan) -> str:
-    """Changes with anything that a buyer would be given."""
+    """A digest of all that a buyer would be given, to tell whether a plan has changed since it was shown."""
     return hashlib.sha256(f"{plan.id} {plan.group_id} {plan.terms}".encode()).hexdigest()[:16]
 
 

@@ -111,7 +111,7 @@ def resolve(
 
 
 def _beside(own: dict[str, str], listed: dict[str, str]) -> dict[str, str]:
-    """The operator's prices, with those of the catalog's that they leave open and do not contradict."""
+    """Add to the operator's prices those of the catalog's that they leave open and do not contradict."""
 
     def applies(unit: str) -> bool:
         bucket = "input" if unit.startswith("cache") else TOKEN_DETAILS.get(unit, "")

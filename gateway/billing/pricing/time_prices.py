@@ -35,7 +35,7 @@ def multiplier_at(periods: tuple[Period, ...], moment: float) -> int | None:
 
 
 def edges(periods: tuple[Period, ...]) -> set[int]:
-    """Moments among which every multiplier of these periods, and every gap between them, occurs."""
+    """The moments of a week at which the multiplier may change. Trying each finds every multiplier that applies."""
     minutes = {0, *(minute for period in periods for minute in (period.start, period.end))}
     return {60 * (day * _DAY + minute) for day in range(7) for minute in minutes}
 

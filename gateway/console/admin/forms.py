@@ -41,7 +41,7 @@ def whole(name: str, what: str, blank: int | None = None) -> int | None:
 
 
 def decimal(name: str, what: str) -> float | None:
-    """A blank is zero."""
+    """A field's new number, or None if it was not changed. A blank is zero."""
     text = edits.text(name)
     try:
         return None if text is None else float(text.strip() or 0)

@@ -37,7 +37,7 @@ def _providers() -> list[Provider]:
 
 
 def _chosen_providers(stored: GroupSettings) -> list[str] | None:
-    """Ticking a provider limits the group, even if the switch for all of them was left on."""
+    """The providers that the form chooses, or None for all. Ticking one overrides the switch for all of them."""
     ticks = {provider.name: edits.switch(f"provider_{provider.id}") for provider in _providers()}
     has_all = edits.switch("all_providers")
     if has_all or (has_all is None and stored["providers"] is None and not any(ticks.values())):
@@ -46,7 +46,7 @@ def _chosen_providers(stored: GroupSettings) -> list[str] | None:
 
 
 def _allowed(stored: GroupSettings) -> dict[str, Any]:
-    """Typing a special multiplier allows the group, even if its switch was left off."""
+    """The groups that the form allows. Typing a special multiplier allows one, even if its switch was left off."""
     allowed = dict(stored["allows"])
     for group in Group.select():
         tick, typed = edits.switch(f"allow_{group.id}"), edits.text(f"special_{group.id}")

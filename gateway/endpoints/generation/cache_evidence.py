@@ -31,7 +31,7 @@ class PromptDigests:
         self._digests: list[bytes] = []
 
     def make(self) -> None:
-        """Cache marks move from turn to turn, so only the content counts."""
+        """Work out the digests. Only the content counts, since cache marks move from turn to turn."""
         if request := self._request:
             running = hashlib.sha256(wire.dumps([(tool.name, tool.description, tool.schema) for tool in request.tools]))
             self._digests = [running.digest()]

@@ -117,7 +117,7 @@ class ManagedGeneration(StatefulGeneration):
         return summary
 
     def _context_tokens(self) -> int:
-        """What the last turn reported, cached input included, and an estimate of the rest. Or else all an estimate."""
+        """The size of the conversation: what its last turn reported, cache included, plus an estimate of the rest."""
         messages, estimate = self.request.messages, self.estimate
         answers = [i for i, m in enumerate(messages) if i and m.role == "assistant" != messages[i - 1].role]
         if not answers:

@@ -17,7 +17,10 @@ def blocks_in(body: Json) -> Iterator[tuple[int, int, Json]]:
 
 
 def expand(body: Json, user_id: int, *, anyones: bool = False) -> Json:
-    """Begin the conversation at our last compaction. With `anyones`, for an upstream that knows none, at the last."""
+    """Replace the conversation up to the gateway's last compaction with that one's summary.
+
+    With `anyones`, a vendor's compaction counts too. That is for an upstream that cannot read them.
+    """
     usable = [(index, at, block) for index, at, block in blocks_in(body) if anyones or is_ours(block)]
     for index, at, block in [found for found in usable if found[2].get("content")][-1:]:
         kept = unseal(block, user_id, f"messages[{index}].content[{at}]") if is_ours(block) else {}

@@ -51,7 +51,7 @@ def _load_messages(request: ClientRequest) -> Json:
 
 
 def _may_have_blocks(request: ClientRequest) -> bool:
-    """Searching the bytes is far quicker than visiting every block."""
+    """Whether a body may hold a compaction block. Searching its bytes is far quicker than visiting every block."""
     return b'"compaction"' in request.body
 
 

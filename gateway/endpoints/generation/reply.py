@@ -110,7 +110,7 @@ class GenerationReader(ReplyReader):
         return self._last_reported
 
     def _is_blank(self) -> bool:
-        """An empty turn that reports its usage is a real answer. One that does not is none."""
+        """Whether the reply has neither content nor usage. An empty turn that reports its usage is a real answer."""
         is_empty = not self._has_output and all(map(_is_empty_thought, self.codec.blocks.done))
         return is_empty and not self._reported().prompt_known
 

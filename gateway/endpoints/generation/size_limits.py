@@ -45,7 +45,7 @@ def check(body: Json) -> None:
 
 
 def _exceeds(level: list[Any], names: tuple[str, ...], most: int) -> bool:
-    """Counts at every depth, since a tool's result has parts of its own, and a namespace has tools."""
+    """Whether these arrays have more than `most` members, at all depths: a result has parts, and a namespace tools."""
     while level and most >= 0:
         level = _members(level, names)
         most -= len(level)

@@ -19,7 +19,10 @@ MAX_SUMMARY_TOKENS = 32_768  # thinking included
 
 
 class StatefulGeneration(Generation):
-    """With `buffer_reply` set, its last message is the gateway's own request for a summary."""
+    """A generation whose reply may be stored, or may begin with a compaction.
+
+    With `buffer_reply` set, its last message is the gateway's own request for a summary.
+    """
 
     def __init__(
         self, wire_format: str, user_id: int, body: Json, reload: Callable[[], Json], turn: Turn | None = None

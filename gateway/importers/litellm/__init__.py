@@ -20,7 +20,7 @@ _LISTS = ("model_list", "credential_list", "environment_variables", "include")
 
 
 def read(path: Path, database: str | None, price_file: Path | None, report: Report, label: str = "") -> Site:
-    """`label` is the operator's name for the proxy, by which alone it is then known."""
+    """Read a proxy as a site. With a `label`, later imports know the proxy by that name alone."""
     file = config.Config(path, os.environ)
     site = Site(program=LITELLM, has_accounts=database is not None)
     found = deployments.read(site, file, prices.read_map(price_file) if price_file else {}, report)
@@ -41,7 +41,10 @@ def read(path: Path, database: str | None, price_file: Path | None, report: Repo
 
 
 def _marks(site: Site, path: Path) -> list[object]:
-    """Two proxies often share a path, a master key or a vendor's key, so it takes two of those to be the same one."""
+    """The values by which a later import knows this proxy again.
+
+    Two proxies often share a path, a master key or a vendor's key, so those count only in pairs.
+    """
     master = [key.digest for key in site.keys if key.id == virtual_keys.MASTER]
     virtual = [key.digest for key in site.keys if key.id != virtual_keys.MASTER]
     place, providers = [str(path.resolve())], [provider.id for provider in site.providers]

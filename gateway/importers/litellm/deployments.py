@@ -166,7 +166,7 @@ def _body(params: Json, wire_format: str, kind: str) -> Json:
 
 
 def _default(name: str, value: Any) -> Any:
-    """A number that was in quotes, or came from a variable, is still a number."""
+    """A request default's value. A number that was in quotes, or came from a variable, becomes a number again."""
     if name == "stop" or not isinstance(value, str) or (number := _number(value)) is None:
         return value
     return int(number) if number.is_integer() else number

@@ -64,7 +64,7 @@ class Team(Spender, frozen=True, kw_only=True):
 
 
 def read_master(site: Site, file: Config, report: Report) -> None:
-    """It goes on making calls, and does not become an administrator's token."""
+    """Carry the master key as an ordinary key. It goes on making calls, and gives no administrator's rights."""
     try:
         if given := file.resolved(file.section("general_settings").get("master_key")):
             digest = keys.digest(key_spellings.parse(str(given)))

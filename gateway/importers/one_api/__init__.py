@@ -34,7 +34,7 @@ def read(program: str, where: str, price_file: Path | None, report: Report, prog
 
 
 def _check_program(database: Database, program: str) -> None:
-    """The two number their channels' types and work out prices differently, so one must not be read as the other."""
+    """Refuse a database that is not this program's. one-api and new-api differ in channel types and in prices."""
     present = database.tables()
     if missing := [table for table in _TABLES if table not in present]:
         raise databases.damaged(f"it lacks these tables of {program}'s: {', '.join(missing)}")

@@ -82,7 +82,7 @@ def _keys(channel: Channel) -> Keys:
 
 
 def _custom(url: str, keys: Keys, models: Models) -> list[Connection]:
-    """The URL is a whole endpoint, and may have the model's name in it."""
+    """The connections of a custom channel, whose URL is a whole endpoint and may have the model's name in it."""
     path = url.partition("?")[0]
     wire_format = next((found for end, found in _ENDPOINTS.items() if path.endswith(end)), None)
     if wire_format is None and not path.endswith(("/embeddings", "/rerank")):
@@ -122,7 +122,10 @@ def _bedrock(channel: Channel, models: Models) -> list[Connection]:
 
 
 def _at_bedrock(name: str, region: str) -> str:
-    """The old programs take Anthropic's own names. Since 3.7, Claude is served only through an area's profile."""
+    """Bedrock's id for a model that the old site names as Anthropic does.
+
+    Since 3.7, Claude is served only through an area's profile.
+    """
     if not name.startswith("claude-"):
         return name
     area = "" if re.match(r"claude-(2|instant|3-(?!7))", name) else _AWS_AREAS.get(region[:2], "global.")

@@ -25,7 +25,7 @@ def for_key(options: Options, user_group: str, group: str, own_list: Iterable[st
 
 
 def read(site: Site, options: Options, report: Report) -> None:
-    """Call it when all else that names a group has been read."""
+    """Add the groups to a site. Call it when all else that names a group has been read."""
     held = [*site.accounts, *site.plans, *site.subscriptions]
     of_users = dict.fromkeys(one.group for one in held if one.group)  # type: ignore[attr-defined]
     of_keys = dict.fromkeys(key.group for key in site.keys if key.group)

@@ -29,7 +29,7 @@ def headers(channel: Channel, lost: Lost) -> dict[str, str]:
 
 
 def body(channel: Channel, lost: Lost) -> Json:
-    """The patch may set `model`, which the caller takes out."""
+    """A channel's parameter overrides as a merge patch. It may set `model`, which the caller takes out."""
     given = json_object(channel, "param_override")
     operations = given.get("operations")
     patch = {name: value for name, value in given.items() if name != "operations"}

@@ -22,7 +22,7 @@ _CENT = money.NANO // 100
 
 
 def read(site: Site, database: Database, options: Options, report: Report) -> list[tables.Subscription]:
-    """Returns the rows of the running subscriptions."""
+    """Add the plans and their running subscriptions to a site, and return the rows of those subscriptions."""
     plans, now = {row.id: row for row in database.rows(tables.Plan) if row.deleted_at is None}, int(time.time())
     site.plans = [_plan(row, options, report) for row in plans.values()]
     running = []
@@ -36,7 +36,10 @@ def read(site: Site, database: Database, options: Options, report: Report) -> li
 
 
 def apply_to_holders(site: Site, running: list[tables.Subscription]) -> None:
-    """new-api moves a holder into a plan's group and back. Here an account keeps its own group meanwhile."""
+    """Give each subscriber back their own group.
+
+    new-api moves a subscriber into the plan's group and back. Here an account keeps its own meanwhile.
+    """
     held = defaultdict(list)
     for row in running:
         held[str(row.user_id)].append(row)

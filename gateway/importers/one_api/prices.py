@@ -32,7 +32,7 @@ PATTERNS = re.compile(r"gpt-4o?-gizmo|gemini-2\.5-(flash-lite|flash|pro)(?=.*-th
 def of(
     options: Options, asked: str, mapped: str, channel_type: int, speaks: str | None, kind: str, report: Report
 ) -> PriceChange:
-    """`speaks` is the upstream's wire format, if it is a vendor's that also runs searches."""
+    """A model's prices at one channel. `speaks` is the upstream's wire format, if its vendor also runs searches."""
     try:
         if not options.is_new_api:
             return exact_prices(_one_api(options, mapped, channel_type, kind, report))
@@ -153,7 +153,7 @@ def _one_api(options: Options, name: str, channel_type: int, kind: str, report: 
 
 
 def _with_media(name: str, kind: str, prices: Dollars) -> Dollars:
-    """Sound and images cost what other tokens do, unless they have a price. Here they need one, or they are refused."""
+    """Price sound and images as other tokens, as the old site did. Without a price they would be refused here."""
     heard = {"input_audio": prices["input"]} if _HEARS.search(name) and kind == "chat" else {}
     drawn = {"output_image": prices["output"]} if kind == "image" else {}
     return {**heard, **drawn, **prices}

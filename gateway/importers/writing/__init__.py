@@ -29,7 +29,10 @@ def store_site(
     *,
     dry_run: bool = False,
 ) -> None:
-    """A dry run does all the same work and undoes it. `keep_links` is called last, so its failure undoes it too."""
+    """Store a site in one transaction.
+
+    A dry run does all the same work and undoes it. `keep_links` is called last, so its failure undoes it too.
+    """
 
     def job() -> None:
         records, is_first = Records(site, report), not Provider.select().exists()

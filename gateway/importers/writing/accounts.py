@@ -47,7 +47,7 @@ class _State(NamedTuple):
 def add(
     site: Site, group_ids: Mapping[str, int], records: Records, report: Report, progress: Progress
 ) -> tuple[dict[str, int], list[Link]]:
-    """Returns the id here of each account, and the links of those that newly need one."""
+    """Store a site's accounts. Returns the new id for each old one, and password links for those that need one."""
     known = records.of(ACCOUNTS)
     new = [account for account in site.accounts if account.id not in known]
     ids, links = _catch_up(site, known, records, report)

@@ -25,7 +25,7 @@ def add(
     *,
     may_set_default: bool,
 ) -> dict[str, int]:
-    """Returns the id here of each group. One that was removed here is made again, as new accounts may need it."""
+    """Store a site's groups, and return their ids. One that was removed here is made again, for new accounts."""
     known, present = records.of(GROUPS), {row.id: row for row in Group.select()}
     rows = {name: present[record.new_id] for name, record in known.items() if record.new_id in present}
     new = [group for group in site.groups if group.name not in rows]

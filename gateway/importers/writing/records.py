@@ -29,7 +29,10 @@ class Record(NamedTuple):
 
 
 class Records:
-    """Use it inside the import's transaction. A site is known again by any secret that it had."""
+    """What earlier imports carried from one site, which is known again by any secret that it had.
+
+    Use it inside the import's transaction.
+    """
 
     def __init__(self, site: Site, report: Report) -> None:
         marks, self._report = set(site.marks or [site.program]), report
@@ -40,7 +43,7 @@ class Records:
         self._site.save()
 
     def of(self, kind: str) -> dict[str, Record]:
-        """By the old site's ids."""
+        """The records of one kind, by the old site's ids."""
         return {old_id: Record(*rest) for old_id, *rest in store.rows(_SELECT, (self._site.id, kind))}
 
     def add(self, kind: str, made: Iterable[tuple[str, Record]]) -> None:

@@ -31,7 +31,7 @@ _OPEN_PRICES = [price_config.apply("{}", change) for change in (NO_PRICE, price_
 
 
 def add_providers(actor: Actor, site: Site, records: Records, report: Report) -> dict[str, int]:
-    """Returns the id here of each that there is."""
+    """Store a site's new providers. Returns the id here of every provider that has been carried, by its old id."""
     known, rows = records.of(PROVIDERS), {row.id: row for row in tables.Provider.select()}
     ids = {old_id: record.new_id for old_id, record in known.items() if record.new_id in rows}
     new = [provider for provider in site.providers if provider.id not in known]
@@ -103,7 +103,7 @@ def _is_on(provider: Provider) -> bool:
 def _add_targets(
     name: str, ranked: Sequence[tuple[Target, int]], provider_ids: Mapping[str, int], imported: set[int]
 ) -> list[int]:
-    """A model that the gateway has already keeps its own targets first."""
+    """Add targets to a model. One that the gateway has already keeps its own targets first."""
     kind, name = ranked[0][0].kind, inputs.name(name)
     model, _ = tables.Mapping.get_or_create(name=name, defaults={"kind": kind})
     if model.alias_of or model.kind != kind:

@@ -124,7 +124,7 @@ class MessagesReader(Reader):
         return True
 
     def _withholds(self, index: Any, given: Json) -> bool:
-        """Take the start of a call whose id and name have come before. False if they have not."""
+        """Hold back a call whose id and name have come before, since it may be a repeat. False if they have not."""
         block = _OpenBlock(given, self.blocks.visible)
         at, twin = self._twin_of(block)
         if not (twin or self.calls.has_had(*block.names)):
@@ -137,7 +137,7 @@ class MessagesReader(Reader):
         return True
 
     def _twin_of(self, block: _OpenBlock) -> tuple[Any, _OpenBlock | None]:
-        """The open call that began with this one's id and name, after its index."""
+        """The index and block of the open call that began with this one's id and name, if there is one."""
         index, first = self._started.get(str(block.names), (None, None))
         return (index, first) if first and self._open.get(index) is first else (None, None)
 

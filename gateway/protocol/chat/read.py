@@ -152,7 +152,7 @@ class _Choice:
         return None
 
     def _flatten(self, delta: Json) -> None:
-        """Convert Mistral's array of thinking and text chunks to the standard string fields."""
+        """Convert an array of thinking and text chunks, as Mistral sends, to the standard string fields."""
         chunks = [{"type": "text", "text": chunk} if type(chunk) is str else chunk for chunk in delta["content"]]
         thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
         delta["content"] = "".join(chunk.get("text") or "" for chunk in chunks if chunk.get("type") == "text")
@@ -394,7 +394,7 @@ class ChatReader(Reader):
         return list(chain(super().received(), *others))
 
     def _belongs_to_first(self, entry: Json, listed: Sequence[Json]) -> bool:
-        """Hosts that serve Claude may number the text and each call as a choice of its own."""
+        """Whether a choice is part of the first answer. Hosts that serve Claude may make a choice of each call."""
         has_own_calls = self._choices[0].has_calls and not any(self._is_first.values())
         return (_has_only_calls(entry.get("delta")) and not has_own_calls) or super()._belongs_to_first(entry, listed)
 

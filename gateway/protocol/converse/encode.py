@@ -46,7 +46,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
 
 
 def _thinking(thinking: Thinking, profile: Profile) -> Json:
-    """Converse has no thinking field of its own, and hands each maker's on to the model."""
+    """The thinking fields of the model's maker. Converse has none of its own, and hands these on to the model."""
     if not thinking.forms:
         return {}
     if "level" in thinking.forms:
@@ -147,7 +147,7 @@ def _cache_point(mark: str) -> list[Json]:
 
 
 def _tool_config(request: Request, profile: Profile, dropped: Dropped) -> Json | None:
-    """None if no tool may be called, since Converse has no choice that says so."""
+    """The request's `toolConfig`. None if no tool may be called, since Converse has no choice that says so."""
     choice = request.tool_choice
     if not request.tools or (choice and choice.mode == "none"):
         return None

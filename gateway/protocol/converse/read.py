@@ -60,7 +60,7 @@ class ConverseReader(Reader):
         self._end()
 
     def reported(self) -> Reported:
-        """Converse's input count leaves out the cache."""
+        """The usage so far. Converse's input count leaves out the cache."""
         counts = self.counts
         fresh, read, written = counts.get(_PROMPT[0], -1), counts.get(_PROMPT[1]) or 0, counts.get(_PROMPT[2]) or 0
         possible = all(count(value) is not None for value in (fresh, read, written))
@@ -116,7 +116,7 @@ class ConverseReader(Reader):
             self.blocks.close(index)
 
     def _end_if_counted(self) -> None:
-        """The usage is a stream's last frame, so one that ends without it was cut."""
+        """End the reply once its stop reason and its usage have both come. A stream that ends sooner was cut."""
         if self._reason and self.counts:
             self._end()
 

@@ -56,7 +56,7 @@ def encode(request: Request, to: Destination, dropped: Dropped) -> Json:
 
 
 def may_reason(profile: Profile) -> bool:
-    """A model that takes no thinking setting may still think."""
+    """Whether a model may produce reasoning. One that takes no thinking setting may still think."""
     return profile.thinking != () or profile.thinks == "always"
 
 

@@ -9,7 +9,7 @@ from gateway.protocol.wire import Json
 
 
 class StatefulWriter(ResponsesWriter):
-    """`fields` go into every response object. Once the reply is finished, `final` is the last of those."""
+    """Adds `fields` to every response object. Once the reply is finished, `final` is the last of those objects."""
 
     def __init__(self, reply: Reply, fields: Json) -> None:
         super().__init__(reply)

@@ -30,7 +30,7 @@ def known(upstream: Upstream, model: str, *, loosely: bool = False) -> CatalogMo
 
 
 def of(upstream: Upstream, model: str, listing: CatalogModel | None, *, named_by_client: bool = False) -> Facts:
-    """`listing` is the model in the provider's own entry."""
+    """The facts about a model at a provider. `listing` is the model in the provider's own entry, if it is there."""
     made = makers.find(upstream.makers, upstream.makers_name(model), strictly=named_by_client)
     own: ModelDetails = listing.details() if listing else {}
     makers_own: ModelDetails = made.details() if made else {}

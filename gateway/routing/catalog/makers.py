@@ -44,7 +44,10 @@ def key(model: str) -> str:
 
 
 def find(index: Index, model: str, *, strictly: bool = False) -> CatalogModel | None:
-    """With `strictly`, only the maker's name may come before the model's: at some hosts a prefix buys a dearer tier."""
+    """Find a model by its name at any host.
+
+    With `strictly`, only the maker's name may come before the model's: at some hosts a prefix buys a costlier tier.
+    """
     found, prefix = index.get(key(model)), model.rpartition("/")[0].casefold()
     return None if found and strictly and prefix not in ("", "models", found.entry) else found
 

@@ -136,7 +136,7 @@ def describe(entry: Entry, model_id: str) -> CatalogModel | None:
 
 
 def kind_and_format(entry: Entry, model_id: str) -> tuple[str, str] | None:
-    """That much of `describe`, at a small part of its cost."""
+    """A model's kind and format, as `describe` would give them but much faster."""
     try:
         inputs.name(model_id)
         return _route(entry, msgspec.json.decode(entry.models[model_id]))[:2]
