@@ -14,6 +14,7 @@ from benchmarks.workloads import MAIN_PAIRS, Workload
 
 TLS_STREAMS, TLS_MEGABYTES, PLAIN_STREAMS = 1000, 200, 5000
 _STARTS_A_SECOND = 250
+_PATIENCE_SECONDS = 300
 
 
 def of_one_worker(folder: Path, upstream: Upstream) -> str:
@@ -30,12 +31,12 @@ def of_one_worker(folder: Path, upstream: Upstream) -> str:
 
 def _hold(title: str, gateway: Gateway, count: int, megabytes: int | None) -> list[object]:
     ramp = count / _STARTS_A_SECOND
-    # Each stream outlasts the ramp, so that all are open together.
-    script = Script(deltas=10, gap_ms=int((ramp + 14) / 9 * 1000))
+    # Each stream outlasts the ramp. If the worker falls behind it, the upstream keeps the first ones open for longer.
+    script = Script(deltas=10, gap_ms=int((ramp + 14) / 9 * 1000), together=count)
     with gateway:
         workloads.start(gateway)
         call, before = Workload("", script).call(MAIN_PAIRS[0], gateway.key), gateway.cpu_seconds()
-        answers = asyncio.run(load.together(gateway.port, call, count, ramp))
+        answers = asyncio.run(load.together(gateway.port, call, count, ramp, _PATIENCE_SECONDS))
         peak, cpu = gateway.megabytes("VmHWM"), gateway.cpu_seconds() - before
     right = [answer for answer in answers if answer.intact and answer.is_right]
     at_once = _most_at_once(right)

@@ -140,10 +140,10 @@ async def _body(reader: asyncio.StreamReader, headers: dict[str, str]) -> AsyncI
             yield data
 
 
-async def once(port: int, call: Call, delay: float = 0) -> Answer:
+async def once(port: int, call: Call, delay: float = 0, patience: float = PATIENCE_SECONDS) -> Answer:
     await asyncio.sleep(delay)
     connection = Connection(port)
-    answer = await connection.ask(call)
+    answer = await connection.ask(call, patience=patience)
     connection.close()
     return answer
 
@@ -159,6 +159,8 @@ async def in_turn(port: int, call: Call, seconds: float) -> list[Answer]:
     return answers
 
 
-async def together(port: int, call: Call, count: int, ramp_seconds: float) -> list[Answer]:
+async def together(
+    port: int, call: Call, count: int, ramp_seconds: float, patience: float = PATIENCE_SECONDS
+) -> list[Answer]:
     """Calls on connections of their own, whose starts are spread evenly over the ramp."""
-    return await asyncio.gather(*(once(port, call, ramp_seconds * index / count) for index in range(count)))
+    return await asyncio.gather(*(once(port, call, ramp_seconds * index / count, patience) for index in range(count)))

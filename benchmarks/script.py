@@ -44,6 +44,7 @@ class Script:
     audio_tokens: int = 0  # of the input, where the upstream's format can report them
     upload_bytes: int = 0  # of sound to transcribe; the upstream refuses a file that has changed
     follows: int = 0  # the tag of the stored response that this continues; the upstream refuses it without that turn
+    together: int = 0  # streams with this script that must have begun before any of them ends
     fault: str = "none"
 
     @property

@@ -14,6 +14,7 @@ import struct
 import sys
 import time
 from asyncio import StreamReader, StreamWriter
+from collections import Counter
 from functools import lru_cache
 
 from benchmarks import aws_frames, replies, script
@@ -27,8 +28,10 @@ _PATHS |= {b"/invoke": BEDROCK, b"/transcriptions": TRANSCRIPTION, b"/speech": S
 _STREAM_TYPES = {BEDROCK: aws_frames.MEDIA_TYPE, SPEECH: "audio/mpeg"}
 _GARBAGE = (b'{"choices": [{"del', b"\xff\xfe\x00<html>Bad gateway</html>")
 _LAST_CHUNK = b"0\r\n\r\n"
+_MAX_WAIT_SECONDS = 120  # for the other streams, since one that was lost never begins
 
 _connections = {"open": 0, "busy": 0}
+_begun: Counter[Script] = Counter()  # streams that are to be open together
 
 
 async def _serve(reader: StreamReader, writer: StreamWriter) -> None:
@@ -77,6 +80,8 @@ async def _stream(wire_format: str, asked: Script, fault: str, reader: StreamRea
     writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nTransfer-Encoding: chunked\r\n\r\n%b" % (media_type, opening))
     if fault == "none" and not asked.gap_ms:
         deltas = [b"".join(deltas)]
+    if asked.together:
+        _begun[asked] += 1
     began = time.monotonic()
     for index, delta in enumerate(deltas):
         await asyncio.sleep(began + index * asked.gap_ms / 1000 - time.monotonic())
@@ -88,7 +93,17 @@ async def _stream(wire_format: str, asked: Script, fault: str, reader: StreamRea
             delta = _chunk(_garbage(wire_format, asked))  # the stream goes on, with a hole in it
         writer.write(delta)
         await writer.drain()
+    await _wait_for_the_rest(asked)
     writer.write(closing + _LAST_CHUNK)
+
+
+async def _wait_for_the_rest(asked: Script) -> None:
+    """Keep a stream open until the last of the others has begun, however slow the machine is at starting them."""
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
+    is_waiting = _begun[asked] < asked.together
+    while is_waiting and time.monotonic() < deadline:
+        is_waiting = _begun[asked] < asked.together
+        await asyncio.sleep(asked.gap_ms / 1000)  # a last gap lets the newest stream's start reach its client
 
 
 async def _break_connection(fault: str, reader: StreamReader, writer: StreamWriter) -> None:

@@ -8,7 +8,6 @@ import time
 
 import msgspec
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 
 from gateway.base import tasks
 from gateway.base.errors import InputError
@@ -64,6 +63,8 @@ def grant(secret: str) -> dict[str, str]:
 
 
 def _is_rsa(pem: str) -> bool:
+    from cryptography.hazmat.primitives import serialization  # 2 MB, which only the reading of a key file needs
+
     try:
         return hasattr(serialization.load_pem_private_key(pem.encode(), None), "decrypt")
     except (ValueError, TypeError, UnsupportedAlgorithm):

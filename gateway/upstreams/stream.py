@@ -1,7 +1,6 @@
 """An upstream call, read in the background so that its request can send pings and notice its client leaving."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterable
 from threading import Event
 from typing import Protocol
@@ -35,7 +34,7 @@ class UpstreamStream:
         self.ended = False
         self.received = 0  # bytes
         self.error: UpstreamError | None = None
-        self._waiting: deque[bytes] = deque()
+        self._waiting: list[bytes] = []
         self._taken = 0
         self._send: Callable[[], Response] | None = send
         self._wake, self._observer = wake, observer
@@ -45,7 +44,9 @@ class UpstreamStream:
 
     def take(self) -> bytes:
         """The bytes that have arrived since the last call. If `ended` was set before it, they are the last."""
-        data = b"".join([self._waiting.popleft() for _ in range(len(self._waiting))])
+        count = len(self._waiting)  # a thread may add more meanwhile
+        data = b"".join(self._waiting[:count])
+        del self._waiting[:count]
         self._taken += len(data)
         self._room.set()
         return data
@@ -62,12 +63,11 @@ class UpstreamStream:
             tasks.later(_DRAIN_SECONDS, self.close)
 
     def _call(self) -> Response:
-        """Send the request, and let go of its body, which would otherwise be kept for as long as the reply lasts."""
+        """Send the request, and let go of it, which would otherwise be kept for as long as the reply lasts."""
         send, self._send = self._send, None
         assert send
         response = send()
-        if response.request is not None:
-            response.request.body = None
+        del response.request
         return response
 
     def _read(self) -> None:
