@@ -116,6 +116,7 @@ def send(
     except _BROKEN as error:
         raise _failure(error) from None
     if 200 <= response.status_code < 300:
+        _free_write_buffer(response)
         return response
     with response:
         raise _refusal(response, _echoable(headers, body))
@@ -151,6 +152,17 @@ def redact(text: str, host: Host, keys: Iterable[str]) -> str:
         clean = clean.replace(secret, "[key]")
     clean = wire.storable(re.sub(r"\b(sk-[\w*.-]{12,}|AIza[\w*-]{12,}|[\w-]{2,40}\*{3,}[\w-]+)", "[key]", clean))
     return text if clean == text else clean  # an unchanged Message keeps its code
+
+
+def _free_write_buffer(response: requests.Response) -> None:
+    """OpenSSL takes 16 KB for writing when it reads a session ticket, and keeps them until the next write.
+
+    An empty write sends nothing, and gives them back.
+    """
+    connection = getattr(response.raw.connection, "sock", None)
+    if isinstance(connection, ssl.SSLSocket):
+        with contextlib.suppress(OSError):
+            connection.send(b"")
 
 
 def _writes(body: bytes | SpooledBody | None) -> bytes | Iterable[bytes | memoryview] | None:

@@ -80,5 +80,9 @@ def test_tls_is_verified_by_issuer_and_by_host(start_gateway, tmp_path):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(tmp_path / f"{name}.pem")
         with Vendor(tls=context) as vendor:
-            assert expected in gateway.route(vendor, CHAT).post(CHAT, stream=True).text
+            route = gateway.route(vendor, CHAT)
+            assert expected in route.post(CHAT).text
+            if name == "right":  # and its connection is fit to be used again
+                assert expected in route.post(CHAT, stream=True).text
+                assert vendor.requests[0].port == vendor.requests[1].port
             assert bool(vendor.requests) == (name == "right")
