@@ -201,8 +201,9 @@ def test_customers_never_see_who_the_provider_is(gateway, vendor, client):
     for answer in (Error(400, said), Error(500, said), Turn("Hel", Error(500, said)), Error(404, said)):
         vendor.always(answer)
         reply = route.post(client, stream=client != GEMINI)  # a Gemini stream that fails is cut off
+        received = f"{reply.headers} {reply.text}"  # a stream is logged only by its end
         entry = route.log(reply)
-        seen = f"{reply.headers} {reply.text} {entry['error']}".lower()
+        seen = f"{received} {entry['error']}".lower()
         assert "https://customer.example/cat.png" in seen
         assert not [word for word in (route.provider, "127.0.0.1", "org-4f", "shop.example") if word in seen]
         assert entry["attempts"][0]["error"] == said
