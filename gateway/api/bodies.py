@@ -3,6 +3,7 @@
 import gzip
 import io
 import math
+import re
 import time
 import zlib
 from collections.abc import Iterator
@@ -14,16 +15,16 @@ from flask import Request
 from gateway.api.body_budget import Reservation
 from gateway.base import fairness, inbound, tasks
 from gateway.base.fairness import LARGE_BYTES, SMALL_BYTES
-from gateway.protocol import wire
 from gateway.protocol.errors import GatewayError
 
 MAX_BODY_BYTES = 50 * 1024 * 1024
 UPLOAD_SECONDS = 300
 _STEP_BYTES = 2**20
 _STEP_SECONDS = 4  # an upload that takes longer for a step gives way to requests that wait for its memory
-_BYTES_FOR_EACH = {b"{[": 64, b",": 8}  # parsed values take far more memory than their text
+_BYTES_FOR_EACH = {b"{": 64, b"[": 64, b",": 8}  # parsed values take far more memory than their text
+_UNCOUNTED = bytes(range(256)).translate(None, b"".join(_BYTES_FOR_EACH))
 # With one emoji in it, each character of a string takes four bytes. These begin one, in UTF-8 or as an escape.
-_WIDE_CHARACTERS = (b"\xf0", b"\xf3", b"\xf4", b"\\ud", b"\\uD")
+_WIDE_BYTES, _WIDE_ESCAPE = b"\xf0\xf3\xf4", re.compile(rb"\\u[dD]")
 
 
 def expected_size(request: Request) -> float:
@@ -38,7 +39,7 @@ def read(request: Request, reservation: Reservation, most: int = MAX_BODY_BYTES)
     if coding := _coding(request):
         data = _decompress(data, coding, reservation, most)
     if reservation.size:
-        weight = fairness.compute(len(data), partial(_weight, data))
+        weight = _weight(data)
         reservation.grow_to(weight)
         reservation.correct(weight)
     return data.removeprefix(b"\xef\xbb\xbf")
@@ -133,10 +134,16 @@ def _joined(parts: Iterator[bytes]) -> bytes:
 
 
 def _weight(data: bytes) -> int:
-    """What a body counts for in the budget. It is searched in steps, between which another thread may run."""
-    steps = range(0, len(data), _STEP_BYTES)
-    is_wide = any(data.find(mark, at, at + _STEP_BYTES + 2) >= 0 for at in steps for mark in _WIDE_CHARACTERS)
-    values = sum(wire.count(data, marks) * size for marks, size in _BYTES_FOR_EACH.items())
+    """What a body counts for in the budget. It is searched in steps, between which other connections run."""
+    values, is_wide = 0, False
+    for at in range(0, len(data), _STEP_BYTES):
+        if at:
+            fairness.pause()
+        step = data[at : at + _STEP_BYTES]
+        marks = step.translate(None, _UNCOUNTED)
+        values += sum(marks.count(mark) * size for mark, size in _BYTES_FOR_EACH.items())
+        is_wide = is_wide or any(byte in step for byte in _WIDE_BYTES)
+        is_wide = is_wide or bool(_WIDE_ESCAPE.search(data, at, at + _STEP_BYTES + 2))
     return len(data) * (2 if is_wide else 1) + values
 
 

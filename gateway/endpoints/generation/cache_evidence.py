@@ -33,7 +33,8 @@ class PromptDigests:
     def make(self) -> None:
         """Work out the digests. Only the content counts, since cache marks move from turn to turn."""
         if request := self._request:
-            running = hashlib.sha256(wire.dumps([(tool.name, tool.description, tool.schema) for tool in request.tools]))
+            tools = wire.dumps([(tool.name, tool.description, tool.schema) for tool in request.tools])
+            running = hashlib.blake2b(tools, digest_size=16)  # SHA-256 is slower where the processor has no help for it
             self._digests = [running.digest()]
             for message in request.messages:
                 running.update(wire.dumps(list(_texts(message.parts))))
@@ -42,7 +43,7 @@ class PromptDigests:
 
     def up_to(self, messages: int) -> str:
         self.make()
-        return self._digests[min(messages, self.messages)][:16].hex()
+        return self._digests[min(messages, self.messages)].hex()
 
 
 class CacheEvidence:
