@@ -14,10 +14,11 @@ import click
 from benchmarks import capacity, comparison, isolation, processes, profiling, report, scaling, systems, workloads
 from benchmarks.load import WrongAnswerError
 from benchmarks.script import PAIRS, Pair
-from benchmarks.systems import LITELLM, OURS, ROSETTA, Checkout, Gateway, Upstream
+from benchmarks.systems import BARE, LITELLM, OURS, ROSETTA, Checkout, Gateway, Upstream
 from benchmarks.workloads import MAIN_PAIRS, WORKLOADS
 
 PARTS = ("peers", "pairs", "stored", "streams", "scaling", "isolation")
+_SYSTEMS = (*systems.NAMES, BARE)
 _PAIRS = {str(pair): pair for pair in PAIRS}
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -38,7 +39,7 @@ class Run:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "profile", "baseline"]))
-@click.option("--system", "-s", "chosen", multiple=True, type=click.Choice(systems.NAMES), default=systems.NAMES)
+@click.option("--system", "-s", "chosen", multiple=True, type=click.Choice(_SYSTEMS), default=systems.NAMES)
 @click.option("--workload", "-w", "names", multiple=True, type=click.Choice(list(WORKLOADS)), default=list(WORKLOADS))
 @click.option("--pair", "-p", "pairs", multiple=True, type=click.Choice(list(_PAIRS)), metavar="CLIENT:UPSTREAM")
 @click.option("--rounds", type=click.IntRange(1), default=3)
@@ -67,6 +68,8 @@ def main(
     """
     if ("baseline" in parts) != (clone is not None):
         raise click.UsageError("The part `baseline` and the option --clone go together.")
+    if BARE in chosen and names != ("small",):
+        raise click.UsageError("The bare proxy serves only `--workload small`.")
     run = Run(
         parts or PARTS,
         chosen,
@@ -127,6 +130,7 @@ def _with_peers(run: Run, folder: Path, upstream: Upstream) -> str:
         OURS: lambda: _with_every_model(folder / OURS, upstream),
         LITELLM: lambda: systems.litellm(folder / LITELLM, upstream.url, run.cache),
         ROSETTA: lambda: systems.rosetta(folder / ROSETTA, upstream.url, run.cache),
+        BARE: lambda: systems.bare(folder / BARE, upstream.url),
     }
     with ExitStack() as stack:
         servers = {name: stack.enter_context(make()) for name, make in makers.items() if name in run.systems}

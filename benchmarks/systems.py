@@ -19,6 +19,7 @@ from benchmarks.upstream import KEYS
 from gateway.cli import main as gateway_command
 
 OURS, LITELLM, ROSETTA = NAMES = ("gateway", "litellm", "llm-rosetta")
+BARE = "bare"
 PINS = {LITELLM: "litellm[proxy]==1.108.22", ROSETTA: "llm-rosetta==0.13.0", "py-spy": "py-spy==0.4.4"}
 PRICES = {"input": "3", "cache-read": "0.3", "output": "15"}  # dollars per million tokens
 MINUTE_PRICE, CHARACTER_PRICE = "0.006", "15"  # dollars for a minute transcribed, and for a million characters spoken
@@ -118,6 +119,13 @@ class Checkout(Gateway):
         command = [sys.executable, "-m", "gateway", *arguments]
         done = subprocess.run(command, cwd=self._clone, env=self.env, capture_output=True, text=True, check=True)
         return done.stdout.strip()
+
+
+def bare(folder: Path, url: str) -> Server:
+    """See `benchmarks.bare`. It calls the upstream in the client's own format."""
+    port = free_port()
+    env = {"BARE_UPSTREAM": url, "GATEWAY_BIND": f"127.0.0.1:{port}", "GATEWAY_WORKERS": "1"}
+    return Server([sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "benchmarks.bare:app"], folder, port, env)
 
 
 def litellm(folder: Path, url: str, cache: Path) -> Server:
