@@ -73,7 +73,8 @@ class RequestCredit:
         certain = tuple((unit, 1 if units.is_tool(unit) else most or 1) for unit, most in ordered.items())
         fees = bills.cost(Usage(units=certain), usual) if certain or usual.units else 0
         audio_surcharge = estimate.audio * max((usual.of("input_audio") or 0) - usual.input, 0) // MILLION
-        write_surcharge = max(usual.cache_write - usual.input, 0) if target.profile.cache_marks else 0
+        short_write = usual.cache_write if target.profile.cache_marks else 0
+        write_surcharge = max((usual.cache_write_long if estimate.long_cache else short_write) - usual.input, 0)
         return holds.HoldRequest(
             request_id=self._request_id,
             user_id=caller.user_id,

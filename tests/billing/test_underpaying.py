@@ -1,5 +1,6 @@
 """Nothing that a customer can send makes the bill smaller than what was delivered."""
 
+import threading
 from contextlib import suppress
 from decimal import Decimal
 
@@ -90,3 +91,14 @@ def test_a_stream_that_is_cut_pays_for_all_that_was_generated(gateway, vendor, c
         assert LONG in route.post(format, stream=True).text
     (entry,) = wait_until(route.logs)
     assert entry["estimated"] and 1000 <= entry["output"] < 1010
+
+
+@pytest.mark.parametrize(("ttl", "price"), [("5m", "3.75"), ("1h", "6")])
+def test_a_hold_covers_the_cache_write_that_the_prompt_asks_for(gateway, vendor, ttl, price):
+    route, finish = gateway.route(vendor, MESSAGES, model=["--cache-write-long-price", "6"]), threading.Event()
+    vendor.reply(Turn("Hel", finish, "lo"))
+    marked = {"type": "text", "text": LONG, "cache_control": {"type": "ephemeral", "ttl": ttl}}
+    with route.post(MESSAGES, {"messages": [{"role": "user", "content": [marked]}], "max_tokens": 10}, stream=True):
+        held = route.held()
+        finish.set()
+    assert held == (1004 * Decimal(price) + 10 * 15) / 10**6  # a message counts as four tokens more than its text
