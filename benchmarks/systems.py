@@ -125,7 +125,9 @@ def bare(folder: Path, url: str) -> Server:
     """See `benchmarks.bare`. It calls the upstream in the client's own format."""
     port = free_port()
     env = {"BARE_UPSTREAM": url, "GATEWAY_BIND": f"127.0.0.1:{port}", "GATEWAY_WORKERS": "1"}
-    return Server([sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "benchmarks.bare:app"], folder, port, env)
+    return Server(
+        [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "benchmarks.bare:app"], folder, port, env
+    )
 
 
 def litellm(folder: Path, url: str, cache: Path) -> Server:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gateway import store
 from gateway.cli.common import note, warn
 from gateway.protocol.errors import GatewayError
-from gateway.routing import describe
+from gateway.routing import config_warnings
 from gateway.routing.catalog import models_dev
 from gateway.routing.table import RoutingTable
 
@@ -14,7 +14,7 @@ _MAX_WARNINGS = 10
 
 def warn_of_models(names: Sequence[str]) -> None:
     table = RoutingTable()
-    warnings = [warning for name in names for warning in describe.warnings(name, table)]
+    warnings = [warning for name in names for warning in config_warnings.for_model(name, table)]
     for warning in warnings[:_MAX_WARNINGS]:
         warn(warning)
     if len(warnings) > _MAX_WARNINGS:

@@ -7,7 +7,7 @@ import click
 
 from gateway.cli import common, model_warnings, price_options
 from gateway.cli.common import COUNT, ROW_ID, Group
-from gateway.routing import describe, kinds, mappings
+from gateway.routing import config_warnings, describe, kinds, mappings
 from gateway.routing.table import RoutingTable
 from gateway.services import models, option_parsing
 from gateway.services.actors import COMMAND_LINE
@@ -89,7 +89,8 @@ def remove(name: tuple[str, ...]) -> None:
 def alias(name: str, of: str) -> None:
     """Make NAME, which may hold *, another name for the model OF."""
     before, after = mappings.alias_named(name), models.set_alias(COMMAND_LINE, name, of)
-    for warning in describe.alias_warnings(before, after) + describe.namesake_warnings(after.name, RoutingTable()):
+    of_namesake = config_warnings.for_namesake(after.name, RoutingTable())
+    for warning in config_warnings.for_alias(before, after) + of_namesake:
         common.warn(warning)
 
 

@@ -7,7 +7,7 @@ import click
 from gateway.cli import cloud_options, common, model_warnings, price_options
 from gateway.cli.common import ROW_ID, Group
 from gateway.relay import probe
-from gateway.routing import describe, price_warnings, refused_hints, wildcards
+from gateway.routing import config_warnings, describe, price_warnings, refused_hints, wildcards
 from gateway.routing.providers import as_upstream, find
 from gateway.routing.table import RoutingTable
 from gateway.services import model_import, option_parsing, providers
@@ -199,7 +199,7 @@ def _report(done: str, name: str) -> None:
         common.note(f"Its closest catalog entry is {row.catalog_entry} ({row.catalog_why}).")
     upstream = as_upstream(row)
     of_prices = price_warnings.for_provider(row.id, RoutingTable())
-    for warning in describe.format_warnings(upstream) + describe.provider_warnings(upstream) + of_prices:
+    for warning in config_warnings.for_format(upstream) + config_warnings.for_provider(upstream) + of_prices:
         common.warn(warning)
 
 

@@ -120,7 +120,7 @@ class AttemptRunner:
     def _start(self, candidate: Candidate) -> Attempt | None:
         """None if the credit does not cover the target, or the request cannot be put to it. Another may do."""
         target, client = candidate.target, self._client
-        if target.format_is_guess:
+        if target.format_is_default:
             self._warn_of_guess(target)
         to = self._destination(target)
         try:

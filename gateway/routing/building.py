@@ -89,7 +89,7 @@ def build(upstream: Upstream, row: TargetRow, name: str, kind: str, markup: Frac
             {**reasons, **why},
             known.details,
             kind,
-            format_is_guess=reasons["format"].code == targets.GUESSED.code,
+            format_is_default=reasons["format"].code == targets.GUESSED.code,
             format_is_unconfirmed=targets.is_unconfirmed(wire_format, reasons["format"]),
             named_by_client=named_by_client,
             catalog_entry=known.entry,

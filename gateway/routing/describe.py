@@ -16,19 +16,12 @@ from gateway.base.parsing import timestamp
 from gateway.billing.pricing import prices
 from gateway.billing.pricing.price_config import PriceConfig
 from gateway.protocol.wire import Json
-from gateway.routing import breakers, config_warnings, providers, readiness, refused_hints, targets
+from gateway.routing import breakers, providers, readiness, refused_hints, targets
 from gateway.routing.catalog import matching
 from gateway.routing.flags import Flags
 from gateway.routing.table import RoutingTable, latest
 from gateway.routing.targets import Target
 from models import ChatFallback, KeptPrice, KeyRest, Mapping, MappingTarget, PrefixRule, Provider, ProviderKey
-
-# The commands still reach these warnings through this module.
-warnings = config_warnings.for_model
-alias_warnings = config_warnings.for_alias
-format_warnings = config_warnings.for_format
-namesake_warnings = config_warnings.for_namesake
-provider_warnings = config_warnings.for_provider
 
 
 class ResolvedTarget(TypedDict):

@@ -150,7 +150,7 @@ class Target:
     why: Reasons
     facts: ModelDetails  # from the catalog
     kind: str
-    format_is_guess: bool = False  # no rule named the format, so it is Chat
+    format_is_default: bool = False  # no rule named the format, so it is Chat
     format_is_unconfirmed: bool = False  # see `is_unconfirmed`
     named_by_client: bool = False  # a prefix rule or a pattern sends the name on as the client typed it
     catalog_entry: str | None = None  # that describes the model
