@@ -88,7 +88,18 @@ def shared_gateway(tmp_path_factory):
 def gateway(shared_gateway):
     """Loses its providers and models after each file, since every change rebuilds a routing table of all of them."""
     yield shared_gateway
-    shared_gateway.open()
+    _remove_routes(shared_gateway)
+
+
+@pytest.fixture
+def empty_gateway(gateway):
+    """The shared gateway with no provider or model, for a test in which a model's name matters."""
+    _remove_routes(gateway)
+    return gateway
+
+
+def _remove_routes(gateway):
+    gateway.open()
     store.configure(lambda: [table.delete().execute() for table in (Mapping, Provider)])
 
 

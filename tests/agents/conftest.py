@@ -16,14 +16,13 @@ def programs():
 
 
 @pytest.fixture
-def connect(programs, start_gateway, vendor, tmp_path):
-    """Gives an agent set up by `gateway connect`, and its route. The gateway is private, as model names matter."""
+def connect(programs, empty_gateway, vendor, tmp_path):
+    """Gives an agent set up by `gateway connect`, and its route."""
 
     def connect(name, format, model="house-model"):
-        gateway = start_gateway()
         options = ["--context-window", "200000", "--output-limit", "32000", "--search-price", "0.01"]
-        route = gateway.route(vendor, format, name=model, model=options)
-        settings = gateway.json("connect", name, "--model", model, "--key", route.key)
+        route = empty_gateway.route(vendor, format, name=model, model=options)
+        settings = empty_gateway.json("connect", name, "--model", model, "--key", route.key)
         return Agent(programs, tmp_path, name, settings), route
 
     return connect

@@ -10,8 +10,9 @@ pytestmark = pytest.mark.heavy
 
 
 def subscribe(route, *allowances):
-    route.gateway.run("plan", "add", "Pro", "--price=20", "--days=30", *(f"--allowance={one}" for one in allowances))
-    route.gateway.run("plan", "grant", route.user, "Pro")
+    plan = f"Pro-{route.user}"
+    route.gateway.run("plan", "add", plan, "--price=20", "--days=30", *(f"--allowance={one}" for one in allowances))
+    route.gateway.run("plan", "grant", route.user, plan)
     route.gateway.run("plan", "overflow", route.user, "off")
 
 
@@ -22,7 +23,7 @@ def test_a_spent_allowance_stops_an_agent_after_one_request(connect, vendor, nam
     subscribe(route, f"{window}=1")
     vendor.reply(Turn("Hi", usage=Usage(0, 100_000)))
     assert route.post(CHAT).ok
-    with pytest.raises(AssertionError, match=f"The {window} allowance of the plan Pro .* {told}"):
+    with pytest.raises(AssertionError, match=f"The {window} allowance of the plan Pro-{route.user} .* {told}"):
         agent.run("Hello")
     assert sorted(entry["outcome"] for entry in route.logs()) == ["ok", "refused"]
 

@@ -22,10 +22,9 @@ HOSTED = {
 @pytest.mark.parametrize("hosted", HOSTED)
 # Under a name that it knows, each agent sends its newest betas and fields.
 @pytest.mark.parametrize(("name", "model"), [("claude-code", "claude-sonnet-5-5"), ("codex", "gpt-5.5")])
-def test_an_agent_finishes_a_tool_loop_on_a_cloud(programs, start_gateway, tmp_path, name, model, hosted):
-    kind, upstream = HOSTED[hosted]
+def test_an_agent_finishes_a_tool_loop_on_a_cloud(programs, empty_gateway, tmp_path, name, model, hosted):
+    gateway, (kind, upstream) = empty_gateway, HOSTED[hosted]
     with kind() as cloud:
-        gateway = start_gateway(GATEWAY_WORKERS="1")
         route = add_route(gateway, cloud, upstream, "--context-window=200000", "--output-limit=32000", name=model)
         agent = Agent(programs, tmp_path, name, gateway.json("connect", name, "--model", model, "--key", route.key))
         errand = Errand(agent, READERS[name, "house-model"])
