@@ -2,6 +2,7 @@
 
 import json
 
+from gateway.api import stored_responses
 from gateway.web import create_app
 from tests.support import FORMATS, RESPONSES, Gateway, Turn
 from tests.support.fuzzing import JUNK, fuzz, mutated
@@ -14,7 +15,8 @@ ITEMS += [user("Hi") | {"id": "msg_own"}, {"type": "item_reference", "id": "msg_
 QUERIES = ["", "", "limit=1", "order=asc", "after=msg_own", "after=%00", "limit=%C2%B2", "limit=" + "9" * 5000]
 
 
-def test_mutated_items_are_stored_and_read_back_or_refused(tmp_path, vendor):
+def test_mutated_items_are_stored_and_read_back_or_refused(tmp_path, vendor, monkeypatch):
+    monkeypatch.setattr(stored_responses, "MAX_CHANGES", 10**9)  # a long run would reach the limit on their rate
     gateway = Gateway(tmp_path)
     routes = [gateway.route(vendor, upstream) for upstream in FORMATS]
     owner, client = routes[0], create_app(gateway.open(), timed_jobs=False).test_client()
