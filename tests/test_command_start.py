@@ -5,6 +5,8 @@ import subprocess
 import sys
 from importlib import import_module
 
+import pytest
+
 from gateway import cli
 from tests.support import ROOT, Gateway
 
@@ -16,24 +18,26 @@ def test_every_command_is_listed_with_its_module():
 
 
 DRIVERS = {"psycopg", "pymysql"}
+COMMAND = "from gateway.cli import main; main()"
 
 
-def loaded_by(program: str, site: Gateway) -> set[str]:
+def loaded_by(program: str, site: Gateway, *arguments: str) -> set[str]:
     """The modules that a new process has when it ends."""
     report = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
-    printed = subprocess.check_output([sys.executable, "-c", f"{report}; {program}"], cwd=ROOT, env=site.env, text=True)
+    command = [sys.executable, "-c", f"{report}; {program}", *arguments]
+    printed = subprocess.check_output(command, cwd=ROOT, env=site.env, text=True)
     return set(printed.splitlines()[-1].split())
 
 
 def test_help_loads_no_database(tmp_path):
-    loaded = loaded_by("from gateway.cli import main; main(['--help'])", Gateway(tmp_path))
+    loaded = loaded_by(COMMAND, Gateway(tmp_path), "--help")
     assert "click" in loaded and not loaded & {"peewee", "gevent", "msgspec"}
 
 
 def test_a_command_leaves_the_rest_of_the_application_unloaded(tmp_path):
     site = Gateway(tmp_path, GATEWAY_DATABASE_URL="")
     site.run("user", "add", "ann")
-    loaded = loaded_by("from gateway.cli import main; main(['user', 'show', 'ann'])", site)
+    loaded = loaded_by(COMMAND, site, "user", "show", "ann")
     unused = {"flask", "werkzeug", "requests", "gevent", "tabulate", "playhouse.migrations", *DRIVERS}
     assert "peewee" in loaded and not loaded & {*unused, "gateway.routing", "gateway.protocol.codec"}
 
@@ -44,6 +48,7 @@ def test_a_worker_on_sqlite_loads_no_other_driver_until_it_is_asked_for(tmp_path
     assert loaded_by("import app, pymysql", site) & DRIVERS == {"pymysql"}
 
 
-def test_a_move_has_the_driver_for_the_url_that_it_is_given(tmp_path):
-    program = "from gateway.cli import main; main.commands['database']; import peewee; assert peewee.psycopg"
-    assert loaded_by(program, Gateway(tmp_path, GATEWAY_DATABASE_URL="")) & DRIVERS == {"psycopg"}
+@pytest.mark.parametrize(("name", "arguments"), [("database", ["database"]), ("user", [])], ids=["move", "script"])
+def test_a_process_that_may_open_another_database_has_its_driver(tmp_path, name, arguments):
+    program = f"from gateway.cli import main; main.commands['{name}']; import peewee; assert peewee.psycopg"
+    assert "psycopg" in loaded_by(program, Gateway(tmp_path, GATEWAY_DATABASE_URL=""), *arguments)

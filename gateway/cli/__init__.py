@@ -3,6 +3,7 @@
 A subcommand's module is imported when it is used, so that a command loads only what it needs.
 """
 
+import sys
 from collections import UserDict
 from importlib import import_module
 
@@ -53,7 +54,8 @@ class _Subcommands(UserDict):
 
     def __getitem__(self, name: str) -> click.Command:
         if self.data[name] is None:
-            drivers.import_peewee(with_postgres=name == "database")  # `database move` takes a URL of its own
+            if sys.argv[1:2] == [name]:  # otherwise a script is calling, and may go on to open any database
+                drivers.import_peewee(with_postgres=name == "database")  # `database move` takes a URL of its own
             module = import_module(f"gateway.cli.{SUBCOMMANDS[name][0]}")
             self.data |= {command.name: command for command in module.COMMANDS}
         return self.data[name]
