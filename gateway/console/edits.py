@@ -23,7 +23,8 @@ def typed(name: str, stored: Any) -> Any:
     """The value to draw a field with."""
     value = "" if stored is None else stored
     g.setdefault("drawn", {})[name] = ("on" if value else "") if isinstance(value, bool) else str(value)
-    return request.form.get(name, "") if g.get("refused") else value
+    # A browser sends neither a switch that is off nor a field that is disabled.
+    return request.form.get(name, "" if isinstance(value, bool) else value) if g.get("refused") else value
 
 
 def end_form() -> str:

@@ -96,6 +96,8 @@ def test_a_customer_cannot_change_a_limit_that_the_operator_set(world, limit, fi
     ]
     for typed in (second, ""):
         assert "only the operator" in customer.send(path, "/settings", **{limit: typed}).problem
+    refused = customer.send(path, "/settings", open_requests="many", **{limit: None})  # as a browser sends it
+    assert refused.problem and refused.form("/settings")[1][limit] == customer.get(path).form("/settings")[1][limit]
     assert world.gateway.json("key", "show", key) == before
 
     for count in ("3", "4"):
