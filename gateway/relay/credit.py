@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping
 from functools import cache, partial
 
+from msgspec.structs import replace
+
 from gateway import store
 from gateway.accounts.keys import Caller
 from gateway.billing import holds
@@ -74,7 +76,9 @@ class RequestCredit:
         fees = bills.cost(Usage(units=certain), usual) if certain or usual.units else 0
         audio_surcharge = estimate.audio * max((usual.of("input_audio") or 0) - usual.input, 0) // MILLION
         short_write = usual.cache_write if target.profile.cache_marks else 0
-        write_surcharge = max((usual.cache_write_long if estimate.long_cache else short_write) - usual.input, 0)
+        write = max(usual.cache_write_long if estimate.long_cache else short_write, usual.input)
+        # A long write that the client marks can double the prompt's cost, so the credit must cover it.
+        input_price = write if estimate.long_cache and target.profile.cache_marks else usual.input
         return holds.HoldRequest(
             request_id=self._request_id,
             user_id=caller.user_id,
@@ -85,13 +89,13 @@ class RequestCredit:
             prompt=estimate.prompt,
             asked=UNCAPPED_TOKENS if asked is None else asked,
             choices=request.choices,
-            prices=bills.with_highest_output(usual, ordered),
+            prices=replace(bills.with_highest_output(usual, ordered), input=input_price),
             scopes=admission.scopes_of(caller),
             uncapped=asked is None,
             can_lower=request.can_lower_limit,
             fees=fees + audio_surcharge,
             unknown_cost=self._unknown_cost(target, usual, ordered),
-            margin=estimate.prompt * write_surcharge // MILLION,
+            margin=estimate.prompt * (write - input_price) // MILLION,
             probably_cached=cache(partial(request.probably_cached, target)),
         )
 

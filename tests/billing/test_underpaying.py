@@ -102,3 +102,11 @@ def test_a_hold_covers_the_cache_write_that_the_prompt_asks_for(gateway, vendor,
         held = route.held()
         finish.set()
     assert held == (1004 * Decimal(price) + 10 * 15) / 10**6  # a message counts as four tokens more than its text
+
+
+@pytest.mark.parametrize(("ttl", "status"), [("5m", 200), ("1h", 402)])
+def test_a_long_cache_write_that_the_credit_cannot_cover_is_refused(gateway, vendor, ttl, status):
+    route = gateway.route(vendor, MESSAGES, credit="0.005", model=["--cache-write-long-price", "6"])
+    marked = {"type": "text", "text": LONG, "cache_control": {"type": "ephemeral", "ttl": ttl}}
+    reply = route.post(MESSAGES, {"messages": [{"role": "user", "content": [marked]}], "max_tokens": 10})
+    assert (reply.status_code, bool(vendor.requests)) == (status, status == 200)
