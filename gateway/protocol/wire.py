@@ -85,13 +85,14 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def members(holder: Json, name: str, marks: tuple[str, ...]) -> Any:
+def members(holder: Json, name: str, marks: tuple[str, ...], *, strings: bool = False) -> Any:
     """The array in a reply's field. A member that a host sent alone, with no array around it, is put into one.
 
     It is known by having a field in `marks`. Any other object fails in the reader, rather than read as empty.
+    With `strings`, a member may be a string.
     """
     found = holder.get(name)
-    if type(found) is dict and not found.keys().isdisjoint(marks):
+    if (type(found) is dict and not found.keys().isdisjoint(marks)) or (strings and type(found) is str and found):
         found = holder[name] = [found]
     return found or ()
 

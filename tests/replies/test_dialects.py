@@ -224,6 +224,13 @@ def test_content_that_only_one_format_has_is_passed_through_or_named_as_dropped(
 _TEXT = {"type": "text", "text": "Hi"}
 _OUTPUT_TEXT = {"type": "output_text", "text": "Hi", "annotations": []}
 _COUNTS = {"input_tokens": 5, "output_tokens": 9}
+_URL = "https://example.com/a"
+_CITATION = {"type": "url_citation", "url": _URL, "title": "A", "start_index": 0, "end_index": 2}
+
+
+def _grounded(**grounding):
+    candidate = {"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP", "groundingMetadata": grounding}
+    return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 5, "candidatesTokenCount": 9}}
 
 
 def _choice(key, content, **more):
@@ -255,6 +262,10 @@ def _replies(upstream, fields):
         ),
         (GEMINI, {"candidates": [{"content": {"role": "model", "parts": {"text": "Hi"}}, "finishReason": "STOP"}]}),
         (GEMINI, {"candidates": {"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finishReason": "STOP"}}),
+        (CHAT, lambda key: {"choices": [_choice(key, [{"type": "thinking", "thinking": _TEXT}, _TEXT])]}),
+        (GEMINI, _grounded(groundingChunks={"web": {"uri": _URL}}, groundingSupports={"segment": {"endIndex": 2}})),
+        (MESSAGES, {"content": _TEXT | {"citations": {"type": "web_search_result_location", "url": _URL}}}),
+        (RESPONSES, {"output": [said("") | {"content": _OUTPUT_TEXT | {"annotations": _CITATION}}]}),
         (MESSAGES, {"content": "Hi"}),
         (MESSAGES, {"content": _TEXT}),
         (RESPONSES, {"output": said("Hi")}),
@@ -286,3 +297,16 @@ def test_a_lone_member_or_a_string_in_place_of_an_array_is_read(client, upstream
 def test_any_other_object_in_place_of_an_array_is_an_error_and_not_an_empty_answer(upstream, fields):
     for reply in filter(None, _replies(upstream, fields)):
         assert pipe(upstream, CHAT, reply, stream=False).error.status >= 500
+
+
+def test_a_lone_query_is_one_search_and_not_one_for_each_letter():
+    assert pipe(GEMINI, CHAT, whole(_grounded(webSearchQueries="weather in Oslo")), stream=False).usage.searches == 1
+
+
+@pytest.mark.parametrize("sources", [{"citations": _URL}, {"search_results": {"url": _URL, "title": "A"}}])
+def test_a_lone_source_is_one_citation(sources):
+    reply = whole({"id": "c1", "choices": [_choice("message", "Hi")], **sources})
+    [message] = [
+        item for item in json.loads(pipe(CHAT, RESPONSES, reply, stream=False).body)["output"] if "role" in item
+    ]
+    assert [note["url"] for note in message["content"][0]["annotations"]] == [_URL]

@@ -37,7 +37,7 @@ class _OpenBlock:
         self.block = block
         self.start = start
         self.streams = ""  # the type of delta that feeds it
-        self.citations: list[Json] = list(block.get("citations") or ())
+        self.citations: list[Json] = list(wire.members(block, "citations", ("type",)))
         self.signature: list[str] = [block.get("signature") or ""]
         self.input: list[str] = []
         self.names = block.get("id"), block.get("name")  # a call's, as the upstream gave them

@@ -154,7 +154,7 @@ class _Choice:
     def _flatten(self, delta: Json) -> None:
         """Convert an array of thinking and text chunks, as Mistral sends, to the standard string fields."""
         chunks = [{"type": "text", "text": chunk} if type(chunk) is str else chunk for chunk in delta["content"]]
-        thoughts = [chunk["thinking"] for chunk in chunks if chunk.get("type") == "thinking"]
+        thoughts = [wire.members(chunk, "thinking", ("text",)) for chunk in chunks if chunk.get("type") == "thinking"]
         delta["content"] = "".join(chunk.get("text") or "" for chunk in chunks if chunk.get("type") == "text")
         pieces = (t if isinstance(t, str) else "".join(piece.get("text") or "" for piece in t) for t in thoughts)
         if thought := "".join(pieces):
@@ -428,7 +428,8 @@ class ChatReader(Reader):
         if counts and (counts.get("total_tokens") != 0 or counts.get("prompt_tokens") or not self.counts):
             usage.merge_counts(self.counts, counts)
             payload["usage"], self._tier = counts, payload.get("service_tier") or self._tier
-        self._sources = payload.get("search_results") or payload.get("citations") or self._sources
+        for name in ("citations", "search_results"):  # the latter has titles too
+            self._sources = wire.members(payload, name, ("url",), strings=True) or self._sources
 
     def _add_choice(self, index: int) -> _Choice:
         if index not in range(_MAX_CHOICES):

@@ -238,11 +238,14 @@ class GeminiReader(Reader):
 
     def _note_grounding(self, grounding: Json) -> None:
         """Collect search sources. A later chunk may repeat or extend them, and supports index the whole list."""
-        pages = [chunk.get("web") or {} for chunk in grounding.get("groundingChunks") or ()]
+        chunks = wire.members(grounding, "groundingChunks", ("web", "maps"))
+        supports = wire.members(grounding, "groundingSupports", ("segment",))
+        queries = wire.members(grounding, "webSearchQueries", (), strings=True)
+        pages = [chunk.get("web") or {} for chunk in chunks]
         self._pages += pages[len(self._pages) :] if pages[:1] == self._pages[:1] else pages
-        self._supports |= {wire.dumps(support): support for support in grounding.get("groundingSupports") or ()}
-        self._used_maps |= any(chunk.get("maps") for chunk in grounding.get("groundingChunks") or ())
-        self._queries |= {str(query): None for query in grounding.get("webSearchQueries") or () if query}
+        self._supports |= {wire.dumps(support): support for support in supports}
+        self._used_maps |= any(chunk.get("maps") for chunk in chunks)
+        self._queries |= {str(query): None for query in queries if query}
 
     def _citations(self, sources: list[Source]) -> list[Citation]:
         """Convert grounding supports, whose spans count bytes, to citations, whose spans count characters."""

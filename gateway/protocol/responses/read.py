@@ -254,7 +254,8 @@ class ResponsesReader(Reader):
         if item.kind == "message":
             if type(text := given.get("content")) is str:
                 given["content"] = [{"type": "output_text", "text": text, "annotations": []}]
-            wire.members(given, "content", ("text", "refusal"))
+            for part in wire.members(given, "content", ("text", "refusal")):
+                wire.members(part, "annotations", ("type",))
         if given.get("encrypted_content"):
             self.signatures.append(str(given["encrypted_content"]))  # the final list's copy may differ
         given_id = given.get("id")
