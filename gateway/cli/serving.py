@@ -106,7 +106,8 @@ def _set_up(given: dict[str, Any], *, ask: bool) -> None:
 
 
 def _ask_until_added(given: dict[str, Any]) -> None:
-    common.note(f"Known providers: {', '.join(presets.PRESETS)}. Any other name works with a base URL.")
+    known = f"Known providers: {', '.join(presets.PRESETS)}. Any other name works with a base URL."
+    common.note(f"Adding the provider {given['provider']}." if given["provider"] else known)
     while True:
         answers = dict(given)
         answers["provider"] = given["provider"] or _ask("Provider (empty to skip)", "")
