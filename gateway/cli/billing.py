@@ -103,8 +103,8 @@ def usage(by: tuple[str, ...], as_json: bool, **given: Any) -> None:
     of_upstream = given["provider"] or given["upstream_key"] is not None
     groups = " ".join(by).replace(",", " ").split() or ["upstream_key" if of_upstream else "user", "model"]
     rows = rollups.totals(groups, **_filtered(**given))
-    used = [name for name in (rows[0] if rows else ()) if any(row.get(name) for row in rows)]  # the table is wide
-    common.print_rows(rows, as_json, used)
+    used = {"cost", *groups} | {name for row in rows for name, value in row.items() if value and value != "0"}
+    common.print_rows(rows, as_json, [name for name in (rows[0] if rows else ()) if name in used])  # the table is wide
 
 
 @click.group(cls=Group)

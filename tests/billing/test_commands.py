@@ -196,3 +196,4 @@ def test_usage_is_grouped_and_filtered(cli):
     assert usage("--by", "key", "--model", "a", "--user", "alice") == [(1, "0.006")]
     assert usage("--by", "user", "--key", bob.key) == [("bob", "0.003")]
     assert "0.006" in cli.run("usage")
+    assert not {"searches", "plan_use", "plan_upstream_cost"} & set(cli.run("usage").split())
