@@ -24,6 +24,7 @@ from benchmarks.script import CHAT, GEMINI, MESSAGES, Script
 from benchmarks.systems import Gateway, Upstream, model_on
 from benchmarks.upstream import KEYS
 from gateway import store
+from gateway.base import memory
 from gateway.endpoints.generation import size_limits
 from models import Mapping, MappingTarget
 
@@ -135,7 +136,7 @@ def _memory(gateway: Gateway) -> Iterator[Row]:
 
 
 def _kept(title: str, gateway: Gateway, idle: float) -> Row:
-    time.sleep(0.5)
+    time.sleep(memory.TRIM_SECONDS + 0.5)
     more = gateway.megabytes() - idle
     return title, f"{more:.0f} MB more than idle", f"{KEPT_MB} MB", more < KEPT_MB
 

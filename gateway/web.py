@@ -25,7 +25,7 @@ from gateway.api import (
     stored_responses,
 )
 from gateway.api.cors import Wsgi
-from gateway.base import logs, tasks
+from gateway.base import logs, memory, tasks
 from gateway.billing.payments import checkout
 from gateway.conversations import records
 from gateway.endpoints import ENDPOINTS
@@ -81,6 +81,7 @@ def _start_timed_jobs(chosen: Settings) -> None:
     tasks.repeat(settlement.retry_settlements, 1)
     tasks.repeat(refusals.save_counts, refusals.SAVE_SECONDS)
     tasks.repeat(ClockWatch().check, 1)
+    tasks.repeat(memory.trim, memory.TRIM_SECONDS)
     tasks.repeat(checkout.poll, 5)
     tasks.repeat(alerts.check, 5)
     tasks.repeat(refresh.refresh_if_stale, 600)

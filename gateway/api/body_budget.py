@@ -4,13 +4,11 @@ A request reserves its bytes before it reads them, and gives them back when it c
 that is spooled to a file reserves its size in the same way, through `Reservation.grow_to`.
 """
 
-import ctypes
 import math
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 
 from gateway import store
 from gateway.base import tasks
@@ -58,13 +56,11 @@ class Budget:
     def set(self, reservation: "Reservation", size: int) -> None:
         """Record a size, whether or not there is room for it."""
         with self._lock:
-            shrinks, was_large = size < reservation.size, reservation.size > LARGE_BYTES
+            shrinks = size < reservation.size
             self._resize(reservation, size)
             if shrinks:
                 self._released.set()
                 self._released = tasks.event()
-            if was_large and not self._used_by_large:
-                tasks.later(0.2, partial(tasks.offload, _return_free_memory))
 
     def _refusal(self, reservation: "Reservation", size: int) -> Message | None:
         # The oldest always goes on. So a body may exceed the budget, and those that grow cannot block each other.
@@ -88,12 +84,6 @@ class Budget:
             self._open[reservation] = None
         else:
             del self._open[reservation]
-
-
-def _return_free_memory() -> None:
-    """Give freed memory back to the system. After large requests, glibc would keep tens of megabytes for reuse."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Reservation:
