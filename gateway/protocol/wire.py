@@ -24,7 +24,7 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 def loads(data: bytes, max_values: int = MAX_VALUES) -> Any:
     """Parse JSON, or raise ValueError with the cause."""
-    if len(data) > max_values and count(data, b"{[,") > max_values:
+    if len(data) > max_values and _most_values(data) > max_values:
         raise ValueError(f"it has more than {max_values:,} commas and brackets")
     try:
         try:
@@ -39,9 +39,9 @@ def loads(data: bytes, max_values: int = MAX_VALUES) -> Any:
     return value
 
 
-def count(data: bytes, marks: bytes) -> int:
-    """How many bytes are one of these. It goes in steps, between which another thread may run."""
-    return sum(data.count(mark, at, at + _STEP) for at in range(0, len(data), _STEP) for mark in marks)
+def _most_values(data: bytes) -> int:
+    """Count the commas and opening brackets. It goes in steps, between which another thread may run."""
+    return sum(data.count(mark, at, at + _STEP) for at in range(0, len(data), _STEP) for mark in b"{[,")
 
 
 def dumps(value: Any, *, is_piece: bool = False) -> bytes:
