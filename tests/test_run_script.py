@@ -48,7 +48,7 @@ def test_an_unknown_extra_is_refused_with_those_that_exist(clone):
     [
         (True, "{root}/.venv", "./run install socks"),
         (True, "/usr", '-m pip install --editable ".[socks]"'),
-        (False, "/usr", '-m pip install ".[socks]"'),
+        (False, "/usr", '-m pip install "llm-gateway[socks]"'),
         (False, "/opt/llm-gateway/releases/1", "sudo deploy/install.sh"),
     ],
 )

@@ -19,19 +19,27 @@ def require(extra: str, module: str) -> None:
 
 
 def missing(extra: str) -> Message:
+    pip = f"{shlex.quote(sys.executable)} -m pip install"
+    if _SERVICE in sys.prefix:
+        return _run_in_source(extra, "sudo deploy/install.sh")
+    if not (_ROOT / "run").is_file():
+        # pip finds the wheel installed, and fetches only what its extra needs.
+        return Message(
+            "This needs the {extra} extra, which is not installed. Run: {command}",
+            code="extra_missing_from_wheel",
+            extra=extra,
+            command=f'{pip} "llm-gateway[{extra}]"',
+        )
+    if Path(sys.prefix).resolve() == (_ROOT / ".venv").resolve():
+        return _run_in_source(extra, f"./run install {extra}")
+    # Without --editable, pip would replace a clone's code with a copy that no pull changes.
+    return _run_in_source(extra, f'{pip} --editable ".[{extra}]"')
+
+
+def _run_in_source(extra: str, command: str) -> Message:
     return Message(
         "This needs the {extra} extra, which is not installed. In the folder of the gateway's source, run: {command}",
         code="extra_missing",
         extra=extra,
-        command=_install_command(extra),
+        command=command,
     )
-
-
-def _install_command(extra: str) -> str:
-    if _SERVICE in sys.prefix:
-        return "sudo deploy/install.sh"
-    is_clone = (_ROOT / "run").is_file()
-    if is_clone and Path(sys.prefix).resolve() == (_ROOT / ".venv").resolve():
-        return f"./run install {extra}"
-    # Without --editable, pip would replace a clone's code with a copy that no pull changes.
-    return f'{shlex.quote(sys.executable)} -m pip install {"--editable " * is_clone}".[{extra}]"'
