@@ -9,7 +9,7 @@ import pytest
 from google import genai
 
 from tests.media.kit import PNG, paid, sdk, sell, wav
-from tests.support import GEMINI, Raw
+from tests.support import GEMINI, RESPONSES, Raw
 
 TOKENS = {"input": 2, "output": 10, "input_image": 3, "output_image": 40, "input_audio": 6, "output_audio": 20}
 
@@ -99,6 +99,51 @@ def test_images_that_are_priced_each(gateway, vendor, play, name):
     assert [image.url[:8] for image in reply.data] == ["https://"]
     assert "cost" not in reply.to_json()
     assert paid(route) == Decimal("0.04")
+
+
+@pytest.mark.parametrize("upstream", ["openai-responses-image-tool", "openai-responses-image-tool-stream"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_image_tool_is_charged_for_each_call_beside_the_tokens(gateway, vendor, play, upstream, stream):
+    _, expect = play(f"images/{upstream}")
+    route = sell(gateway, vendor, "chat", format=RESPONSES, tool__image_generation="0.25", **TOKENS)
+    tools = [{"type": "image_generation"}]
+    reply = sdk(route).responses.create(model=route.model, input="A cat.", tools=tools, stream=stream, store=False)
+    output = (list(reply)[-1].response if stream else reply).output
+    drawn = [base64.b64decode(item.result) for item in output if item.type == "image_generation_call"]
+    assert list(map(len, drawn)) == [image["bytes"] for image in expect["media"]]
+    assert paid(route) == by_tokens(expect["usage"]) + Decimal("0.25")
+
+
+@pytest.mark.parametrize("client", ["openai", "google"])
+def test_an_image_in_a_chat_reply(gateway, vendor, play, client):
+    request, expect = play("images/openrouter-chat-images")
+    route = sell(gateway, vendor, "chat", **TOKENS)
+    if client == "openai":
+        message = sdk(route).chat.completions.create(**request | {"model": route.model}).choices[0].message
+        text = message.content
+        drawn = [base64.b64decode(image["image_url"]["url"].partition(",")[2]) for image in message.images]
+    else:
+        with genai.Client(api_key=route.key, http_options={"base_url": gateway.url}) as google:
+            config = {"response_modalities": ["TEXT", "IMAGE"]}
+            parts = google.models.generate_content(model=route.model, contents="A cat.", config=config).parts
+        text = "".join(part.text for part in parts if part.text)
+        drawn = [part.inline_data.data for part in parts if part.inline_data]
+    assert (text, list(map(len, drawn))) == (expect["text"], [image["bytes"] for image in expect["media"]])
+    assert paid(route) == by_tokens(expect["usage"])
+
+
+@pytest.mark.parametrize("name", ["openai-chat-audio", "openai-chat-audio-stream"])
+def test_sound_in_a_chat_reply(gateway, vendor, play, name):
+    request, expect = play(f"speech/{name}")
+    route = sell(gateway, vendor, "chat", **TOKENS)
+    reply = sdk(route).chat.completions.create(**request | {"model": route.model})
+    if request["stream"]:
+        pieces = [choice.delta.to_dict().get("audio", {}) for chunk in reply for choice in chunk.choices]
+    else:
+        pieces = [reply.choices[0].message.audio.to_dict()]
+    assert "".join(piece.get("transcript", "") for piece in pieces) == expect["transcript"]
+    assert sum(len(base64.b64decode(piece.get("data", ""))) for piece in pieces) == expect["media"][0]["bytes"]
+    assert paid(route) == by_tokens(expect["usage"])
 
 
 @pytest.mark.parametrize("name", ["openai-text", "openai-text-and-image"])
