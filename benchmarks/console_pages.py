@@ -1,6 +1,6 @@
 """Load every page of the console through gunicorn, with a million logged requests, while a stream runs.
 
-    python -m benchmarks.console_pages [--requests 1000000] [--folder KEEP_THE_DATA_HERE]
+    python -m benchmarks.console_pages [--requests 1000000] [--users 1000] [--folder KEEP_THE_DATA_HERE]
 
 Exits 1 if a page takes more than 300 ms. Filling the database takes minutes, so --folder keeps it for another run.
 """
@@ -30,10 +30,11 @@ from benchmarks.systems import Upstream
 from gateway import settings, store
 from gateway.accounts import keys, login
 from gateway.billing import ledger, money
+from gateway.billing.plans import terms
 from gateway.billing.pricing import bills, price_config, prices
 from gateway.console import site
 from gateway.protocol.types import ANTHROPIC, CHAT, RESPONSES, Usage
-from gateway.services import admin_access, logins, models, payment_settings, providers, site_settings
+from gateway.services import admin_access, logins, models, payment_settings, plans, providers, site_settings
 from gateway.services import codes as code_service
 from gateway.services import groups as group_service
 from gateway.services import orders as order_service
@@ -43,7 +44,7 @@ from gateway.services.models import ModelChange, TargetChange
 from gateway.services.providers import ProviderChange
 from gateway.store import options
 from gateway.usage import request_log
-from models import Order, RequestLog, User
+from models import Group, Order, RequestLog, User
 
 LIMIT_MS, DAYS, GAP_MS, LOADS, IDLE_MODELS = 300, 90, 10, 5, 300
 PASSWORD = "made-up password"
@@ -62,7 +63,13 @@ QUERIES = {
     "/overview": ("period=24h", "period=90d"),
     "/top-up": ("charges=1",),
     "/requests": ("outcome=cancelled", "model=absent", "key_id=999999"),
-    "/admin/requests": ("outcome=cancelled", "model=absent", "provider=absent", "user=build-team&model=absent"),
+    "/admin/requests": (
+        "outcome=cancelled",
+        "model=absent",
+        "provider=absent",
+        "user=build-team&model=absent",
+        "id=absent",
+    ),
     "/admin/users/<id:user_id>": ("period=90d&charges=1",),
     "/admin/users": ("search=absent",),
     "/admin/audit": ("search=absent",),
@@ -70,7 +77,7 @@ QUERIES = {
 }
 
 
-def fill(count: int, users: int = 1000) -> None:
+def fill(count: int, users: int) -> None:
     """Made-up traffic, written by the gateway's own functions. The first customer sends a quarter of it."""
     chance, now = random.Random(1), time.time()
     for name, provider, wire_format, fresh, output, _ in MODELS:
@@ -86,9 +93,15 @@ def fill(count: int, users: int = 1000) -> None:
     payment_settings.set_epay(SCRIPT, epay)
     code_service.add(SCRIPT, 10 * money.NANO, count=60, note="launch")
     admin_access.create_admin(login.new_admin_link().partition("=")[2], "owner", PASSWORD)
-    site_settings.update(SCRIPT, site_settings.SiteChange(sign_up="invitation"))
+    site_settings.update(SCRIPT, site_settings.SiteChange(sign_up="invitation", public_prices=True))
     names = [*BUSIEST, *(f"customer-{number}" for number in range(users - len(BUSIEST)))]
     callers = store.write(lambda: [_customer(name) for name in names])
+    allowances = terms.parse_allowances(["5h=10", "7d=100"])
+    plans.add(
+        SCRIPT, "pro", plans.PlanChange(price=20 * money.NANO, days=terms.parse_days("30"), allowances=allowances)
+    )
+    for name in names:
+        plans.grant(SCRIPT, name, "pro")
     logins.set_password(SCRIPT, User.get_by_id(callers[0][0]), PASSWORD)
     weights = list(itertools.accumulate(1 / rank**1.2 for rank in range(1, users + 1)))
     moments = sorted(itertools.islice(_moments(chance, now), count))
@@ -152,7 +165,8 @@ def addresses() -> list[str]:
     user = User.get(User.name == BUSIEST[0])
     newest = RequestLog.select().where(RequestLog.user == user, RequestLog.cost > 0).order_by(RequestLog.id.desc())
     ids = {"user_id": user.id, "key_id": newest.get().key_id, "request_id": newest.get().id, "provider_id": 1}
-    ids |= {"model_id": 1, "order_id": Order.get(Order.user == user).id}
+    ids |= {"model_id": 1, "plan_id": 1, "subscription_id": 1, "order_id": Order.get(Order.user == user).id}
+    ids |= {"group_id": Group.get(Group.name == "partners").id}
     found = []
     for rule in site.create(store.settings()).url_map.iter_rules():
         if "GET" in (rule.methods or ()) and not rule.endpoint.endswith(("static", "prefer", "export")):
@@ -224,7 +238,7 @@ def measure(server: Server, vendor_url: str) -> bool:
             send_form(session, url, "/console/sign-in", name=name, password=PASSWORD)
         longest_gap()
         for path in paths:
-            session = operator if "/admin" in path else stranger if path == "/console" else customer
+            session = operator if "/admin" in path else customer if path.startswith("/console/") else stranger
             cpu = server.cpu_seconds()
             times = [load(session, path) for _ in range(LOADS)]
             cpu = (server.cpu_seconds() - cpu) * 1000 / LOADS
@@ -246,6 +260,7 @@ def measure(server: Server, vendor_url: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--users", type=int, default=1000)
     parser.add_argument("--folder", type=Path)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
@@ -256,7 +271,7 @@ def main() -> None:
         server = Server([sys.executable, "-m", "gateway", "serve"], folder, port, env)
         store.open_store(settings.load(env))
         if not options.get("filled"):
-            fill(given.requests)
+            fill(given.requests, given.users)
         with server, Upstream(folder / "upstream") as vendor:
             vendor.start()
             server.start()
