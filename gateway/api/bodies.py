@@ -29,14 +29,14 @@ _WIDE_BYTES, _WIDE_ESCAPE = b"\xf0\xf3\xf4", re.compile(rb"\\u[dD]")
 
 def expected_size(request: Request) -> float:
     """The size that the headers promise. That of a compressed or chunked body could be anything."""
-    unknown = _coding(request) or "HTTP_TRANSFER_ENCODING" in request.environ
+    unknown = coding_of(request) or "HTTP_TRANSFER_ENCODING" in request.environ
     return math.inf if unknown else request.content_length or 0
 
 
 def read(request: Request, reservation: Reservation, most: int = MAX_BODY_BYTES) -> bytes:
     """A JSON body, decompressed. The reservation covers it afterwards, and the caller must release that."""
     data = _joined(pieces(request, reservation, most))
-    if coding := _coding(request):
+    if coding := coding_of(request):
         data = _decompress(data, coding, reservation, most)
     if reservation.size:
         weight = _weight(data)
@@ -147,7 +147,8 @@ def _weight(data: bytes) -> int:
     return len(data) * (2 if is_wide else 1) + values
 
 
-def _coding(request: Request) -> str:
+def coding_of(request: Request) -> str:
+    """How the body is compressed, or "" if it is not."""
     coding: str = request.environ.get("HTTP_CONTENT_ENCODING", "").strip().lower()
     return "" if coding == "identity" else coding
 

@@ -47,7 +47,7 @@ def _no_room() -> GatewayError:
 
 
 def _events(request: Request, reservation: Reservation) -> Iterator[Event]:
-    if request.content_encoding not in (None, "", "identity"):
+    if bodies.coding_of(request):
         raise GatewayError(415, "A multipart form cannot be compressed.")
     boundary = request.mimetype_params.get("boundary", "").encode()
     decoder = MultipartDecoder(boundary, _MAX_BUFFER, max_parts=MAX_PARTS)

@@ -27,6 +27,7 @@ BAD = {
         "whole",
     ),
     "no boundary": (AUDIO, {"data": b"x", "headers": {"Content-Type": "multipart/form-data"}}, 400, "multipart"),
+    "compressed": (AUDIO, {"files": {"file": wav(1)}, "headers": {"Content-Encoding": "GZip"}}, 415, "compressed"),
     "many parts": (AUDIO, {"files": [("a[]", (None, "x"))] * 200}, 413, "parts"),
     "not an image": (EDITS, {"files": {"image": wav(1), "prompt": (None, "Greener.")}}, 400, "PNG"),
     "no prompt": (EDITS, {"files": {"image": PNG}}, 400, "prompt"),
@@ -43,6 +44,13 @@ def test_a_bad_upload_gets_a_clear_refusal_and_moves_no_money(gateway, vendor, s
             reply = send(routes[path], path, **{"data": {"model": routes[path].model}, **options})
             assert (reply.status_code, cause in reply.json()["error"]["message"]) == (status, True), reply.text
     assert (vendor.requests, *map(paid, routes.values())) == ([], 0, 0)
+
+
+def test_an_upload_may_say_that_it_is_not_compressed_in_any_letter_case(gateway, vendor):
+    route = sell(gateway, vendor, "transcription", minute=1)
+    vendor.reply(Raw({"text": "Hello."}))
+    form = {"data": {"model": route.model}, "files": {"file": wav(1)}}
+    assert send(route, AUDIO, headers={"Content-Encoding": "Identity"}, **form).json()["text"] == "Hello."
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="limits the size of another process's files")
