@@ -87,6 +87,14 @@ def test_an_image_models_text_and_images_have_separate_prices(listed, vendor, mo
     assert (lines(entry)["output"], lines(entry)["output_image"], entry["cost"]) == ((100, text), (1000, image), cost)
 
 
+@pytest.mark.parametrize(("own", "cost"), [("10", "0.031"), ("40", "0.044")])
+def test_images_stay_on_sale_at_an_output_price_above_the_catalogs(listed, vendor, own, cost):
+    route = listed("google", "gemini-2.5-flash-image", GEMINI, model=["--input-price", "0", "--output-price", own])
+    usage = {"candidatesTokenCount": 1100, "candidatesTokensDetails": [{"modality": "IMAGE", "tokenCount": 1000}]}
+    body = {"generationConfig": {"responseModalities": ["IMAGE"]}}
+    assert billed(route, vendor, reply(GEMINI, PICTURE, usage=usage), GEMINI, body)["cost"] == cost
+
+
 def test_an_image_model_has_the_same_prices_where_the_catalog_lists_its_text_price(listed, site):
     prices = site.json("route", listed("openrouter", "google/gemini-3-pro-image-preview").model)["prices"]
     assert (prices["output"], prices["output_image"]) == ("12", "120")

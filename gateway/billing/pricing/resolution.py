@@ -96,6 +96,7 @@ def resolve(
         fallback = of_units({unit: price for unit, price in units_of(fallback).items() if unit.startswith(media)})
     others = {unit: price for unit, price in units_of(fallback).items() if unit == "output" or _is_extra(unit)}
     prices = (units_of(fallback) if uses_fallback else others) | prices
+    prices |= _at_own_price(mine, units_of(catalog), prices)
     outputs = ("output", "output_image", "output_audio") if media else ("output",)
     has_tokens = "input" in prices and (not needs_output or any(unit in prices for unit in outputs))
     if not (has_tokens or _pays_for_a_call(prices, media)):
@@ -126,6 +127,17 @@ def _beside(own: dict[str, str], listed: dict[str, str]) -> dict[str, str]:
         return unit not in TOKEN_DETAILS or Fraction(listed[unit]) > Fraction(own[bucket])
 
     return {unit: price for unit, price in listed.items() if applies(unit)} | own
+
+
+def _at_own_price(own: dict[str, str], listed: dict[str, str], known: dict[str, str]) -> dict[str, str]:
+    """Sound and images whose catalog price gave way to the operator's for all tokens. They stay on sale, at that."""
+    by_image = any(unit.startswith("image") for unit in known)
+    return {
+        unit: own[bucket]
+        for unit, bucket in TOKEN_DETAILS.items()
+        if unit in listed and unit not in known and _is_extra(unit) and not (unit == "output_image" and by_image)
+        if bucket in own
+    }
 
 
 def _pays_for_a_call(prices: Mapping[str, str], media: tuple[str, ...]) -> bool:
