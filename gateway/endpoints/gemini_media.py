@@ -7,20 +7,20 @@ from gateway.protocol import names
 from gateway.protocol.failures import UpstreamError
 from gateway.protocol.gemini.decode import standard_base64
 from gateway.protocol.gemini.read import GeminiReader
+from gateway.protocol.media_output import USUAL_RESOLUTION
 from gateway.protocol.usage import Reported
 from gateway.protocol.wire import Json
 
 _RATIOS = ("1:1", "2:3", "3:2", "3:4", "4:3", "4:5", "5:4", "9:16", "16:9", "21:9")
 _EDGES = re.compile(r"(\d+)x(\d+)")
-_USUAL = "1k"
 
 
 def resolution(size: str) -> str:
     """What Gemini draws, and charges for, when a client asks for this size: 512, 1k, 2k and so on."""
     if edges := _EDGES.fullmatch(size):
         pixels = int(edges[1]) * int(edges[2])
-        return "4k" if pixels > 8_000_000 else "2k" if pixels > 3_000_000 else _USUAL
-    return _USUAL if size == "auto" else size
+        return "4k" if pixels > 8_000_000 else "2k" if pixels > 3_000_000 else USUAL_RESOLUTION
+    return USUAL_RESOLUTION if size == "auto" else size
 
 
 def image_request(prompt: str, images: list[tuple[str, str]], size: str) -> Json:
@@ -31,7 +31,7 @@ def image_request(prompt: str, images: list[tuple[str, str]], size: str) -> Json
         width, height = int(edges[1]), int(edges[2])
         ratios = {name: int(name.split(":")[0]) / int(name.split(":")[1]) for name in _RATIOS}
         config["imageConfig"] = {"aspectRatio": min(ratios, key=lambda name: abs(ratios[name] - width / height))}
-    if (level := resolution(size)) != _USUAL:
+    if (level := resolution(size)) != USUAL_RESOLUTION:
         config.setdefault("imageConfig", {})["imageSize"] = level.upper()
     return {"contents": [{"role": "user", "parts": parts}], "generationConfig": config}
 

@@ -29,6 +29,7 @@ OPENAI_VOICES = (
 )
 GEMINI_VOICE = "Kore"
 IMAGE_TOOL = "image_generation"
+USUAL_RESOLUTION = "1k"
 _TOOL_SIZES = {"1:1": "1024x1024", "3:2": "1536x1024", "2:3": "1024x1536"}  # those that all of OpenAI's models take
 _ASPECT_RATIOS = ((1, 1), (2, 3), (3, 2), (3, 4), (4, 3), (4, 5), (5, 4), (9, 16), (16, 9), (21, 9))  # Gemini's
 # A Chat reply does not name its audio's type. These are the base64 forms of the containers' first bytes.

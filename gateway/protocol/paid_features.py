@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.protocol import extras, paid_tables, usage
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, UnpricedError, invalid
 from gateway.protocol.extras import SEARCH, Found
-from gateway.protocol.media_output import IMAGE_TOOL
+from gateway.protocol.media_output import IMAGE_TOOL, USUAL_RESOLUTION
 from gateway.protocol.tool_names import tool_unit
 from gateway.protocol.types import CHAT, RESPONSES, Extra, Request
 from gateway.protocol.wire import Json
@@ -29,6 +30,7 @@ def screen(asked: Request, fitted: Request, body: Json | None, to: Destination, 
 
     `body` is a passthrough's, which is changed in place. It is None for a translation, which carries only `fitted`.
     """
+    to = _with_image_price(fitted, to)
     found: list[Found] = [(extra, _keep) for extra in _implied(fitted, to)]
     if body is None:
         found += [(extra, _keep) for extra in _translated(fitted, to)]
@@ -61,6 +63,7 @@ def set_default_tier(body: Json, to: Destination) -> None:
 
 def units_ordered(request: Request, to: Destination) -> dict[str, int | None]:
     """The priced units that this upstream may charge for, each with the most that the request allows, if it says."""
+    to = _with_image_price(request, to)
     ordered = _implied(request, to)
     if request.relayable and request.format == to.format:
         given = {extras.field_key(name.rpartition(".")[2]) for name in request.dropped if to.profile.paid_fields}
@@ -76,8 +79,14 @@ def units_ordered(request: Request, to: Destination) -> dict[str, int | None]:
             earlier = units.get(extra.unit, 0)
             units[extra.unit] = None if earlier is None or extra.most is None else earlier + extra.most
     if "output_image" in units and to.priced is not None and "image" in to.priced:
-        units["image"] = None
+        units[image_unit(request, to)] = None
     return units
+
+
+def image_unit(request: Request, to: Destination) -> str:
+    """The unit in which a reply's images are counted: that of the resolution asked for, if it has a price."""
+    sized = f"image.{request.drawing.resolution.strip().lower() or USUAL_RESOLUTION}"
+    return sized if sized in to.prices else "image"
 
 
 def unpriced(what: str, units: Iterable[str], param: str) -> UnpricedError:
@@ -109,6 +118,13 @@ def _screen(found: list[Found], to: Destination, dropped: Dropped, tier: str | N
     return Screened(tuple(sent), tuple(units))
 
 
+def _with_image_price(request: Request, to: Destination) -> Destination:
+    """A price for the request's own resolution serves it as one for any image would."""
+    if to.priced is None or image_unit(request, to) == "image":
+        return to
+    return replace(to, priced=to.priced | {"image"})
+
+
 def _is_offered(extra: Extra, to: Destination) -> bool:
     """Whether a price is all that the caller needs for an extra."""
     return not (extra.runs_model and not to.other_models) and not (extra.never_sold and to.priced is not None)
@@ -134,9 +150,12 @@ def _refusal(lost: Sequence[Extra], units: list[str]) -> GatewayError:
 
 
 def _implied(request: Request, to: Destination) -> list[Extra]:
-    """What the client orders through the model's name."""
+    """What the client orders by its choice of model. One that draws does so unless it is told what else to make."""
     online = request.model.lower().endswith(_ONLINE) and to.model.lower().endswith(_ONLINE)
-    return [Extra("model", SEARCH, most=1, essential=True, untraced=True)] if online else []
+    implied = [Extra("model", SEARCH, most=1, essential=True, untraced=True)] if online else []
+    if to.profile.image_output and not request.modalities and any(unit.startswith("image") for unit in to.prices):
+        implied.append(Extra("model", "output_image", essential=True))
+    return implied
 
 
 def _translated(request: Request, to: Destination) -> list[Extra]:

@@ -24,10 +24,11 @@ class ToolCalls:
     A tool or option that leaves no trace in a reply counts once if it was sent.
     """
 
-    def __init__(self, sent: Iterable[Extra] = (), *, search_per_prompt: bool = False) -> None:
+    def __init__(self, sent: Iterable[Extra] = (), *, search_per_prompt: bool = False, image: str = "image") -> None:
         self._sent = {extra.unit for extra in sent}
         self._untraced = [extra.unit for extra in sent if extra.untraced]
         self._search_per_prompt = search_per_prompt
+        self._image = image  # the unit for each image in the reply
         self._seen: Counter[str] = Counter()
         self._counted: dict[str, int] = {}
 
@@ -36,7 +37,7 @@ class ToolCalls:
         self._seen.update(self._chargeable([name]))
 
     def saw_image(self) -> None:
-        self._seen["image"] += 1
+        self._seen[self._image] += 1
 
     def read_counters(self, counters: Any) -> None:
         """Read an object that maps tools to numbers, or to objects that hold one."""

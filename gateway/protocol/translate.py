@@ -133,7 +133,8 @@ def prepare(
     used_ids = (part.id for message in request.messages for part in message.parts if type(part) is Call)
     calls = ClientCalls(names.tools, used_ids, client.client_ids, salt)
     reader = codec.reader(to.issuer, calls)
-    reader.tool_calls = ToolCalls(screened.sent, search_per_prompt=to.profile.search_per_prompt)
+    image = paid_features.image_unit(fitted, to)
+    reader.tool_calls = ToolCalls(screened.sent, search_per_prompt=to.profile.search_per_prompt, image=image)
     reader.client_media = client.reply_media
     reader.has_one_answer = request.choices == 1
     rewriters = _rewriters(request, fitted, to, passthrough)

@@ -9,6 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.protocol import wire
+from gateway.protocol.media_output import IMAGE_TOOL
+from gateway.protocol.tool_names import tool_unit
 from gateway.protocol.types import Block, Call, Media, Part, Reasoning, Request, Result, Text, Usage
 
 MAX_COUNT = 1_000_000_000
@@ -149,7 +151,7 @@ def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Blo
         raised = _with_received(usage, blocks)
         if not output_known or raised.output > _PLAINLY_MORE:
             usage, output_known = raised, False
-    if not usage.output_image and dict(usage.units).get("image"):
+    if not usage.output_image and any(unit.startswith("image") for unit, _ in usage.units):
         # The host does not say how much of the output is images, which may cost twenty times as much as text.
         text = sum(_part_tokens(block) for block in blocks if type(block) in (Text, Call))
         if (rest := usage.output - usage.reasoning - usage.output_audio - text) >= _SMALLEST_IMAGE:
@@ -161,7 +163,8 @@ def _with_received(usage: Usage, blocks: list[Block]) -> Usage:
     """Raise the output counts to an estimate of what has come."""
     media = [block for block in blocks if type(block) is Media]
     audio = max(usage.output_audio, sum(len(one.data) for one in media if one.kind == "audio") // _SPEECH_CHARACTERS)
-    image = max(usage.output_image, IMAGE_TOKENS * sum(one.kind == "image" for one in media))
+    by_tool = dict(usage.units).get(tool_unit(IMAGE_TOOL), 0)  # the price of a call pays for its image
+    image = max(usage.output_image, IMAGE_TOKENS * (sum(one.kind == "image" for one in media) - by_tool))
     text = sum(_part_tokens(block) for block in blocks if type(block) is not Media)
     output = max(usage.output, max(text, usage.reasoning) + audio + image)
     return replace(usage, output=output, output_audio=audio, output_image=image)

@@ -166,7 +166,7 @@ def destination(caller: Caller, route: Route, target: Target) -> Destination:
         always_search=route.web_search,
         ask_usage=target.upstream.stream_usage != "off",
         priced=priced,
-        prices=prices.by_unit(target.prices) if target.prices and target.kind != "chat" else {},
+        prices=prices.by_unit(target.prices) if target.prices else {},
         other_models=may_run_other_models(caller),
     )
 

@@ -37,6 +37,13 @@ SAMPLING = {
     "presence_penalty": "presencePenalty",
 }
 _KNOWN = {"model", "stream", "contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
+_IMAGE_SIZES = {
+    "IMAGE_SIZE_UNSPECIFIED": "",
+    "IMAGE_SIZE_FIVE_TWELVE": "512",
+    "IMAGE_SIZE_ONE_K": "1K",
+    "IMAGE_SIZE_TWO_K": "2K",
+    "IMAGE_SIZE_FOUR_K": "4K",
+}
 _CONFIG = {
     *("maxOutputTokens", "candidateCount", "stopSequences", "thinkingConfig", "responseModalities", "responseFormat"),
     *("speechConfig", "imageConfig", "responseMimeType", "responseSchema", "responseJsonSchema", *SAMPLING.values()),
@@ -108,7 +115,7 @@ def decode(body: Json) -> Request:
         output=_output(config, notes),
         modalities=fields.modalities(config, "responseModalities", at),
         speech=Speech(string(voice, "voiceName", at)),
-        drawing=Drawing(string(shape, "aspectRatio", at), string(shape, "imageSize", at)),
+        drawing=Drawing(string(shape, "aspectRatio", at), _resolution(config, at)),
         tier=string(body, "serviceTier").lower() or None,
         **notes.as_fields(),
     )
@@ -282,6 +289,16 @@ def _thinking(config: Json) -> Thinking:
         visible=get(config, "includeThoughts", bool, at),
         forms=tuple(form for form, value in given.items() if value),
     )
+
+
+def _resolution(config: Json, at: str) -> str:
+    """The images' size. It may set their price, and Google takes it in two places."""
+    newer = _section(_section(config, "responseFormat", at), "image", at + ".responseFormat")
+    given = (string(shape, "imageSize", at) for shape in (_section(config, "imageConfig", at), newer))
+    sizes = {_IMAGE_SIZES.get(size.upper(), size) for size in given} - {""}
+    if len(sizes) > 1:
+        raise invalid(at, "imageConfig and responseFormat ask for different sizes")
+    return next(iter(sizes), "")
 
 
 def _output(config: Json, notes: Notes) -> Output | None:

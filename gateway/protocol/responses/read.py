@@ -104,6 +104,8 @@ class ResponsesReader(Reader):
                 self._finish_unfinished()
         elif kind == "error" or (kind in (None, "response.error") and payload.get("error")):
             raise failures.error_in(payload)
+        elif kind == "response.image_generation_call.partial_image":
+            self.blocks.skip("partial_image")  # it is content, so a passthrough sends it on at once
         elif type(payload.get("delta")) is str and kind != "response.audio.delta":
             self.other_text[kind].append(payload["delta"])
         else:
