@@ -54,6 +54,7 @@ def create_app(chosen: Settings | None = None, *, timed_jobs: bool = True) -> Fl
     chosen = chosen or settings.load()
     logs.configure(chosen.log_level)
     if timed_jobs:
+        memory.share_heap()
         opening.announce_serving(chosen, if_first=partial(monitoring.reset, chosen.data_dir))
         monitoring.start(chosen.data_dir)
     store.open_store(chosen)
