@@ -119,8 +119,9 @@ def _screen(found: list[Found], to: Destination, dropped: Dropped, tier: str | N
 
 
 def _with_image_price(request: Request, to: Destination) -> Destination:
-    """A price for the request's own resolution serves it as one for any image would."""
-    if to.priced is None or image_unit(request, to) == "image":
+    """Images have a price if the request's own resolution has one, or if a model that draws is sold by the request."""
+    by_request = to.profile.image_output and "request" in to.prices and not to.prices.get("output")
+    if to.priced is None or not (by_request or image_unit(request, to) != "image"):
         return to
     return replace(to, priced=to.priced | {"image"})
 

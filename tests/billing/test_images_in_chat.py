@@ -48,6 +48,25 @@ def test_a_size_with_no_price_or_two_sizes_do_not_reach_the_vendor(gateway, vend
     assert (vendor.requests, route.balance()) == ([], 100)
 
 
+@pytest.mark.parametrize(
+    ("upstream", "prices", "cost"),
+    [
+        ("gemini-3-pro-image", {}, "0.04"),
+        ("gemini-3-pro-image", {"input": "1", "output": "2"}, None),
+        ("gemini-3-pro", {}, None),
+    ],
+)
+def test_a_price_for_each_request_covers_an_image_only_if_it_is_all_that_a_model_that_draws_costs(
+    gateway, vendor, upstream, prices, cost
+):
+    vendor.overlook()
+    vendor.always(reply(GEMINI, PICTURE))
+    options = ["--price=request=0.04", "--catalog-prices=off"]
+    route = gateway.route(vendor, GEMINI, upstream, prices=prices, model=options)
+    answer = route.post(GEMINI, config(responseModalities=["IMAGE"]))
+    assert (answer.status_code, route.log(answer)["cost"]) == ((200, cost) if cost else (400, "0"))
+
+
 def test_the_credit_must_cover_an_image_that_the_model_draws_unasked(gateway, vendor):
     route = sold_by_image(gateway, vendor, "image=0.05", "image.4k=0.3", credit="0.06")
     assert route.post(GEMINI, config(imageConfig={"imageSize": "4K"})).status_code == 402
