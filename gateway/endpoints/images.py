@@ -18,6 +18,7 @@ from gateway.protocol import fields, paid_features, stored_objects, translate, u
 from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import invalid
+from gateway.protocol.media_output import has_image_unit
 from gateway.protocol.types import CHAT, GEMINI
 from gateway.protocol.usage import Estimate
 from gateway.protocol.wire import Json
@@ -83,7 +84,7 @@ class _ImageRequest(ProxyRequest):
 
     def build(self, to: Destination, request_id: str) -> Built:
         by_tokens = to.prices.get("output") or "output_image" in to.prices
-        by_image = any(unit.startswith("image") for unit in to.prices)
+        by_image = has_image_unit(to.prices)
         size, quality = self._sold_as(to)
         if to.priced is not None and by_image and not (by_tokens or self._priced_unit(to)):
             what = f"an image of size {size} and quality {quality}"

@@ -4,7 +4,7 @@ import base64
 import io
 import re
 import wave
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -34,6 +34,11 @@ _TOOL_SIZES = {"1:1": "1024x1024", "3:2": "1536x1024", "2:3": "1024x1536"}  # th
 _ASPECT_RATIOS = ((1, 1), (2, 3), (3, 2), (3, 4), (4, 3), (4, 5), (5, 4), (9, 16), (16, 9), (21, 9))  # Gemini's
 # A Chat reply does not name its audio's type. These are the base64 forms of the containers' first bytes.
 _CONTAINERS = {"UklGR": "audio/wav", "SUQz": "audio/mpeg", "T2dnU": "audio/ogg", "ZkxhQ": "audio/flac"}
+
+
+def has_image_unit(units: Iterable[str]) -> bool:
+    """Whether any of these units counts whole images, of any size or quality."""
+    return any(unit.startswith("image") for unit in units)
 
 
 def with_image_output(request: Request, to: Destination) -> Request:

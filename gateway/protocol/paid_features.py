@@ -10,7 +10,7 @@ from gateway.protocol.codec import Dropped
 from gateway.protocol.destination import Destination
 from gateway.protocol.errors import GatewayError, UnpricedError, invalid
 from gateway.protocol.extras import SEARCH, Found
-from gateway.protocol.media_output import IMAGE_TOOL, USUAL_RESOLUTION
+from gateway.protocol.media_output import IMAGE_TOOL, USUAL_RESOLUTION, has_image_unit
 from gateway.protocol.tool_names import tool_unit
 from gateway.protocol.types import CHAT, RESPONSES, Extra, Request
 from gateway.protocol.wire import Json
@@ -154,7 +154,7 @@ def _implied(request: Request, to: Destination) -> list[Extra]:
     """What the client orders by its choice of model. One that draws does so unless it is told what else to make."""
     online = request.model.lower().endswith(_ONLINE) and to.model.lower().endswith(_ONLINE)
     implied = [Extra("model", SEARCH, most=1, essential=True, untraced=True)] if online else []
-    if to.profile.image_output and not request.modalities and any(unit.startswith("image") for unit in to.prices):
+    if to.profile.image_output and not request.modalities and has_image_unit(to.prices):
         implied.append(Extra("model", "output_image", essential=True))
     return implied
 

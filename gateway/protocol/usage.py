@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.protocol import wire
-from gateway.protocol.media_output import IMAGE_TOOL
+from gateway.protocol.media_output import IMAGE_TOOL, has_image_unit
 from gateway.protocol.tool_names import tool_unit
 from gateway.protocol.types import Block, Call, Media, Part, Reasoning, Request, Result, Text, Usage
 
@@ -151,7 +151,7 @@ def settle_counts(reported: Reported, estimate: Estimate, received: Iterable[Blo
         raised = _with_received(usage, blocks)
         if not output_known or raised.output > _PLAINLY_MORE:
             usage, output_known = raised, False
-    if not usage.output_image and any(unit.startswith("image") for unit, _ in usage.units):
+    if not usage.output_image and has_image_unit(dict(usage.units)):
         # The host does not say how much of the output is images, which may cost twenty times as much as text.
         text = sum(_part_tokens(block) for block in blocks if type(block) in (Text, Call))
         if (rest := usage.output - usage.reasoning - usage.output_audio - text) >= _SMALLEST_IMAGE:

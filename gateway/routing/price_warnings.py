@@ -7,6 +7,7 @@ from gateway.base.messages import Message
 from gateway.billing import money
 from gateway.billing.pricing import prices, resolution, time_prices, units
 from gateway.billing.pricing.prices import Prices
+from gateway.protocol.media_output import has_image_unit
 from gateway.routing.table import Route, RoutingTable
 
 _MAX_FOR_PROVIDER = 10
@@ -106,7 +107,7 @@ def _when(tier: str | None, size: int, in_some_hours: bool) -> Message:
 def _losses(sold: Prices, cost: Prices) -> Iterator[str]:
     selling = prices.by_unit(sold)
     has_flat_fee = any(price for unit, price in selling.items() if unit.startswith(_FLAT_FEES))
-    by_image = sold.of("output_image") is None and any(unit.startswith("image") for unit in selling)
+    by_image = sold.of("output_image") is None and has_image_unit(selling)
     for unit in selling | prices.by_unit(cost):
         price, paid = _charged(sold, unit), _charged(cost, unit)
         is_unsold = units.is_tool(unit) and sold.of(unit) is None  # so it never reaches the vendor

@@ -11,6 +11,7 @@ from gateway.billing.pricing import time_prices, vendor_prices
 from gateway.billing.pricing.price_config import CatalogPrices, PriceConfig, of_units, times, units_of
 from gateway.billing.pricing.prices import SAME_TIER, Prices, by_unit, scale, with_units
 from gateway.billing.pricing.units import MEDIA, MILLION, TOKEN_BUCKETS, TOKEN_DETAILS
+from gateway.protocol.media_output import has_image_unit
 
 _TOKENS = (*TOKEN_BUCKETS, *TOKEN_DETAILS)
 Factors = Mapping[str, Fraction]
@@ -116,7 +117,7 @@ def _beside(own: dict[str, str], listed: dict[str, str]) -> dict[str, str]:
 
     def applies(unit: str) -> bool:
         bucket = "input" if unit.startswith("cache") else TOKEN_DETAILS.get(unit, "")
-        if unit == "output_image" and any(name.startswith("image") for name in own):
+        if unit == "output_image" and has_image_unit(own):
             return False
         if unit == "cache_write_long" and "cache_write" in own:
             return False
@@ -131,7 +132,7 @@ def _beside(own: dict[str, str], listed: dict[str, str]) -> dict[str, str]:
 
 def _at_own_price(own: dict[str, str], listed: dict[str, str], known: dict[str, str]) -> dict[str, str]:
     """Sound and images whose catalog price gave way to the operator's for all tokens. They stay on sale, at that."""
-    by_image = any(unit.startswith("image") for unit in known)
+    by_image = has_image_unit(known)
     return {
         unit: own[bucket]
         for unit, bucket in TOKEN_DETAILS.items()
